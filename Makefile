@@ -1,6 +1,8 @@
 # Each target makes the virtual environment that it needs. Only Python 3.11 or later is required.
 #   make demo                   from a CSV file to a model, predictions and a report
 #   make test                   the tests; EXTRAS=gpu,dask adds those that need PyTorch or Dask
+#   make test-oldest            the same with the oldest versions that pyproject.toml allows;
+#                               PYTHON must be 3.11 or 3.12, for which those were built
 #   make lint                   ruff and mypy
 
 PYTHON ?= python3
@@ -9,11 +11,12 @@ EXTRAS ?=
 comma := ,
 DEMO := .venv-demo
 TEST := .venv-test
+OLDEST := .venv-oldest
 OUT := demo-output
 # The stamp names the extras, so that asking for others installs them.
 TEST_READY := $(TEST)/installed-$(subst $(comma),-,$(EXTRAS))
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-oldest lint clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo_table.py $(OUT)
@@ -28,13 +31,22 @@ demo: $(DEMO)/installed
 test: $(TEST_READY)
 	$(TEST)/bin/python -m pytest -n 2
 
+# pip cannot choose the lowest versions, so uv does. The test tools stay at their newest.
+test-oldest:
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet uv
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
+		--editable '.$(if $(EXTRAS),[$(EXTRAS)])'
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --editable '.[dev]'
+	$(OLDEST)/bin/python -m pytest -n 2
+
 lint: $(TEST_READY)
 	$(TEST)/bin/ruff check
 	$(TEST)/bin/ruff format --check
 	$(TEST)/bin/mypy
 
 clean:
-	rm -rf $(DEMO) $(TEST) $(OUT)
+	rm -rf $(DEMO) $(TEST) $(OLDEST) $(OUT)
 
 $(DEMO)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)
