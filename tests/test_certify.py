@@ -25,9 +25,9 @@ from eigenfit import (
     certify,
     theory,
 )
-from eigenfit._certify.functions import Space
-from eigenfit._certify.margins import Trial
 from eigenfit._certify.pac_bayes import _along_prior
+from eigenfit._certify.space import Space
+from eigenfit._certify.trial import Trial
 from eigenfit.kernels import RBF, Basis, Linear, Polynomial
 from eigenfit.theory._pac_bayes import best_posterior_around
 
@@ -187,7 +187,7 @@ def test_norm_spectrum_and_prior_against_explicit_features(estimator, features, 
     F, G = design(trial.X), design(trial.X_aside)
     coef = np.linalg.lstsq(F, margins * trial.signs)[0]
     assert len(margins) == 81
-    assert trial.model.norm(space, trial.X) == pytest.approx(np.linalg.norm(coef), rel=1e-5)
+    assert trial.classifier.norm(space, trial.X) == pytest.approx(np.linalg.norm(coef), rel=1e-5)
     values = np.sort(space.decompose(trial.X)[0])[::-1]
     rank = F.shape[1] - own_constant
     assert_allclose(values[:rank], np.linalg.svd(F)[1][:rank] ** 2 / 81, rtol=1e-8)
@@ -273,12 +273,20 @@ def test_failed_assumptions(estimator, message, method):
         certify(estimator, *blobs(), method=method)
 
 
+HOLED = np.where(np.arange(240).reshape(120, 2) == 101, np.nan, blobs()[0])
+ONE_UNFITTED = np.arange(120) == train_test_split(np.arange(120), random_state=0)[1][0]
+
+
 @pytest.mark.parametrize(
     ("estimator", "data", "options", "message"),
     [
         (SVC(), blobs(gap=0.3), {"method": "entropy"}, "no training error"),
         (SVC(), (blobs()[0], np.arange(120) % 3), {"method": "pac_bayes"}, "two classes"),
         (SVC(), (blobs()[0] * [1, np.nan], blobs()[1]), {"method": "entropy"}, "column 1, row 0"),
+        (SpectralClassifier(), (HOLED, blobs()[1]), {}, "column 1, row 50"),
+        (DummyClassifier(), (HOLED, pd.array(["a", "b", None] * 40)), {}, "y is missing in row 2"),
+        (SVC(), (blobs()[0], ONE_UNFITTED), {}, "split left only the class False"),
+        (SVC(), (blobs()[0], ONE_UNFITTED), {"method": "entropy"}, "split left only"),
         (SVC(), blobs(12), {"method": "pac_bayes"}, "at least 20"),
         (SpectralClassifier(), blobs(50_000), {"method": "pac_bayes"}, "the limit is"),
         (SVC(), blobs(), {"method": "pac-bayes"}, "Did you mean"),

@@ -26,6 +26,10 @@ def describe(name, thing):
                 yield from describe(f"{name}.{member}", value)
         return
     yield name + signature(thing)
+    if name.startswith("eigenfit.theory.") and is_dataclass(
+        result := thing.__annotations__["return"]
+    ):
+        yield from (f"{name}().{field.name}" for field in fields(result))
     if inspect.isclass(thing):
         if is_dataclass(thing):
             yield from (f"{name}.{f.name}" for f in fields(thing) if not f.name.startswith("_"))

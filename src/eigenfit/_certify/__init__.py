@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from sklearn.base import clone, is_classifier, is_regressor
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.model_selection import (
     GroupKFold,
     GroupShuffleSplit,
@@ -12,14 +14,16 @@ from sklearn.model_selection import (
     StratifiedGroupKFold,
     TimeSeriesSplit,
 )
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_consistent_length
 
 from eigenfit._certify.certificate import Certificate
 from eigenfit._certify.entropy import certify_entropy
 from eigenfit._certify.holdout import certify_holdout
 from eigenfit._certify.pac_bayes import certify_pac_bayes
-from eigenfit._common import check_choice
-from eigenfit._estimators.inputs import as_seed, on_host, require_target
+from eigenfit._common import check_choice, is_dask
+from eigenfit._estimators.inputs import as_seed, check_rows, on_host, require_target
+from eigenfit._estimators.model import Model
 from eigenfit.theory._assumptions import check_delta
 
 __all__ = ["Certificate", "certify"]
@@ -95,13 +99,23 @@ def certify(
         raise ValueError("y_range is for regression. A classifier's risk is its error rate.")
     require_target(estimator, y)
     X, y = on_host(X), on_host(y)
-    check_consistent_length(X, y)
+    _check_data(X, y)
+    if isinstance(estimator, Model) or not (method == "holdout" or isinstance(estimator, Pipeline)):
+        check_rows(BaseEstimator(), X, reset=True)  # now, while rows have their places in X
     _check_splitters(estimator)
     delta, seed = float(delta), as_seed(random_state)
     if method == "holdout":
         return certify_holdout(estimator, X, y, delta, y_range, seed)
     run = certify_pac_bayes if method == "pac_bayes" else certify_entropy
     return run(estimator, X, y, delta, seed)
+
+
+def _check_data(X: Any, y: Any) -> None:
+    if is_dask(X) or is_dask(y):
+        raise ValueError("certify splits rows in memory. Pass X.compute() and y.compute().")
+    check_consistent_length(X, y)
+    if (missing := pd.isna(np.asarray(y))).any():
+        raise ValueError(f"y is missing in row {np.argwhere(missing)[0, 0]}. Drop such rows.")
 
 
 def _check_splitters(estimator: Any) -> None:

@@ -5,9 +5,11 @@ from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Certificate:
     """A fitted estimator and a bound on its risk. Print it for the claim and its assumptions.
+
+    `certify` makes it.
 
     Attributes
     ----------
@@ -31,28 +33,50 @@ class Certificate:
     gibbs_bound: float | None
     delta: float
     method: str
-    _evidence: str = field(default="", repr=False)
-    _assumptions: tuple[str, ...] = field(default=(), repr=False)
-    _risk: str = field(default="error rate", repr=False)
+    _wording: str = field(default="", init=False, repr=False)
 
     @property
     def vacuous(self) -> bool:
         return self.bound >= 1
 
     def __str__(self) -> str:
-        confidence = (100 - 100 * Decimal(str(self.delta))).normalize()
-        claim = (
-            f"With {confidence:f}% confidence, the {self._risk} of this estimator's predict on new "
-            f"rows is at most {rounded_up(self.bound)}"
-        )
-        verdict = ", which is vacuous: it says nothing." if self.vacuous else "."
-        *most, last = (
-            "the rows are independent draws from the same distribution as new rows",
-            "they played no part in earlier preprocessing or in choosing the estimator",
-            *self._assumptions,
-        )
-        assumed = "".join(f"that {assumption}, " for assumption in most)
-        return f"{claim}{verdict} {self._evidence} This assumes {assumed}and that {last}."
+        return self._wording or repr(self)
+
+
+def worded_certificate(
+    estimator: Any,
+    bound: float,
+    delta: float,
+    method: str,
+    evidence: str,
+    assumptions: tuple[str, ...] = (),
+    *,
+    risk: str = "error rate",
+    gibbs_bound: float | None = None,
+) -> Certificate:
+    """A certificate that prints its claim, the sentence of evidence, and all its assumptions."""
+    certificate = Certificate(
+        estimator=estimator,
+        bound=min(bound, 1.0),
+        gibbs_bound=gibbs_bound,
+        delta=delta,
+        method=method,
+    )
+    confidence = (100 - 100 * Decimal(str(delta))).normalize()
+    claim = (
+        f"With {confidence:f}% confidence, the {risk} of this estimator's predict on new rows is "
+        f"at most {rounded_up(certificate.bound)}"
+    )
+    verdict = ", which is vacuous: it says nothing." if certificate.vacuous else "."
+    *most, last = (
+        "the rows are independent draws from the same distribution as new rows",
+        "they played no part in earlier preprocessing or in choosing the estimator",
+        *assumptions,
+    )
+    assumed = "".join(f"that {assumption}, " for assumption in most)
+    wording = f"{claim}{verdict} {evidence} This assumes {assumed}and that {last}."
+    object.__setattr__(certificate, "_wording", wording)
+    return certificate
 
 
 def rounded_up(limit: float) -> str:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from eigenfit._certify.certificate import Certificate, rounded_up
-from eigenfit._certify.functions import Space
-from eigenfit._certify.margins import Trial
-from eigenfit._certify.models import Sparse, SupportVectors
+from eigenfit._certify.certificate import Certificate, rounded_up, worded_certificate
+from eigenfit._certify.classifiers import Sparse, SupportVectors
+from eigenfit._certify.space import Space
+from eigenfit._certify.trial import Trial
 from eigenfit._estimators.classifier import SpectralClassifier
 from eigenfit._spectral.spectrum import Spectrum
 from eigenfit.kernels import Kernel
@@ -16,32 +16,30 @@ from eigenfit.theory import capacity, margin_bound
 
 def certify_entropy(estimator: Any, X: Any, y: Any, delta: float, seed: int) -> Certificate:
     trial = Trial(estimator, X, y, "entropy", seed)
-    model, m = trial.model, len(trial.X)
-    space = Space.of(_settled_kernel(trial), model.has_intercept, trial.X_aside)
+    classifier, m = trial.classifier, len(trial.X)
+    space = Space.of(_settled_kernel(trial), classifier.has_intercept, trial.X_aside)
     # Not the estimator's own spectrum_, which may be centred, sampled or of merged rows.
     spectrum = Spectrum(space.decompose(trial.X)[0], m)
     margins = trial.fit(space)
     if n_errors := int((margins <= 0).sum()):
-        closer = "a larger C" if isinstance(model, SupportVectors) else "a smaller reg"
+        closer = "a larger C" if isinstance(classifier, SupportVectors) else "a smaller reg"
         raise ValueError(
             f"Theorem 1 allows no training error, and the fit errs on {n_errors:,} of {m:,} rows. "
             f"Use method='holdout' or 'pac_bayes', or {closer} if the classes can be separated."
         )
     margin = float(margins.min())
-    if isinstance(model, Sparse):
-        coef = model.coef(space)
+    if isinstance(classifier, Sparse):
+        coef = classifier.coef(space)
         U = capacity(spectrum, margin, radius=np.abs(coef).sum(), ball="l1", n_basis=len(coef))
     else:
-        U = capacity(spectrum, margin, radius=model.norm(space, trial.X))
+        U = capacity(spectrum, margin, radius=classifier.norm(space, trial.X))
     bound = margin_bound(m, U, delta)
     outcome = f"gives {rounded_up(bound)}" if m >= U else "gives no limit"
     evidence = (
         f"The entropy bound of Smola et al., partly reconstructed from a damaged scan, {outcome} "
         f"for a capacity of {U:,} and no error on {trial.rows_used}."
     )
-    return Certificate(
-        trial.estimator, min(bound, 1.0), None, delta, "entropy", evidence, trial.assumptions
-    )
+    return worded_certificate(trial.estimator, bound, delta, "entropy", evidence, trial.assumptions)
 
 
 def _settled_kernel(trial: Trial) -> Kernel:

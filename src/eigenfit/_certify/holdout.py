@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array, get_tags
 
-from eigenfit._certify.certificate import Certificate, rounded_up
+from eigenfit._certify.certificate import Certificate, rounded_up, worded_certificate
 from eigenfit._common import Array
 from eigenfit.theory._holdout import clopper_pearson, mean_loss_bound
 
@@ -26,6 +26,8 @@ def certify_holdout(
     X_fit, X_test, y_fit, y_test, fitted_rows, _ = train_test_split(
         X, y, np.arange(len(y)), test_size=HELD_OUT_SHARE, random_state=seed
     )
+    if width is None:
+        require_two_classes(y_fit, y)
     if get_tags(estimator).input_tags.pairwise:
         estimator = _on_columns(estimator, X, fitted_rows)
     estimator.fit(X_fit, y_fit)
@@ -38,7 +40,7 @@ def certify_holdout(
         n_errors = int((predicted != truth).any(axis=1).sum())
         evidence = f"It is the Clopper-Pearson limit for errors in {n_errors:,} of {rows}."
         bound = clopper_pearson(n_errors, n, delta)
-        return Certificate(estimator, bound, None, delta, "holdout", evidence)
+        return worded_certificate(estimator, bound, delta, "holdout", evidence)
     # fmin gives a prediction of NaN the worst loss.
     losses = (np.fmin(np.abs(predicted - truth.astype(float)) / width, 1) ** 2).mean(axis=1)
     bound = mean_loss_bound(losses, delta)
@@ -48,9 +50,19 @@ def certify_holdout(
         f"mean loss was {losses.mean():.3g} on {rows}."
     )
     assumption = f"y is known beforehand to lie between {y_range[0]:g} and {y_range[1]:g}"
-    return Certificate(
-        estimator, bound, None, delta, "holdout", evidence, (assumption,), "mean clipped loss"
+    return worded_certificate(
+        estimator, bound, delta, "holdout", evidence, (assumption,), risk="mean clipped loss"
     )
+
+
+def require_two_classes(y_fit: Any, y: Any) -> None:
+    """Say so if the split is to blame, since the estimator's own error would blame y."""
+    fitted, given = np.asarray(y_fit), np.asarray(y)
+    if (fitted == fitted[0]).all() and (given != fitted[0]).any():
+        raise ValueError(
+            f"The random split left only the class {fitted[0]} to fit on. It cannot be "
+            "stratified without voiding the bound, so more rows of the other classes are needed."
+        )
 
 
 def _checked_width(y: Any, y_range: Any) -> float:

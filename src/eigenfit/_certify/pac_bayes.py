@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from eigenfit._certify.certificate import Certificate, rounded_up
-from eigenfit._certify.functions import Space
-from eigenfit._certify.margins import Trial
-from eigenfit._certify.models import Spectral
+from eigenfit._certify.certificate import Certificate, rounded_up, worded_certificate
+from eigenfit._certify.classifiers import Spectral
+from eigenfit._certify.space import Space
+from eigenfit._certify.trial import Trial
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
 from eigenfit._solvers.plan import as_grid
@@ -26,15 +26,15 @@ _PRIOR_RIDGE = 0.03
 
 def certify_pac_bayes(estimator: Any, X: Any, y: Any, delta: float, seed: int) -> Certificate:
     trial = Trial(estimator, X, y, "pac_bayes", seed)
-    model = trial.model
+    classifier = trial.classifier
     space, n_priors = _choose_space(trial, delta)
     values, vectors = space.decompose(trial.X)
-    options = model.estimator
+    options = classifier.estimator
     # A criterion or a cv that the user named keeps the choice of reg.
-    if isinstance(model, Spectral) and options.selection == "auto" and options.cv is None:
+    if isinstance(classifier, Spectral) and options.selection == "auto" and options.cv is None:
         options.set_params(reg=_best_reg(trial, space, values, vectors, delta)[1])
     margins = trial.fit(space)
-    norm = model.norm(space, trial.X)
+    norm = classifier.norm(space, trial.X)
     cosine = _along_prior(trial, space) / (norm or 1)
     fitted = margins[None], np.array([norm])
     gibbs = best_posterior_around(values, vectors, *fitted, delta, n_priors, cosine).bound
@@ -42,9 +42,14 @@ def certify_pac_bayes(estimator: Any, X: Any, y: Any, delta: float, seed: int) -
         f"It is twice the PAC-Bayes bound of {rounded_up(gibbs)} on the Gibbs classifier, a "
         f"randomised version of the estimator, from {trial.rows_used}."
     )
-    bound = min(2 * gibbs, 1.0)
-    return Certificate(
-        trial.estimator, bound, gibbs, delta, "pac_bayes", evidence, trial.assumptions
+    return worded_certificate(
+        trial.estimator,
+        2 * gibbs,
+        delta,
+        "pac_bayes",
+        evidence,
+        trial.assumptions,
+        gibbs_bound=gibbs,
     )
 
 
@@ -67,7 +72,7 @@ def _choose_space(trial: Trial, delta: float) -> tuple[Space, int]:
     The candidates depend only on the rows that are set aside. The search may then look at the
     certified rows as it likes, because all of them are counted, visited or not.
     """
-    kernel, intercept, aside = trial.kernel, trial.model.has_intercept, trial.X_aside
+    kernel, intercept, aside = trial.kernel, trial.classifier.has_intercept, trial.X_aside
     if not kernel._has_automatic_scale:
         return Space.of(kernel, intercept, aside), 1
     units = _column_units(aside)
@@ -110,7 +115,7 @@ def _best_reg(
     trial: Trial, space: Space, values: Array, vectors: Array, delta: float
 ) -> tuple[float, float]:
     """The lowest bound along the filter's path on the leading rows, and its reg."""
-    options, m = trial.model.estimator, len(vectors)
+    options, m = trial.classifier.estimator, len(vectors)
     kappa2 = largest_diagonal(space.kernel, trial.X[:m]) + space.offset**2
     filter = as_filter(options.filter)._for_kernel(kappa2)
     regs = as_grid(options.reg)

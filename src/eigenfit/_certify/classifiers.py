@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.svm import SVC, NuSVC
 
 from eigenfit._backends import CpuBackend
-from eigenfit._certify.functions import Space
+from eigenfit._certify.space import Space
 from eigenfit._common import Array
 from eigenfit._estimators.classifier import SpectralClassifier
 from eigenfit._estimators.sparse import SparseBasisClassifier, as_basis, columns_of
@@ -18,7 +18,7 @@ from eigenfit.kernels._base import Combination
 from eigenfit.kernels._names import as_kernel
 
 
-class Model(ABC):
+class Classifier(ABC):
     """A classifier ``sign(f + b)`` with f in a kernel's space.
 
     Both bounds hold for all functions of a space at once. So only the space must be fixed in
@@ -42,7 +42,7 @@ class Model(ABC):
         """The norm in the space of the function that was fitted on X, intercept included."""
 
 
-class Spectral(Model):
+class Spectral(Classifier):
     def kernel(self, X_aside: Array, signs_aside: Array) -> Kernel:
         return _learnt(as_kernel(self.estimator.kernel), X_aside, signs_aside)
 
@@ -62,7 +62,7 @@ class Spectral(Model):
         return float(np.hypot(np.linalg.norm(coef), space.intercept_coef(fitted.intercept_)))
 
 
-class Sparse(Model):
+class Sparse(Classifier):
     def kernel(self, X_aside: Array, signs_aside: Array) -> Kernel:
         return _learnt(as_basis(self.estimator.basis), X_aside, signs_aside)
 
@@ -79,7 +79,7 @@ class Sparse(Model):
         return float(np.linalg.norm(self.coef(space)))
 
 
-class SupportVectors(Model):
+class SupportVectors(Classifier):
     def kernel(self, X_aside: Array, signs_aside: Array) -> Kernel:
         svc, d = self.estimator, X_aside.shape[1]
         if callable(svc.kernel):
@@ -106,7 +106,7 @@ class SupportVectors(Model):
         return float(np.hypot(norm, space.intercept_coef(svc.intercept_[0])))
 
 
-def as_model(estimator: Any, method: str) -> Model:
+def as_classifier(estimator: Any, method: str) -> Classifier:
     """Wrap a classifier, or say why the method cannot cover it."""
     kinds: dict[type, Any] = {
         SpectralClassifier: Spectral,

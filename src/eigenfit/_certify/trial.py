@@ -7,8 +7,9 @@ from sklearn.base import BaseEstimator
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import Pipeline
 
-from eigenfit._certify.functions import Space, check_family, check_size
-from eigenfit._certify.models import as_model
+from eigenfit._certify.classifiers import as_classifier
+from eigenfit._certify.holdout import require_two_classes
+from eigenfit._certify.space import Space, check_family, check_size
 from eigenfit._common import Array
 from eigenfit._estimators.inputs import check_rows
 from eigenfit._estimators.labels import check_labels
@@ -36,7 +37,7 @@ class Trial:
         while isinstance(last, Pipeline):
             pipelines.append(last)
             last = last[-1]
-        self.model = as_model(last, method)
+        self.classifier = as_classifier(last, method)
         y = check_labels(y)
         # Which class is +1 may depend on the rows, since both bounds treat f and -f alike.
         classes = np.unique(y)
@@ -48,11 +49,10 @@ class Trial:
         if len(y) < FEWEST_ROWS:
             raise ValueError(f"method={method!r} needs at least {FEWEST_ROWS} rows; got {len(y)}.")
 
-        if not pipelines:
-            _numbers(X)  # so that an error names a row by its place before the split
         rows, aside, self._y, y_aside = train_test_split(
             X, y, test_size=SET_ASIDE_SHARE, random_state=seed
         )
+        require_two_classes(self._y, y)
         self._raw_rows = rows
         for pipeline in pipelines:
             if len(pipeline) > 1:
@@ -63,7 +63,7 @@ class Trial:
         self.X, self.X_aside = _numbers(rows), _numbers(aside)
         self.signs = np.where(self._y == classes[1], 1.0, -1.0)
         self.signs_aside = np.where(y_aside == classes[1], 1.0, -1.0)
-        self.kernel = self.model.kernel(self.X_aside, self.signs_aside)
+        self.kernel = self.classifier.kernel(self.X_aside, self.signs_aside)
         check_family(self.kernel)
         check_size(self.kernel, self.X)
 
@@ -73,8 +73,8 @@ class Trial:
         They come from the very estimator that the user gets, so a bound on them covers it however
         it was solved and whichever rows it merged.
         """
-        self.model.confine(space)
-        self.model.estimator.fit(self._rows, self._y)
+        self.classifier.confine(space)
+        self.classifier.estimator.fit(self._rows, self._y)
         scores = self.estimator.decision_function(self._raw_rows)
         few, _, expected, _ = train_test_split(self._raw_rows, scores, train_size=5, shuffle=False)
         gap = np.abs(self.estimator.decision_function(few) - expected).max()
@@ -88,7 +88,7 @@ class Trial:
 
     def scores_aside(self) -> Array:
         """The fitted function at the rows that are set aside."""
-        return self.model.estimator.decision_function(self._aside)
+        return self.classifier.estimator.decision_function(self._aside)
 
     @property
     def rows_used(self) -> str:
