@@ -20,7 +20,9 @@ from eigenfit import (
     SparseBasisRegressor,
     SpectralClassifier,
     SpectralRegressor,
+    certify,
 )
+from eigenfit._backends.progress import Progress
 from eigenfit._estimators.auto_batches import Batches
 from eigenfit.kernels import RBF
 
@@ -180,6 +182,27 @@ def test_lazy_predictions_join_their_frame_and_outlive_a_refit(client):
     model.fit(table, NEW[:, 1])
     assert_allclose(frame.assign(predicted=lazy).compute()["predicted"], expected)
     assert_allclose(narrow.compute(scheduler="sync"), expected_narrow)
+
+
+def test_score_pairs_the_rows_of_frames_of_unknown_length(client):
+    table = pd.DataFrame(X[:300], columns=list("abc")).assign(y=y[:300], w=w[:300], c2=labels[:300])
+    frame = dd.from_pandas(table, npartitions=3)
+    frame, kept, names = frame[frame.a < 1].shuffle("w"), table[table.a < 1], list("abc")
+    for model, target in [(SpectralRegressor(), "y"), (SpectralClassifier(), "c2")]:
+        expected = model.fit(table[names], table[target]).score(kept[names], kept[target], kept.w)
+        assert model.score(frame[names], frame[target], frame.w) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="different indexes"):
+        model.score(frame[names], kept.c2)
+    model.fit(X[:300], labels[:300])
+    expected = model.score(X[:300], labels[:300])
+    assert model.score(spread(X[:300], (100, 0, 200)), labels[:300]) == expected
+
+
+def test_the_workers_move_the_progress_bar(client, monkeypatch):
+    amounts = []
+    monkeypatch.setattr(Progress, "advance", lambda _, amount=1: amounts.append(amount))
+    SpectralRegressor(verbose=True, **FIXED).fit(spread(X, 5000), spread(y, 5000))
+    assert amounts.count(5000) == 4
 
 
 def raw_table(n):
@@ -345,6 +368,8 @@ def test_bad_input_is_refused_with_its_cause(client):
         SpectralRegressor(cv=KFold(), **FIXED).fit(spread(X), y)
     with pytest.raises(ZeroDivisionError):
         model.fit(spread(X).map_blocks(lambda block: 1 / 0, meta=X[:0]), y)
+    with pytest.raises(ValueError, match="in memory"):
+        certify(model, spread(X), y, y_range=(-99, 99))
     with pytest.raises(NotFittedError):
         SpectralRegressor().predict(spread(X))
     with pytest.raises(ValueError, match="coverage"):

@@ -4,13 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
+from uuid import uuid4
 
-from distributed import Client, Future, wait
+from distributed import Client, Future, get_worker, wait
 
 from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
+from eigenfit._backends.progress import Progress
 from eigenfit._backends.threads import blas_threads
 from eigenfit._common import Array
 from eigenfit._data.courier import Courier, Parcel, unpack
@@ -137,10 +139,7 @@ def _tree(client: Client, parts: list[Future]) -> Future:
 
 
 def _add_all(*parts: Any) -> Any:
-    total = None
-    for part in parts:
-        total = add(total, part)
-    return total
+    return reduce(add, parts)
 
 
 def _add_partitions(
@@ -165,11 +164,23 @@ def _visit(steps: tuple[Callable, ...], function: Callable, number: int, value: 
 class Cluster(Scattered):
     """Partitions of `Rows`. `make_backend` gives a worker's task its one-thread back end."""
 
-    def __init__(self, partitions: Partitions, make_backend: Callable[[], Backend]) -> None:
+    def __init__(
+        self, partitions: Partitions, make_backend: Callable[[], Backend], shows_progress: bool
+    ) -> None:
         self._partitions, self._make_backend = partitions, make_backend
+        # The name of the Dask events by which the workers move the caller's progress bar.
+        self._topic = f"eigenfit-progress-{uuid4().hex}" if shows_progress else None
 
     def reduce(self, function: Callable[[Rows, Backend], Part], backend: Backend) -> Part:
-        return self._partitions.reduce(partial(_reduce_rows, function, self._make_backend))
+        partitions, topic = self._partitions, self._topic
+        if topic is None:
+            return partitions.reduce(partial(_reduce_rows, function, self._make_backend))
+        partitions.client.subscribe_topic(topic, lambda event: backend.progress.advance(event[1]))
+        try:
+            reporting = partial(_report_progress, topic, function)
+            return partitions.reduce(partial(_reduce_rows, reporting, self._make_backend))
+        finally:
+            partitions.client.unsubscribe_topic(topic)
 
 
 def _reduce_rows(function: Callable, make_backend: Callable[[], Backend], rows: Rows) -> Any:
@@ -179,3 +190,20 @@ def _reduce_rows(function: Callable, make_backend: Callable[[], Backend], rows: 
     backend = make_backend()
     with backend.running():
         return reduce_chunks((rows[part] for part in parts), function, backend)
+
+
+class _Tally(Progress):
+    """Counts on a worker what would have moved a bar."""
+
+    amount = 0.0
+
+    def advance(self, amount: float = 1) -> None:
+        self.amount += amount
+
+
+def _report_progress(topic: str, function: Callable, rows: Rows, backend: Backend) -> Any:
+    backend.progress = tally = _Tally(verbose=False)
+    result = function(rows, backend)
+    if tally.amount:
+        get_worker().log_event(topic, tally.amount)
+    return result

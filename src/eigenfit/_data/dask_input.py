@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import zip_longest
+from numbers import Real
 from typing import Any
 
 import dask
@@ -12,6 +13,7 @@ import pandas as pd
 from dask.delayed import Delayed
 from distributed import get_client
 from scipy import sparse
+from sklearn.utils import check_consistent_length
 
 from eigenfit._common import Array, is_dask
 from eigenfit._data.cluster import Partitions
@@ -78,6 +80,25 @@ def _load(X: Any, y: Any, sample_weight: Any, groups: Any) -> tuple[Partitions, 
     return partitions.only(used).map(_with_one_index), int(counts[0])
 
 
+def fetch_beside(predictions: Any, X: Any, y: Any, sample_weight: Any) -> list[Any]:
+    """The lazy predictions for X, y and sample_weight, on this machine and in one row order."""
+    blocks = [
+        row_blocks(predictions, "The predictions"),
+        [dask.delayed(_index_only)(block) for block in row_blocks(X, "X")],
+        _blocks(y, "y"),
+        _blocks(sample_weight, "sample_weight"),
+    ]
+    columns = dask.compute(*blocks, optimize_graph=False)
+    predictions, rows, y, w = (join_rows(parts) if parts else None for parts in columns)
+    check_consistent_length(predictions, y, w)
+    _with_one_index((rows, y, w, None))
+    return [predictions, y, w]
+
+
+def _index_only(block: Any) -> Any:
+    return block.iloc[:, :0] if isinstance(block, pd.DataFrame) else np.empty(0)
+
+
 def join_rows(parts: list[Any]) -> Any:
     """Arrays, frames or series, one below the other."""
     if isinstance(parts[0], pd.DataFrame | pd.Series):
@@ -90,7 +111,8 @@ def join_rows(parts: list[Any]) -> Any:
 def _blocks(values: Any, name: str) -> list[Delayed]:
     if is_dask(values):
         return row_blocks(values, name)
-    if values is None or (name == "sample_weight" and np.isscalar(values) and values > 0):  # type: ignore[operator]
+    weighs_all_alike = name == "sample_weight" and isinstance(values, Real) and float(values) > 0
+    if values is None or weighs_all_alike:
         return []
     if not isinstance(values, pd.DataFrame | pd.Series):
         values = np.atleast_1d(values)

@@ -1,6 +1,5 @@
 """Fitting a spectral model on a Dask cluster. Importing this needs ``distributed``."""
 
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -41,12 +40,13 @@ def fit_partitions(model: "Model", batches: Partitions, n_rows: int) -> None:
     _, y, w, _ = model._check_batch(X, y, None, groups, reset=True)
     check = partial(model._check_batch, reset=False)
     checked = batches.map(lambda batch: check(*batch))
-    if is_classifier(model):
-        classes = checked.reduce(lambda batch: _Classes.of(*batch[1:3]))
-        y, w = classes.labels, classes.weights
-    encode = model._encoder([(y, w)])
+    encode = model._encoder(checked.reduce(_class_weights) if is_classifier(model) else [(y, w)])
     rows = checked.map(partial(batch_rows, encode, seed))
-    data = Cluster(rows, partial(get_backend, getattr(model, "device", "cpu"), 1))
+    data = Cluster(
+        rows,
+        partial(get_backend, getattr(model, "device", "cpu"), 1),
+        shows_progress=bool(getattr(model, "verbose", False)),
+    )
     with backend.running():
         data.survey(model._sample_size(), seed, backend)
         model._fit_scattered(data, groups is not None, backend)
@@ -67,18 +67,7 @@ def collect(batches: Partitions) -> list[Any]:
     return [None if parts[0] is None else join_rows(list(parts)) for parts in columns]
 
 
-@dataclass(frozen=True)
-class _Classes:
-    """The distinct labels and their total weights. Those of separate rows add."""
-
-    labels: Array
-    weights: Array
-
-    @staticmethod
-    def of(y: Array, w: Array) -> "_Classes":
-        labels, codes = np.unique(y, return_inverse=True)
-        return _Classes(labels, np.bincount(codes, w))
-
-    def __add__(self, other: "_Classes") -> "_Classes":
-        labels = np.concatenate([self.labels, other.labels])
-        return _Classes.of(labels, np.concatenate([self.weights, other.weights]))
+def _class_weights(batch: tuple) -> list[tuple[Array, Array]]:
+    """The batch's labels and their total weights, which stand in for its y and weights."""
+    labels, codes = np.unique(batch[1], return_inverse=True)
+    return [(labels, np.bincount(codes, batch[2]))]
