@@ -4,15 +4,13 @@ import numpy as np
 
 from eigenfit._data.dataset import Table
 from eigenfit._estimators.training_set import TrainingSet
-from eigenfit._solvers.problem import Problem, Solution
+from eigenfit._solvers.problem import LeastSquares, Problem, Solution
 from eigenfit._tuning.dependence import leans_on_neighbours
 from eigenfit.kernels._dot_product import DotProduct, Linear
 from eigenfit.kernels._names import Lookup
 
 
-def give_advice(
-    problem: Problem, solution: Solution, training: TrainingSet, classifier: bool
-) -> list[str]:
+def give_advice(problem: LeastSquares, solution: Solution, training: TrainingSet) -> list[str]:
     data, curve = problem.data, solution.curve
     first = data.sample(8).X
     several = data.n_rows > 1 or training.given is not None
@@ -35,24 +33,25 @@ def give_advice(
                     f"The best reg, {curve.regs[edge]:.3g}, is the {side} and so at the edge of "
                     f"the grid. Add {remedy} values, or use reg='auto'."
                 )
-    chosen = len(curve.regs) > 1 and problem.folds is None
-    if (
-        chosen
-        and not classifier
-        and isinstance(data, Table)
-        and not isinstance(problem.kernel, Lookup)
-    ):
-        reg = curve.regs[curve.best].min() ** problem.filter._alpha
-        if leans_on_neighbours(problem, reg):
-            advice.append(
-                "The fit predicts a row from its neighbours in the table, and does far worse where "
-                "a stretch of rows is held out. If the noise is autocorrelated or rows are "
-                "repeated measurements, reg is too small: pass cv=TimeSeriesSplit(), or groups."
-            )
     return advice
 
 
-def _drowns_columns(problem: Problem) -> bool:
+def advise_on_dependence(problem: Problem, solution: Solution) -> list[str]:
+    """For a regression whose reg was chosen as if the rows were independent."""
+    curve = solution.curve
+    chosen = len(curve.regs) > 1 and problem.folds is None
+    if not chosen or not isinstance(problem.data, Table) or isinstance(problem.kernel, Lookup):
+        return []
+    if not leans_on_neighbours(problem, curve.regs[curve.best].min() ** problem.filter._alpha):
+        return []
+    return [
+        "The fit predicts a row from its neighbours in the table, and does far worse where "
+        "a stretch of rows is held out. If the noise is autocorrelated or rows are "
+        "repeated measurements, reg is too small: pass cv=TimeSeriesSplit(), or groups."
+    ]
+
+
+def _drowns_columns(problem: LeastSquares) -> bool:
     """Whether a kernel of dot products spans more orders of magnitude than can be resolved."""
     kernel = problem.kernel
     if not any(isinstance(part, DotProduct) for part in (kernel, *kernel.get_params().values())):

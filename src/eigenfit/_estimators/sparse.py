@@ -21,8 +21,7 @@ from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._selection import SELECTIONS
 from eigenfit._solvers.lasso import solve_lasso
 from eigenfit._solvers.plan import as_grid
-from eigenfit._solvers.problem import Problem
-from eigenfit.filters import Tikhonov
+from eigenfit._solvers.problem import LeastSquares
 from eigenfit.kernels import Basis, Kernel
 from eigenfit.kernels._base import Columns
 
@@ -107,14 +106,11 @@ class SparseModel(Model):
         else:
             known = data.rows() if isinstance(data, Table) else data.sample(_BASIS_ROWS)
         basis: Any = kernel._fit(columns_of(known.X, known.Y))
-        problem = Problem(
+        problem = LeastSquares(
             data=data,
             kernel=basis,
-            filter=Tikhonov(),  # the l1 path reads no filter
             regs=as_grid(self.reg),
-            selection=self.selection_,
             folds=folds,
-            per_target=False,
             intercept=bool(self.fit_intercept),
             backend=backend,
         )
@@ -131,8 +127,7 @@ class SparseModel(Model):
         self.coef_ = np.array(fit.coef[:, 0] if self._one_target_ else fit.coef.T, order="C")
         self.intercept_ = float(fit.intercept[0]) if self._one_target_ else fit.intercept
 
-        # A classifier's advice leaves out the test for dependent rows, which needs a ridge fit.
-        self._warnings_ = give_advice(problem, solution, training, classifier=True)
+        self._warnings_ = give_advice(problem, solution, training)
         if not converged:
             self._warnings_.append(
                 f"The l1 fit did not converge at reg={self.reg_:.3g}, so its coefficients are "

@@ -15,7 +15,7 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array, check_choice, check_count, check_positive
 from eigenfit._data.dataset import Table, tile_type
 from eigenfit._estimators import inputs
-from eigenfit._estimators.advice import give_advice
+from eigenfit._estimators.advice import advise_on_dependence, give_advice
 from eigenfit._estimators.model import Model, forget_fit
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._selection import SELECTIONS
@@ -154,7 +154,9 @@ class SpectralModel(Model):
         if not np.isfinite(solution.fit.coef).all():
             raise ValueError("The coefficients overflow. Rescale y, or use a larger reg.")
         self._keep(problem, plan, solution, training)
-        self._warnings_ = give_advice(problem, solution, training, is_classifier(self))
+        self._warnings_ = give_advice(problem, solution, training)
+        if not is_classifier(self):
+            self._warnings_ += advise_on_dependence(problem, solution)
         for message in self._warnings_:
             warnings.warn(message, UserWarning, stacklevel=5)
         observations = training.observations(solution.held_out)

@@ -22,7 +22,7 @@ from eigenfit._solvers.problem import (
     Expansion,
     Fit,
     HeldOut,
-    Problem,
+    LeastSquares,
     Solution,
 )
 from eigenfit._solvers.validation import Validation, pooled, require_training_rows
@@ -32,7 +32,7 @@ _MOST_STORED_FOLDS = 10
 
 
 @dataclass(frozen=True)
-class Squares:
+class _System:
     """A least-squares problem in few rows: the mean squared error is ``‖Z - A coef‖² + rest``."""
 
     A: Array  # (r, n)
@@ -42,15 +42,15 @@ class Squares:
     target_mean: Array  # (k,), zero without an intercept
 
     @staticmethod
-    def of_rows(F: Array, rows: Rows, intercept: bool) -> "Squares":
+    def of_rows(F: Array, rows: Rows, intercept: bool) -> "_System":
         features, targets = Summary.of(F, rows.w).mean, Summary.of(rows.Y, rows.w).mean
         features, targets = features * intercept, targets * intercept
         root_p = np.sqrt(rows.w / rows.w.sum())[:, None]
         A, Z = root_p * (F - features), root_p * (rows.Y - targets)
-        return Squares(A, Z, np.zeros(len(targets)), features, targets)
+        return _System(A, Z, np.zeros(len(targets)), features, targets)
 
     @staticmethod
-    def of_moments(moments: Moments, intercept: bool) -> "Squares":
+    def of_moments(moments: Moments, intercept: bool) -> "_System":
         """A is a square root of the Gram matrix."""
         moments = moments if intercept else moments.about_zero()
         gram = np.tril(moments.gram) / moments.weight
@@ -62,7 +62,7 @@ class Squares:
         roots, vectors = np.sqrt(values[kept])[:, None], vectors[:, kept].T
         Z = (vectors * inverse) @ moments.cross / moments.weight / roots
         rest = np.maximum(moments.scatter / moments.weight - (Z**2).sum(axis=0), 0)
-        return Squares(roots * vectors * spread, Z, rest, moments.feature_mean, moments.target_mean)
+        return _System(roots * vectors * spread, Z, rest, moments.feature_mean, moments.target_mean)
 
     @cached_property
     def target_spread(self) -> Array:
@@ -92,7 +92,7 @@ class Squares:
         return Fit(expansion, coef.reshape(-1, coef.shape[-1]).T, intercept.ravel())
 
 
-def solve_lasso(problem: Problem) -> tuple[Solution, bool]:
+def solve_lasso(problem: LeastSquares) -> tuple[Solution, bool]:
     """Fit a `Basis` by "cv" over the problem's folds, or by "eric". Also say if it converged."""
     expansion, data = Expansion(problem.kernel, None), problem.data
     systems = _systems(problem, expansion)
@@ -114,7 +114,7 @@ def solve_lasso(problem: Problem) -> tuple[Solution, bool]:
     return Solution(fit, curve, held_out), bool(converged[best])
 
 
-def _systems(problem: Problem, expansion: Expansion) -> Iterator[Squares]:
+def _systems(problem: LeastSquares, expansion: Expansion) -> Iterator[_System]:
     """The problem on all rows, and then on each split's training rows."""
     data, backend, folds = problem.data, problem.backend, problem.folds
     splits = folds.splits if folds else []
@@ -129,11 +129,11 @@ def _systems(problem: Problem, expansion: Expansion) -> Iterator[Squares]:
     if wide:
         rows = problem.table.rows()
         F = backend.to_numpy(tiles.matrix(rows.X))
-        yield Squares.of_rows(F, rows, problem.intercept)
+        yield _System.of_rows(F, rows, problem.intercept)
         for split in splits:
             part = split.train(rows)
             require_training_rows(len(part))
-            yield Squares.of_rows(F[split.train_counts(rows.ids) > 0], part, problem.intercept)
+            yield _System.of_rows(F[split.train_counts(rows.ids) > 0], part, problem.intercept)
         return
 
     def moments(selectors: list) -> tuple:
@@ -142,12 +142,12 @@ def _systems(problem: Problem, expansion: Expansion) -> Iterator[Squares]:
     # Folds that share out the rows need a single pass: any set of them is a sum.
     stored = folds is not None and folds.is_partition and len(splits) <= _MOST_STORED_FOLDS
     held = moments([split.test for split in splits] if stored else [None])
-    yield Squares.of_moments(reduce(add, held), problem.intercept)
+    yield _System.of_moments(reduce(add, held), problem.intercept)
     for i, split in enumerate(splits):
         found = reduce(add, held[:i] + held[i + 1 :] if stored else moments([split.train]), None)
         require_training_rows(found.count if found else 0)
         assert found is not None
-        yield Squares.of_moments(found, problem.intercept)
+        yield _System.of_moments(found, problem.intercept)
 
 
 def _moments(expansion: Expansion, selectors: list, rows: Rows, backend: Backend) -> tuple:
@@ -224,7 +224,7 @@ def _cost_and_gap(A: Array, z: Array, coef: Array, regs: Array) -> tuple[Array, 
     return cost, cost - shrink * (residuals @ z) + shrink**2 * squares / 2
 
 
-def _entropy_scores(problem: Problem, whole: Squares, coef: Array) -> Array:
+def _entropy_scores(problem: LeastSquares, whole: _System, coef: Array) -> Array:
     """Shape (n_regs, k)."""
     m = problem.data.n_distinct
     axes = np.linalg.svd(whole.A, compute_uv=False)
@@ -236,7 +236,7 @@ def _entropy_scores(problem: Problem, whole: Squares, coef: Array) -> Array:
     return np.transpose(scores)
 
 
-def _held_out(problem: Problem, whole: Squares, fit: Fit) -> HeldOut:
+def _held_out(problem: LeastSquares, whole: _System, fit: Fit) -> HeldOut:
     """Leave-one-out residuals, exact for rows whose absence changes no coefficient's sign."""
     data, backend = problem.data, problem.backend
     rows = data.spare(2 * HELD_OUT_ROWS)

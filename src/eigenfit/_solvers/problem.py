@@ -20,19 +20,15 @@ HELD_OUT_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Problem:
+class LeastSquares:
+    """A fit with any penalty."""
+
     data: Dataset
     kernel: Kernel
-    filter: Filter
     regs: Array | None  # decreasing; None is automatic
-    selection: str
     folds: Folds | None
-    per_target: bool
     intercept: bool
     backend: Backend
-    seed: int = 0
-    tol: float | None = None
-    max_iter: int | None = None
 
     @property
     def table(self) -> Table:
@@ -44,6 +40,18 @@ class Problem:
     def kappa2(self) -> float:
         """About the largest entry of the kernel matrix."""
         return largest_diagonal(self.kernel, self.data.sample(HELD_OUT_ROWS).X)
+
+
+@dataclass(frozen=True)
+class Problem(LeastSquares):
+    """A fit with a filter."""
+
+    filter: Filter
+    selection: str
+    per_target: bool
+    seed: int = 0
+    tol: float | None = None
+    max_iter: int | None = None
 
     def on_sample(self, n: int) -> "Problem":
         """The same problem on n random rows, scored on held-out rows."""

@@ -10,7 +10,7 @@ from eigenfit._common import Array
 from eigenfit._data.dataset import Table
 from eigenfit._data.rows import Rows
 from eigenfit._data.splits import Split
-from eigenfit._solvers.problem import HELD_OUT_ROWS, Fit, HeldOut, Problem
+from eigenfit._solvers.problem import HELD_OUT_ROWS, Fit, HeldOut, LeastSquares
 
 
 class Validation:
@@ -19,7 +19,7 @@ class Validation:
     It also keeps their residuals on a capped number of rows, so that the winner needs no refit.
     """
 
-    def __init__(self, problem: Problem, n_candidates: int) -> None:
+    def __init__(self, problem: LeastSquares, n_candidates: int) -> None:
         self._problem = problem
         data = problem.data
         self._errors = np.zeros((n_candidates, data.n_targets))
