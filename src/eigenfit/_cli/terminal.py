@@ -88,6 +88,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with _plain_endings(), warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)  # some are UserWarnings too
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {_joined(message)}")
             return super().invoke(ctx)
 
