@@ -42,7 +42,7 @@ def product_time(device, shape, dtype):
 
 def check(options):
     """Each route on the device and on the CPU, with gaps as a share of the target's spread."""
-    n_rows, n_centers = scaled(options, 4000, 1000)
+    n_rows, n_centers = scaled(options, 5000, 1000)  # enough to reach the fused loops
     (X, y), (X_test, _) = friedman(n_rows), friedman(1000, 1)
     ridge = partial(SpectralRegressor, reg=1e-4)
     iterate = partial(ridge, RBF(4.08), solver="iterative")
@@ -73,10 +73,13 @@ def check(options):
 
 def time_fit(options, model, X, y, floor):
     model.set_params(device=options.device)
-    clone(model).set_params(centers=50).fit(X[:2000], y[:2000])  # loads torch's own kernels
-    seconds, _ = timed(lambda: model.fit(X, y))
+    first, _ = timed(lambda: model.fit(X, y))  # compiles, and fills torch's memory pools
+    seconds, _ = timed(lambda: model.fit(X, y), 2 if first < 10 else 1)
     print(f"  {len(X):,} x {X.shape[1]} {X.dtype}, {model.centers:,} centres, {model.solver_}")
-    print(f"  {seconds:.3g} s against a floor of {floor:.3g} s: {seconds / floor:.1f}x")
+    print(
+        f"  {seconds:.3g} s against a floor of {floor:.3g} s: {seconds / floor:.2f}x; "
+        f"the first fit took {first:.3g} s"
+    )
 
 
 def on_friedman(options, n_rows, n_centers, dtype, floor, **settings):
@@ -88,8 +91,8 @@ def on_friedman(options, n_rows, n_centers, dtype, floor, **settings):
 
 
 def gram_time(options, n_rows, n_centers):
-    """Half of the float64 product FᵀF, since one triangle of it is enough."""
-    return product_time(options.device, (n_centers, n_rows, n_centers), np.float64) / 2
+    """The bare float64 product FᵀF. Torch computes both triangles, where a fit needs one."""
+    return product_time(options.device, (n_centers, n_rows, n_centers), np.float64)
 
 
 def path(options):

@@ -33,17 +33,19 @@ torch = pytest.importorskip("torch")
 
 from strict_device import LikeACard  # noqa: E402
 
-from eigenfit._backends import torch_backend  # noqa: E402
+from eigenfit._backends import torch_backend, triton_tiles  # noqa: E402
 
 DEVICES = ["torch:cpu", *["cuda"] * torch.cuda.is_available()]
 PROFILES = {"gaussian": np.inf, "matern12": 0.5, "matern32": 1.5, "matern52": 2.5, "laplacian": 0}
 
 
-@pytest.fixture(params=DEVICES)
+@pytest.fixture(params=[*DEVICES, *["fused"] * torch.cuda.is_available()])
 def card(request, monkeypatch):
     monkeypatch.setattr(torch_backend, "_PANEL", 96)  # so that small matrices have several
+    if request.param == "fused":  # the loops that otherwise only large jobs reach
+        monkeypatch.setattr(triton_tiles, "_FEWEST_ENTRIES", 0)
     with LikeACard():
-        yield request.param
+        yield request.param.replace("fused", "cuda")
 
 
 def make_data(n=150, d=3, k=0, seed=0):
@@ -114,6 +116,18 @@ def test_tiles_match_the_formula_near_and_far(card, profile, d, spread, offset, 
     assert_allclose(backend.to_numpy(tiles(Z)).diagonal(), 1, atol=1e-5 if single else 1e-14)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "width", "k"), [(1, 1, 1), (3001, 777, 3), (70, 5003, 7)])
+def test_products_with_a_block_match_the_formula(card, n, width, k, dtype):
+    random, backend = np.random.default_rng(n), get_backend(card)
+    X, Z = random.standard_normal((n, 5)), random.standard_normal((width, 5))
+    block, K = backend.radial(Z, np.ones(5), "matern32", dtype).block(X, k), dense(X, Z, "matern32")
+    for product, matrix in ((block.at_rows, K.T), (block.at_centers, K)):
+        vectors = random.standard_normal((k, len(matrix)))
+        found = backend.to_numpy(product(backend.asarray(vectors, dtype)))
+        assert_allclose(found, vectors @ matrix, atol=2000 * np.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("n", [1, 96, 250])
 def test_dense_algebra_reads_only_the_lower_triangle(card, n):
     backend, random = get_backend(card), np.random.default_rng(n)
@@ -125,6 +139,8 @@ def test_dense_algebra_reads_only_the_lower_triangle(card, n):
     backend.add_gram(C, backend.asarray(F))
     assert_allclose(np.tril(backend.to_numpy(C)), np.tril(A), atol=1e-10)
     values, vectors = backend.eigh(backend.asarray(A + junk))
+    vectors = backend.to_numpy(vectors)
+    assert_allclose(backend.to_numpy(backend.symmetric(backend.asarray(A + junk))), A)
     assert_allclose(vectors.T * values @ vectors, A, atol=1e-10)
     assert backend.cholesky(C)
     assert_allclose(np.tril(backend.to_numpy(C)), L, atol=1e-10)
@@ -267,12 +283,12 @@ def test_no_transfer_grows_with_the_rows(solver):
     assert max(map(np.prod, mode.sent)) <= 4 * get_backend("torch:cpu").tile_entries < X.size
 
 
-def test_an_iteration_sends_its_factor_once():
+def test_an_iteration_does_not_send_its_factor_in_each_step():
     X, y = make_data()
     model = SpectralRegressor(Laplacian(1.0), filter="landweber", reg=0.02, solver="iterative")
     with LikeACard() as mode:
         model.set_params(centers=X[:37], device="torch:cpu").fit(X, y)
-    assert model.n_iter_ > 10 and mode.sent.count((37, 37)) == 1
+    assert model.n_iter_ > 10 and mode.sent.count((37, 37)) <= 1
 
 
 @pytest.mark.parametrize("given_folds", [False, True])
@@ -411,6 +427,7 @@ def test_memory_is_that_of_the_card(monkeypatch):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr("eigenfit._estimators.training_set.label_copies", lambda *_: None)
     assert get_backend("cuda").device == torch.device("cuda:1")
     with pytest.raises(RuntimeError, match="the last card here is 'cuda:1'"):
         get_backend("cuda:2")

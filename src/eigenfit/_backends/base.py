@@ -29,6 +29,21 @@ def origin_of(Z: Array) -> Array:
     return few[len(few) // 2].astype(np.float64)
 
 
+class Block:
+    """The kernel K between r rows and the centres, for products with a few vectors."""
+
+    def __init__(self, K: DeviceArray) -> None:
+        self._K = K
+
+    def at_rows(self, coef: DeviceArray) -> DeviceArray:
+        """``coef @ K.T``, of shape (n, r)."""
+        return coef @ self._K.T
+
+    def at_centers(self, weights: DeviceArray) -> DeviceArray:
+        """``weights @ K``, of shape (n, width)."""
+        return weights @ self._K
+
+
 class Tiles:
     """A kernel bound to `width` centres, or a basis of `width` functions.
 
@@ -65,6 +80,14 @@ class Tiles:
         widest = max(self.width, beside)
         return blocks(n_rows, max(self.min_rows, self.backend.tile_entries // widest))
 
+    def block(self, X: Array, n_vectors: int) -> Block:
+        return self.backend.block(self(X), n_vectors)
+
+    def block_size(self, n_columns: int, n_vectors: int) -> int:
+        """The rows to give `block` at once."""
+        widest = max(self.width, n_columns, n_vectors)
+        return max(self.min_rows, 8 * n_vectors, self.backend.tile_entries // widest)
+
     def matrix(self, X: Array, lower: bool = False) -> DeviceArray:
         """The whole (n, width) matrix. With `lower`, entries above the diagonal may be left 0."""
         out = self.backend.zeros((len(X), self.width), self.dtype)
@@ -90,6 +113,10 @@ class Tiles:
         self.backend.map(multiply, self.row_blocks(len(X), max(X.shape[1], coef.shape[1])))
         return out
 
+    def times_own(self, Z: Array, coef: Array) -> Array:
+        """`times`, where the rows Z are the centres and the matrix is therefore symmetric."""
+        return self.times(Z, coef)
+
 
 class Backend(ABC):
     """Tiles and dense algebra on one device. Symmetric matrices use their lower triangle."""
@@ -97,6 +124,7 @@ class Backend(ABC):
     tile_entries: int
     # A fast device takes an array's rows in longer chunks, since their results merge on the host.
     chunk_scale = 1
+    n_threads: int  # of the host
     progress: Progress
 
     @abstractmethod
@@ -139,6 +167,10 @@ class Backend(ABC):
         """A @ B with all of the device."""
 
     @abstractmethod
+    def subtract_product(self, C: DeviceArray, A: DeviceArray, B: DeviceArray) -> None:
+        """C -= A Bᵀ."""
+
+    @abstractmethod
     def add_gram(self, C: DeviceArray, A: DeviceArray) -> None:
         """C += Aᵀ A."""
 
@@ -161,8 +193,25 @@ class Backend(ABC):
         """The inverse of a lower triangle, with zeros above it. L may be used up."""
 
     @abstractmethod
-    def eigh(self, A: DeviceArray) -> tuple[Array, Array]:
-        """Increasing eigenvalues, and eigenvectors as rows, on the host. A is used up."""
+    def eigh(self, A: DeviceArray) -> tuple[Array, DeviceArray]:
+        """Increasing eigenvalues on the host, and eigenvectors as rows. A is used up."""
+
+    @abstractmethod
+    def symmetric(self, A: DeviceArray) -> DeviceArray:
+        """A new matrix, with A's lower triangle on both sides."""
+
+    @abstractmethod
+    def argsort(self, values: DeviceArray) -> DeviceArray:
+        """The positions in increasing order of value. Ties keep their order."""
+
+    def block(self, K: DeviceArray, n_vectors: int) -> Block:
+        return Block(K)
+
+    def copy(self, A: DeviceArray, dtype: DTypeLike = np.float64) -> DeviceArray:
+        """A new row-major array."""
+        out = self.zeros(A.shape, dtype)
+        out[...] = A
+        return out
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Apply a function to each item in parallel, keeping their order."""
@@ -174,6 +223,10 @@ class Backend(ABC):
 
         self.spread(work, range(len(items)))
         return results
+
+    def on_columns(self, function: Callable[[DeviceArray], DeviceArray], B: Array) -> Array:
+        """Apply a function that works in place on device rows to a copy of host columns."""
+        return self.to_numpy(function(self.asarray(np.array(B.T, order="C")))).T
 
     def host_matmul(self, A: Array, B: Array) -> Array:
         return self.to_numpy(self.matmul(self.asarray(A), self.asarray(B)))

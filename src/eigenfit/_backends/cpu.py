@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eigenfit._backends import lapack, threads
-from eigenfit._backends.base import Backend, Item, Result, Tiles, blocks
+from eigenfit._backends import cpu_thin, lapack, threads
+from eigenfit._backends.base import Backend, Block, Item, Result, Tiles, blocks
 from eigenfit._backends.cpu_tiles import DifferenceTiles, ProductTiles
-from eigenfit._backends.memory import free_host_memory
+from eigenfit._backends.memory import aligned_empty, free_host_memory
 from eigenfit._backends.progress import Progress
 from eigenfit._common import Array
 
@@ -26,7 +26,7 @@ class CpuBackend(Backend):
 
     def __init__(self, n_jobs: int | None = None, verbose: bool = False) -> None:
         self._n_jobs = n_jobs
-        self._n_threads = threads.thread_count(n_jobs)
+        self.n_threads = threads.thread_count(n_jobs)
         self.progress = Progress(verbose)
 
     def __reduce__(self) -> tuple:
@@ -45,7 +45,7 @@ class CpuBackend(Backend):
         return array
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
-        return np.zeros(shape, dtype)
+        return aligned_empty(shape, dtype, np.zeros)
 
     def tanh(self, array: Array) -> Array:
         return np.tanh(array)
@@ -60,7 +60,7 @@ class CpuBackend(Backend):
         items: Sequence[Item],
         bytes_each: int = 0,
     ) -> list[Result]:
-        return threads.spread(work, items, min(self._n_threads, 2**31 // max(bytes_each, 1)))
+        return threads.spread(work, items, min(self.n_threads, 2**31 // max(bytes_each, 1)))
 
     def matmul(self, A: Array, B: Array) -> Array:
         if A.size * B.shape[1] < 2**25:
@@ -70,6 +70,9 @@ class CpuBackend(Backend):
         return out
 
     host_matmul = matmul  # no copies to make
+
+    def subtract_product(self, C: Array, A: Array, B: Array) -> None:
+        self._by_rows(lambda rows: lapack.subtract_product(C[rows], A[rows], B), len(C), B.size)
 
     def add_gram(self, C: Array, A: Array) -> None:
         lapack.add_gram(C, A)
@@ -89,22 +92,20 @@ class CpuBackend(Backend):
         done, columns = A[panel.start :, : panel.start], A[panel.start :, panel]
         width = columns.shape[1]
         if panel.start:
-            self._by_rows(
-                lambda rows: lapack.subtract_product(columns[rows], done[rows], done[:width]),
-                len(columns),
-                width * panel.start,
-            )
+            self.subtract_product(columns, done, done[:width])
         if not lapack.cholesky(columns[:width]):
             return False
         self.solve_lower(columns[:width], columns[width:])
         return True
 
     def solve_lower(self, L: Array, B: Array, transpose: bool = False) -> Array:
-        self._by_rows(lambda rows: lapack.solve_lower(L, B[rows], transpose), len(B), L.size)
+        solve = cpu_thin.solve_lower if cpu_thin.suits(L, B) else lapack.solve_lower
+        self._by_rows(lambda rows: solve(L, B[rows], transpose), len(B), L.size)
         return B
 
     def multiply_lower(self, L: Array, B: Array, transpose: bool = False) -> Array:
-        self._by_rows(lambda rows: lapack.multiply_lower(L, B[rows], transpose), len(B), L.size)
+        multiply = cpu_thin.multiply_lower if cpu_thin.suits(L, B) else lapack.multiply_lower
+        self._by_rows(lambda rows: multiply(L, B[rows], transpose), len(B), L.size)
         return B
 
     def invert_lower(self, L: Array) -> Array:
@@ -120,12 +121,28 @@ class CpuBackend(Backend):
     def eigh(self, A: Array) -> tuple[Array, Array]:
         if len(A) <= 1000:
             return lapack.eigh(A), A
-        with threads.blas_threads(self._n_threads):
+        with threads.blas_threads(self.n_threads):
             return threads.interruptible(lambda: lapack.eigh(A)), A
+
+    def symmetric(self, A: Array) -> Array:
+        out = np.empty(A.shape)
+        for rows in blocks(len(A), 128):  # a transposed copy is quick only within the cache
+            out[rows, : rows.start] = A[rows, : rows.start]
+            out[: rows.start, rows] = A[rows, : rows.start].T
+            out[rows, rows] = np.tril(A[rows, rows]) + np.tril(A[rows, rows], -1).T
+        return out
+
+    def argsort(self, values: Array) -> Array:
+        order = np.argsort(values)  # several times as fast as the stable sort
+        ordered = values[order]
+        return order if (ordered[1:] > ordered[:-1]).all() else np.argsort(values, kind="stable")
+
+    def block(self, K: Array, n_vectors: int) -> Block:
+        return cpu_thin.ThinBlock(K) if n_vectors <= cpu_thin.MOST_VECTORS else Block(K)
 
     def _by_rows(self, work: Callable[[slice], object], n_rows: int, cost_each: int) -> None:
         """Share rows evenly among the threads, in pieces that take well under a second."""
         cost = n_rows * cost_each
-        n_pieces = min(self._n_threads * (1 + cost // 2**35), 1 + cost // 2**26)
+        n_pieces = min(self.n_threads * (1 + cost // 2**35), 1 + cost // 2**26)
         if n_rows:
             self.map(work, blocks(n_rows, -(-n_rows // n_pieces)))

@@ -1,20 +1,15 @@
 """Radial kernel tiles on the processor."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eigenfit._backends import numba_tiles
+from eigenfit._backends import numba_tiles, profiles
 from eigenfit._backends.base import Backend, Tiles, blocks, origin_of
+from eigenfit._backends.memory import aligned_copy, aligned_empty
 from eigenfit._backends.numba_tiles import STRIP
 from eigenfit._common import Array
-
-PROFILES = {
-    "gaussian": numba_tiles.GAUSSIAN,
-    "matern12": numba_tiles.MATERN12,
-    "matern32": numba_tiles.MATERN32,
-    "matern52": numba_tiles.MATERN52,
-    "laplacian": numba_tiles.LAPLACIAN,
-}
 
 
 class RadialTiles(Tiles):
@@ -24,8 +19,8 @@ class RadialTiles(Tiles):
         self, Z: Array, inverse_scale: Array, profile: str, backend: Backend, dtype: DTypeLike
     ) -> None:
         super().__init__(self._tile, len(Z), backend, dtype)
-        self._profile = PROFILES[profile]
-        self._factors = np.full(Z.shape[1], inverse_scale * numba_tiles.STRETCH[self._profile])
+        self._profile = profiles.NUMBERS[profile]
+        self._factors = np.full(Z.shape[1], inverse_scale * profiles.STRETCH[self._profile])
         self._origin = origin_of(Z)
         self._bind(Z)
 
@@ -41,7 +36,7 @@ class RadialTiles(Tiles):
         return out
 
     def _tile(self, X: Array) -> Array:
-        out = np.empty((len(X), self.width), self.dtype)
+        out = aligned_empty((len(X), self.width), self.dtype)
         self.fill(X, out, self.width)
         return out
 
@@ -55,10 +50,10 @@ class DifferenceTiles(RadialTiles):
     def _bind(self, Z: Array) -> None:
         self._n_columns = 2 + (Z.shape[1] + 1) // 4 * 4  # two, and then four at a time
         padded = _in_strips(self._scaled(Z, self._n_columns))
-        self._strips = _aligned(padded.transpose(0, 2, 1), self.dtype)
+        self._strips = aligned_copy(padded.transpose(0, 2, 1), self.dtype)
 
     def _room(self) -> Array:
-        return _aligned(np.zeros(STRIP), self.dtype)
+        return aligned_empty((STRIP,), self.dtype)
 
     def fill(self, X: Array, out: Array, width: int) -> None:
         rows = self._scaled(X, self._n_columns)
@@ -67,7 +62,7 @@ class DifferenceTiles(RadialTiles):
     def times(self, X: Array, coef: Array) -> Array:
         if coef.shape[1] > self._most_fused_targets:
             return super().times(X, coef)
-        strips = _aligned(_in_strips(coef).transpose(2, 0, 1), self.dtype)
+        strips = aligned_copy(_in_strips(coef).transpose(2, 0, 1), self.dtype)
         out = np.zeros((len(X), coef.shape[1]))
 
         def multiply(part: slice) -> None:
@@ -76,6 +71,24 @@ class DifferenceTiles(RadialTiles):
 
         self.backend.map(multiply, blocks(len(X), int(np.clip(2**22 // self.width, 128, 2048))))
         return out
+
+    def times_own(self, Z: Array, coef: Array) -> Array:
+        if coef.shape[1] > 2 * self._most_fused_targets:
+            return self.times(Z, coef)
+        strips = aligned_copy(_in_strips(coef).transpose(2, 0, 1), self.dtype)
+
+        def multiply(numbers: Iterator[int]) -> Array:
+            out = np.zeros(strips.shape)
+            room = aligned_empty((1 + len(strips), STRIP), self.dtype)
+            for own in numbers:
+                rows = self._scaled(Z[own * STRIP : (own + 1) * STRIP], self._n_columns)
+                numba_tiles.multiply_symmetric(
+                    rows, own, self._strips, self._profile, strips, room, out
+                )
+            return out
+
+        total = np.sum(self.backend.spread(multiply, range(len(self._strips))), axis=0)
+        return total.reshape(len(strips), -1).T[: len(Z)]
 
 
 class ProductTiles(RadialTiles):
@@ -100,12 +113,3 @@ def _in_strips(rows: Array) -> Array:
     out = np.zeros((-(-len(rows) // STRIP) * STRIP, rows.shape[1]), rows.dtype)
     out[: len(rows)] = rows
     return out.reshape(-1, STRIP, rows.shape[1])
-
-
-def _aligned(array: Array, dtype: np.dtype) -> Array:
-    """A copy that starts on a cache line, so that no vector load straddles two."""
-    room = np.empty(array.size + 64, dtype)
-    start = -room.ctypes.data % 64 // dtype.itemsize
-    out = room[start : start + array.size].reshape(array.shape)
-    out[...] = array
-    return out

@@ -1,9 +1,29 @@
-"""How much memory this process can still get."""
+"""How much memory this process can still get, and arrays that start on a cache line."""
 
+import math
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
+from numpy.typing import DTypeLike
+
+from eigenfit._common import Array
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, make: Callable = np.empty) -> Array:
+    """A vector load that straddles two cache lines takes twice as long."""
+    size = math.prod(shape)
+    room = make(size + 16, dtype)
+    start = -room.__array_interface__["data"][0] % 64 // room.itemsize
+    return room[start : start + size].reshape(shape)
+
+
+def aligned_copy(array: Array, dtype: DTypeLike) -> Array:
+    out = aligned_empty(array.shape, dtype)
+    out[...] = array
+    return out
 
 
 def free_host_memory() -> int:

@@ -4,10 +4,9 @@ Each function is serial and releases the GIL. Centres come transposed in strips 
 strip stays in the first-level cache and the loops over it vectorise. Distances are summed from
 differences, which is exact near zero, where |x|² + |z|² - 2xz is not.
 
-Rows arrive multiplied by `STRETCH`, which makes every profile a power of one half.
+Rows arrive multiplied by `profiles.STRETCH`, which makes every profile a power of one half.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,13 +14,10 @@ import numba
 import numpy as np
 from numba.extending import overload
 
+from eigenfit._backends.profiles import GAUSSIAN, LAPLACIAN, LN2, MATERN12, MATERN52
 from eigenfit._common import Array
 
 STRIP = 256
-GAUSSIAN, MATERN12, MATERN32, MATERN52, LAPLACIAN = range(5)
-
-_LN2 = math.log(2)
-STRETCH = (math.sqrt(0.5 / _LN2), 1 / _LN2, math.sqrt(3) / _LN2, math.sqrt(5) / _LN2, 1 / _LN2)
 
 # (2**r - 1) / r on [-1/2, 1/2], interpolated at Chebyshev's nodes, from the constant term up.
 _SERIES64 = (
@@ -108,8 +104,8 @@ def _apply_profile(values: Array, profile: int) -> None:
         for j in range(len(values)):
             values[j] = halve(values[j])
     else:
-        linear = f(_LN2 * (profile != MATERN12))
-        quadratic = f(_LN2**2 * (profile == MATERN52) / 3)
+        linear = f(LN2 * (profile != MATERN12))
+        quadratic = f(LN2**2 * (profile == MATERN52) / 3)
         for j in range(len(values)):
             r = np.sqrt(min(values[j], f(1e6)))
             values[j] = (f(1) + r * (linear + r * quadratic)) * halve(r)
@@ -176,6 +172,31 @@ def multiply(X: Array, strips: Array, profile: int, coef: Array, values: Array, 
                 for j in range(STRIP):
                     total += values[j] * coef[target, s, j]
                 out[i, target] += total
+
+
+@compiled
+def multiply_symmetric(
+    X: Array, own: int, strips: Array, profile: int, coef: Array, room: Array, out: Array
+) -> None:
+    """As `multiply`, where X are the centres of strip `own`. An earlier strip's values serve twice.
+
+    `out` has the shape of `coef`, and `room` that of one more strip than there are targets.
+    """
+    values, mirrored = room[0], room[1:]
+    for s in range(own + 1):
+        mirrored[:] = 0
+        for i in range(len(X)):
+            _distances(X, i, strips, s, profile, values)
+            _apply_profile(values, profile)
+            for target in range(len(coef)):
+                total, weight = X.dtype.type(0), coef[target, own, i]
+                for j in range(STRIP):
+                    total += values[j] * coef[target, s, j]
+                    mirrored[target, j] += values[j] * weight
+                out[target, own, i] += total
+        for target in range(len(coef) if s < own else 0):
+            for j in range(STRIP):
+                out[target, s, j] += mirrored[target, j]
 
 
 @compiled

@@ -16,9 +16,12 @@ from eigenfit._backends.progress import Progress
 from eigenfit._backends.torch_inputs import USE_THE_CPU, MissingGpu
 from eigenfit._backends.torch_precision import full_precision
 from eigenfit._backends.torch_tiles import TorchTiles
+from eigenfit._backends.triton_tiles import FusedTiles, can_fuse
 from eigenfit._common import Array
 
 _TYPES = {np.dtype(np.float32): torch.float32, np.dtype(np.float64): torch.float64}
+_NUMPY_TYPES = {torch.float32: "f4", torch.float64: "f8", torch.int64: "i8", torch.bool: "?"}
+_MOST_STAGED_BYTES = 2**28
 # Torch has no product that skips a triangle, and its factorizations work on a copy. Panels of this
 # many rows save half of the work and of the memory.
 _PANEL = 512
@@ -31,11 +34,11 @@ _WORKING_BYTES_PER_ENTRY = 96
 class TorchBackend(Backend):
     """One thread queues work on the device. `n_jobs` limits the algebra that stays on the host."""
 
-    chunk_scale = 16
+    chunk_scale = 32
 
     def __init__(self, name: str, n_jobs: int | None = None, verbose: bool = False) -> None:
         self._name, self._n_jobs = name, n_jobs
-        self._n_threads = threads.thread_count(n_jobs)
+        self.n_threads = threads.thread_count(n_jobs)
         self.progress = Progress(verbose)
         if name == "torch:cpu":
             self.device, self.tile_entries = torch.device("cpu"), 2**18
@@ -49,7 +52,7 @@ class TorchBackend(Backend):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with threads.blas_threads(self._n_threads), self._computing():
+        with threads.blas_threads(self.n_threads), self._computing():
             yield
 
     @contextmanager
@@ -75,12 +78,24 @@ class TorchBackend(Backend):
         readable = array.dtype in _TYPES and flags.behaved and flags.forc
         if not readable or any(step < 0 or step % array.itemsize for step in array.strides):
             array = np.array(array, array.dtype if array.dtype in _TYPES else dtype, order="C")
+        # From a page-locked copy the move is many times quicker, and the host need not wait for it.
+        staged = self.device.type == "cuda" and array.nbytes <= _MOST_STAGED_BYTES
+        source = torch.from_numpy(array)
+        if staged:
+            source = torch.empty_like(source, pin_memory=True).copy_(source)
+        moved = source.to(self.device, non_blocking=staged, copy=True)
         # Converting and transposing are quicker after the move than before it.
-        moved = torch.from_numpy(array).to(self.device, copy=True)
         return moved.to(_TYPES[np.dtype(dtype)]).contiguous()
 
     def to_numpy(self, array: Tensor) -> Array:
-        return array.contiguous().to("cpu", copy=True).numpy()
+        array = array.contiguous()
+        if self.device.type == "cpu" or array.nbytes > _MOST_STAGED_BYTES:
+            return array.to("cpu", copy=True).numpy()
+        staged = torch.empty_like(array, device="cpu", pin_memory=True).copy_(array)
+        # Page-locked memory is scarce, so no result may keep any.
+        out = np.empty(array.shape, _NUMPY_TYPES[array.dtype])
+        torch.from_numpy(out).copy_(staged)
+        return out
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Tensor:
         return torch.zeros(shape, dtype=_TYPES[np.dtype(dtype)], device=self.device)
@@ -89,7 +104,8 @@ class TorchBackend(Backend):
         return torch.tanh(array)
 
     def radial(self, Z: Array, inverse_scale: Array, profile: str, dtype: DTypeLike) -> Tiles:
-        return TorchTiles(Z, inverse_scale, profile, self, dtype)
+        fused = self.device.type == "cuda" and can_fuse(profile, Z.shape[1])
+        return (FusedTiles if fused else TorchTiles)(Z, inverse_scale, profile, self, dtype)
 
     def spread(
         self,
@@ -106,8 +122,11 @@ class TorchBackend(Backend):
     def host_matmul(self, A: Array, B: Array) -> Array:
         return A @ B if min(*A.shape, B.shape[1]) < _THIN else super().host_matmul(A, B)
 
+    def subtract_product(self, C: Tensor, A: Tensor, B: Tensor) -> None:
+        C.addmm_(A, B.T, alpha=-1)
+
     def add_gram(self, C: Tensor, A: Tensor) -> None:
-        for panel in blocks(len(C), _PANEL):
+        for panel in blocks(len(C), _PANEL // 2):
             C[panel, : panel.stop].addmm_(A[:, panel].T, A[:, : panel.stop])
 
     def cholesky(self, A: Tensor) -> bool:
@@ -115,7 +134,7 @@ class TorchBackend(Backend):
         with self.progress.stage("Factorizing", n**3):
             for panel in blocks(n, _PANEL):
                 start, stop = panel.start, panel.stop
-                A[start:, panel].addmm_(A[start:, :start], A[panel, :start].T, alpha=-1)
+                self.subtract_product(A[start:, panel], A[start:, :start], A[panel, :start])
                 corner, failed = torch.linalg.cholesky_ex(A[panel, panel])
                 # cuSOLVER may report success for a matrix that holds NaN.
                 if failed or not corner.diagonal().isfinite().all():
@@ -151,9 +170,15 @@ class TorchBackend(Backend):
             L[panel, stop:] = 0
         return L
 
-    def eigh(self, A: Tensor) -> tuple[Array, Array]:
+    def eigh(self, A: Tensor) -> tuple[Array, Tensor]:
         values, vectors = torch.linalg.eigh(A, UPLO="L")
-        return self.to_numpy(values), self.to_numpy(vectors.T)
+        return self.to_numpy(values), vectors.T.contiguous()
+
+    def symmetric(self, A: Tensor) -> Tensor:
+        return A.tril().add_(A.tril(-1).T)
+
+    def argsort(self, values: Tensor) -> Tensor:
+        return torch.argsort(values, stable=True)
 
 
 def _find_card(name: str) -> torch.device:

@@ -1,25 +1,20 @@
 """Radial kernel tiles from torch's own operations, in place where it has them."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from eigenfit._backends import profiles
 from eigenfit._backends.base import Backend, Tiles, blocks, origin_of
 from eigenfit._common import Array
 
-# Rows are stretched so that each profile is a function of the plain distance.
-_STRETCH = {
-    "gaussian": 0.5**0.5,
-    "matern12": 1.0,
-    "matern32": 3**0.5,
-    "matern52": 5**0.5,
-    "laplacian": 1.0,
-}
 # A squared distance below this share of |x|² has lost digits to cancellation.
 _CANCELLED = 0.02
 # With no square root to magnify it, cancellation costs a Gaussian about eps |z|² of its value.
-_HARMLESS_NORM = 8.0
+_HARMLESS_NORM = 12.0
 # cdist shares each pair's columns among many GPU threads, so few columns leave most of them idle.
 _MOST_LOOPED_COLUMNS = 32
 
@@ -33,14 +28,17 @@ class TorchTiles(Tiles):
         self, Z: Array, inverse_scale: Array, profile: str, backend: Backend, dtype: DTypeLike
     ) -> None:
         super().__init__(self._tile, len(Z), backend, dtype)
-        self._profile = profile
-        self._origin = backend.asarray(origin_of(Z))
-        self._factors = backend.asarray(np.full(Z.shape[1], inverse_scale * _STRETCH[profile]))
+        self._profile = profiles.NUMBERS[profile]
+        factors = np.full(Z.shape[1], inverse_scale * profiles.STRETCH[self._profile])
+        self._origin, self._factors = backend.asarray(np.stack([origin_of(Z), factors]))
         self._centers = self._scaled(Z)
-        if profile != "laplacian":
-            norms = _squared_norms(self._centers)
-            self._extended = torch.hstack([2 * self._centers, -torch.ones_like(norms), -norms])
-            self._repairs = profile != "gaussian" or float(norms.max()) > _HARMLESS_NORM
+
+    @cached_property
+    def _extended(self) -> tuple[Tensor, bool]:
+        """The centres' side of the product, and whether close pairs need repair."""
+        norms = _squared_norms(self._centers)
+        repairs = self._profile != profiles.GAUSSIAN or float(norms.max()) > _HARMLESS_NORM
+        return torch.hstack([2 * self._centers, -torch.ones_like(norms), -norms]), repairs
 
     def _scaled(self, X: Array) -> Tensor:
         rows = self.backend.asarray(X).sub_(self._origin).mul_(self._factors)
@@ -49,24 +47,24 @@ class TorchTiles(Tiles):
 
     def _tile(self, X: Array) -> Tensor:
         rows = self._scaled(X)
-        if self._profile == "laplacian":
-            return self._l1_distances(rows).neg_().exp_()
+        if self._profile == profiles.LAPLACIAN:
+            return self._l1_distances(rows).neg_().exp2_()
         exponent = self._minus_squared_distances(rows)
-        if self._profile == "gaussian":
-            return exponent.exp_()
+        if self._profile == profiles.GAUSSIAN:
+            return exponent.exp2_()
         t = exponent.neg_().clamp_(0, 1e6).sqrt_()
-        if self._profile == "matern12":
-            return t.neg_().exp_()
-        polynomial = t + 1
-        if self._profile == "matern52":
-            polynomial.addcmul_(t, t, value=1 / 3)
-        return t.neg_().exp_().mul_(polynomial)
+        if self._profile == profiles.MATERN12:
+            return t.neg_().exp2_()
+        polynomial = (t * profiles.LN2).add_(1)
+        if self._profile == profiles.MATERN52:
+            polynomial.addcmul_(t, t, value=profiles.LN2**2 / 3)
+        return t.neg_().exp2_().mul_(polynomial)
 
     def _minus_squared_distances(self, rows: Tensor) -> Tensor:
         """``2 x·z - |x|² - |z|²`` from one product, and from differences where that cancels."""
-        norms = _squared_norms(rows)
-        out = torch.hstack([rows, norms, torch.ones_like(norms)]) @ self._extended.T
-        if not self._repairs:
+        norms, (extended, repairs) = _squared_norms(rows), self._extended
+        out = torch.hstack([rows, norms, torch.ones_like(norms)]) @ extended.T
+        if not repairs:
             return out
         # In parts, since clusters far from the origin can make every pair a close one.
         entries = self.backend.tile_entries

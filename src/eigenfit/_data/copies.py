@@ -7,14 +7,18 @@ out together.
 
 import numpy as np
 
+from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
+from eigenfit._data.dataset import Table
 
 
-def label_copies(X: Array, positions: Array, finest_scale: Array | float = np.inf) -> Array:
-    """Number the distinct rows among X[positions] in order of first appearance."""
-    m, d = len(positions), X.shape[1]
-    sample = np.sort(np.asarray(X[positions[:: 1 + m // 512]], dtype=np.float64), axis=0)
+def label_copies(
+    table: Table, backend: Backend, finest_scale: Array | float = np.inf
+) -> Array | None:
+    """Number the distinct rows in order of first appearance. None if all are distinct."""
+    m, d = table.n_rows, table.n_columns
+    sample = np.sort(table.rows(slice(None, None, 1 + m // 512)).X.astype(np.float64), axis=0)
     low, middle, high = sample[np.array([0.05, 0.5, 0.95]).dot(len(sample)).astype(int)]
     scale = np.minimum(high - low, finest_scale)
     # So tight that distinct rows are unlikely to meet by chance, which matters with one column.
@@ -23,23 +27,33 @@ def label_copies(X: Array, positions: Array, finest_scale: Array | float = np.in
     )
     closeness = min(1e-6, (1e-3 / m**2) ** (1 / max(n_continuous, 1)))
 
-    # Copies become neighbours when the rows are sorted along a random direction.
-    direction = np.random.default_rng(0).uniform(0.5, 1, d)
+    # Copies become neighbours when the rows are sorted along a random direction. Among millions so
+    # do many other rows, and a second direction tells nearly all of those apart.
     unit = np.where(scale > 0, scale, np.where(middle == 0, 1, np.abs(middle)))
-    projection = np.empty(m)
-    for block in blocks(m, 1 + 2**17 // d):
-        projection[block] = (X[positions[block]] - middle) @ (direction / unit)
-    order = np.argsort(projection, kind="stable")
-    ordered = projection[order]
-    suspects = np.flatnonzero(np.diff(ordered) <= closeness * d + 1e-12 * np.abs(ordered[1:]))
+    directions = np.random.default_rng(0).uniform([[0.5], [-1.0]], 1, (2, d)) / unit
+    directions, origin = backend.asarray(directions), backend.asarray(middle)
+    projections = backend.zeros((2, m))
+
+    def project(block: slice) -> None:
+        rows = backend.asarray(table.rows(block).X) - origin
+        projections[:, block] = directions @ rows.T
+
+    backend.map(project, blocks(m, 1 + backend.tile_entries // (4 * d)))
+    order = backend.argsort(projections[0])
+    ordered = projections[:, order]
+    slack = closeness * d + 1e-12 * abs(ordered[:, 1:]).sum(0)
+    close = abs(ordered[:, 1:] - ordered[:, :-1]) <= slack
+    suspects = np.flatnonzero(backend.to_numpy(close[0] & close[1]))
 
     is_new = np.ones(m, dtype=bool)
     for block in blocks(len(suspects), 1 + 2**20 // d):
         at = suspects[block]
-        gaps = np.subtract(X[positions[order[at]]], X[positions[order[at + 1]]], dtype=np.float64)
+        pair = [table.rows(backend.to_numpy(order[at + step])).X for step in (0, 1)]
+        gaps = np.subtract(*pair, dtype=np.float64)
         is_new[at + 1] = (np.abs(gaps) > closeness * scale).any(axis=1)
     if is_new.all():
-        return np.arange(m)
+        return None
+    order = backend.to_numpy(order)
     firsts = np.minimum.reduceat(order, np.flatnonzero(is_new))
     labels = np.empty(m, dtype=np.intp)
     labels[order] = np.argsort(np.argsort(firsts))[np.cumsum(is_new) - 1]

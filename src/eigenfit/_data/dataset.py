@@ -12,6 +12,7 @@ from eigenfit._backends import Backend, CpuBackend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows, Summary
+from eigenfit._data.shuffle import Shuffle
 from eigenfit._data.splits import DEFAULT_FOLDS, Folds, ListedSplit, Split
 
 Part = TypeVar("Part")
@@ -40,6 +41,13 @@ def chunk_rows(n_columns: int) -> int:
     return int(np.clip(2**23 // n_columns, 1024, 2**16))
 
 
+def _are_uneven(w: Array) -> bool:
+    if (largest := w.max()) < 3 * w.min():
+        return False
+    w = w / largest
+    return bool(w.sum() ** 2 < len(w) * (w @ w) / 3)
+
+
 class Dataset(ABC):
     """Rows of positive weight that can be summed over and sampled."""
 
@@ -64,14 +72,14 @@ class Dataset(ABC):
     @cached_property
     def is_uneven(self) -> bool:
         """Whether the weights leave the rows worth less than a third of their number."""
-        w = self._pool()[0]
-        w = w / w.max()
-        return bool(w.sum() ** 2 < len(w) * (w @ w) / 3)
+        return _are_uneven(self._pool()[0])
 
     def stand_in(self, n: int) -> Rows:
         """A sample that stands for all rows, and misses no heavy row such as a rare class has."""
+        if not self.is_uneven:
+            return self.sample(n)
         w, fetch = self._pool()
-        if not self.is_uneven or n >= len(w):
+        if n >= len(w):
             return self.sample(n)
         # Priority sampling, in which each light row that is drawn takes on the weight of others.
         priorities = w / (np.arange(1, len(w) + 1) / len(w))
@@ -146,8 +154,8 @@ class Table(Dataset):
         seed: int = 0,
         watched: Array | None = None,
     ) -> None:
-        self._watched = watched
-        self._X, self.Y, self.w, self._positions, self._seed = X, Y, w, positions, seed
+        self._X, self.Y, self.w, self._positions = X, Y, w, positions
+        self._shuffle = Shuffle(len(w), seed, last=watched)
         self.ids = np.arange(len(w)) if ids is None else ids
         self.n_rows, self.n_targets = Y.shape
         self.n_distinct = min(n_distinct or self.n_rows, self.n_rows)
@@ -168,30 +176,35 @@ class Table(Dataset):
         )
         return reduce_chunks(map(self.rows, chunks), function, backend)
 
-    @cached_property
+    @property
     def order(self) -> Array:
         """The random order that samples follow."""
-        order = np.random.default_rng(self._seed).permutation(self.n_rows)
-        if self._watched is None:
-            return order
-        return order[np.argsort(self._watched[order], kind="stable")]
+        return self._shuffle.whole
 
     def sample(self, n: int) -> Rows:
-        return self.rows(self.order[:n])
+        return self.rows(self._shuffle.first(n))
 
     def _pool(self) -> tuple[Array, Callable[[Array], Rows]]:
         return self.w[self.order], lambda which: self.rows(self.order[which])
 
+    @cached_property
+    def is_uneven(self) -> bool:
+        return _are_uneven(self.w)
+
     def spare(self, n: int) -> Rows:
-        return self.rows(self.order[-n:])
+        return self.rows(self._shuffle.last(n))
 
     def hold_out(self, n: int) -> Split:
         # From the end of the order, as centres come from its start.
-        return ListedSplit(self.ids[self.order[-n:]])
+        return ListedSplit(self.ids[self._shuffle.last(n)])
 
     def sample_held_out(self, split: Split, n: int, backend: Backend) -> Rows:
-        held = split.test_counts(self.ids) > 0
-        return split.test(self.rows(self.order[held[self.order]][-n:]))
+        for count in (8 * n, self.n_rows):
+            candidates = self._shuffle.last(count)
+            held = candidates[split.test_counts(self.ids[candidates]) > 0]
+            if len(held) >= n or count >= self.n_rows:
+                break
+        return split.test(self.rows(held[-n:]))
 
     def random_folds(self) -> Folds:
         n_folds = min(DEFAULT_FOLDS, self.n_rows)

@@ -96,4 +96,9 @@ class Folds:
 
 
 def _occurrences(ordered: Array, ids: Array) -> Array:
+    """How often each id is in `ordered`."""
+    # A pass over a table asks for runs of consecutive ids, which need no search for each.
+    if len(ids) > 1000 and ids.dtype.kind == "i" and (np.diff(ids) == 1).all():
+        start, stop = np.searchsorted(ordered, [ids[0], ids[-1] + 1])
+        return np.bincount(ordered[start:stop] - ids[0], minlength=len(ids))
     return np.searchsorted(ordered, ids, "right") - np.searchsorted(ordered, ids, "left")

@@ -26,9 +26,7 @@ def give_advice(
             "The columns of X are so large, or so unlike in size, that rounding in this kernel "
             "hides some of them. Standardise them first, as with StandardScaler."
         )
-    variance = data.targets.variance.mean()
-    noise_free = (solution.held_out.residuals**2).mean() <= 1e-3 * variance
-    if problem.regs is not None and len(curve.regs) > 1 and variance > 0 and not noise_free:
+    if problem.regs is not None and len(curve.regs) > 1 and _is_noisy(problem, solution):
         for edge, side, remedy in ((0, "largest", "larger"), (-1, "smallest", "smaller")):
             if curve.regs[edge] in curve.regs[curve.best] and curve.regs[edge] > 0:
                 advice.append(
@@ -50,6 +48,11 @@ def give_advice(
                 "repeated measurements, reg is too small: pass cv=TimeSeriesSplit(), or groups."
             )
     return advice
+
+
+def _is_noisy(problem: Problem, solution: Solution) -> bool:
+    variance = problem.data.targets.variance.mean()
+    return bool(variance > 0 and (solution.held_out.residuals**2).mean() > 1e-3 * variance)
 
 
 def _drowns_columns(problem: Problem) -> bool:

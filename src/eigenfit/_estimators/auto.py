@@ -214,7 +214,7 @@ class AutoModel(BaseEstimator):
         classes = is_classifier(self)
         arrays = data.Z, data.codes, data.Y, data.w
         training = TrainingSet.of(
-            *arrays, cv=self.cv, groups=data.groups, classifier=classes, seed=seed
+            *arrays, cv=self.cv, groups=data.groups, classifier=classes, backend=backend, seed=seed
         )
         m = training.data.n_distinct
         if self.estimator is None:

@@ -46,6 +46,7 @@ def fit_stream(model: "Model", batches: Iterable) -> None:
         if not is_collectable(stream.n_rows, stream.n_columns + stream.n_targets):
             model._fit_scattered(stream, grouped, backend)
             return
+        # Reading few rows again is cheap, and shows up batches that would fail on many.
         parts = [(X.copy(), y.copy(), w, g) for X, y, w, g in checked()]
         count = sum(np.count_nonzero(encode(y, w)[2]) for _, y, w, _ in parts)
         require_same_rows(count == stream.n_rows)

@@ -10,6 +10,7 @@ from sklearn.model_selection import GroupKFold, KFold, check_cv
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
+from eigenfit._backends import CpuBackend
 from eigenfit._backends.base import blocks
 from eigenfit._backends.memory import free_host_memory, require_memory
 from eigenfit._backends.torch_inputs import on_host
@@ -38,8 +39,11 @@ def check_rows(estimator: BaseEstimator, X: Any, reset: bool) -> Array:
         raise ValueError(f"X holds dates or durations, whose unit is not fixed. {_NOT_NUMBERS}")
     if X.dtype.kind not in "biuf":
         X = X.astype(np.float64)
-    for block in blocks(len(X) if X.dtype.kind == "f" else 0, 1 + 2**20 // X.shape[1]):
-        if not np.isfinite(X[block]).all():
+    parts = blocks(len(X) if X.dtype.kind == "f" else 0, 1 + 2**20 // X.shape[1])
+    threads = CpuBackend(getattr(estimator, "n_jobs", None) if len(parts) > 4 else 1)
+    finite = threads.map(lambda part: np.isfinite(X[part]).all(), parts)
+    for block, is_finite in zip(parts, finite, strict=True):
+        if not is_finite:
             row, column = np.argwhere(~np.isfinite(X[block]))[0] + [block.start, 0]
             names = getattr(estimator, "feature_names_in_", None)
             raise ValueError(

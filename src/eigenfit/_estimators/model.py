@@ -168,6 +168,7 @@ class Model(BaseEstimator):
             cv=self.cv,
             groups=groups,
             classifier=is_classifier(self),
+            backend=backend,
             finest_scale=kernel._finest_scale,
             precomputed=self._precomputed,
             seed=inputs.as_seed(self.random_state),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._data.copies import is_replicated_design, label_copies, merge_copies
 from eigenfit._data.dataset import Dataset, Table
@@ -50,6 +51,7 @@ class TrainingSet:
         cv: Any,
         groups: Array | None,
         classifier: bool,
+        backend: Backend,
         finest_scale: Array | float = np.inf,
         precomputed: bool = False,
         seed: int = 0,
@@ -62,13 +64,16 @@ class TrainingSet:
         before any others.
         """
         require_weight(w)
-        w = w / w.max()
-        given_positions = used = np.flatnonzero(w > 1e-200)
-        Y, w = Y[used], w[used]
-        labels = label_copies(X, used, finest_scale)
-        n_distinct, given = int(labels.max()) + 1, None
+        w = w / largest if (largest := w.max()) != 1 else w
+        used, positions = np.arange(len(w)), None
+        if w.min() <= 1e-200:
+            used = positions = np.flatnonzero(w > 1e-200)
+            Y, w = Y[used], w[used]
+        given_positions, given = used, None
+        labels = label_copies(Table(X, Y, w, positions=positions, ids=used), backend, finest_scale)
+        n_distinct = len(used) if labels is None else int(labels.max()) + 1
         # Groups and splitters say for themselves which rows belong together.
-        if n_distinct < len(used) and groups is None and (cv is None or is_count(cv)):
+        if labels is not None and groups is None and (cv is None or is_count(cv)):
             firsts, means, totals = merge_copies(labels, Y, w)
             too_few = cv is not None and n_distinct < cv
             if too_few or is_replicated_design(X[used[firsts]], labels, Y - means[labels]):

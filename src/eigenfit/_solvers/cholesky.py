@@ -88,7 +88,7 @@ class Ridge:
         tiles = expansion.tiles(self._backend)
 
         def apply(V: Array) -> Array:
-            return tiles.times(self._rows.X, V) + self._ridge[:, None] * V
+            return tiles.times_own(self._rows.X, V) + self._ridge[:, None] * V
 
         goal = 1e-22 * dots(right, right)
         steps = conjugate_gradients(apply, self._solve, np.zeros_like(right), right)

@@ -68,7 +68,8 @@ def _decompose(problem: Problem, rows: Rows) -> tuple[Expansion, Decomposition]:
     error = rounding_error(kappa2, m)
     values = _checked(values, problem, kappa2)
     values[np.abs(values) <= error] = 0
-    vectors *= root_p
+    vectors *= scales
+    vectors = backend.to_numpy(vectors)
     coordinates = backend.host_matmul(vectors, rows.Y - target_mean)
     return expansion, Decomposition(
         eigenvalues=values,

@@ -1,13 +1,14 @@
 """Landweber's iteration and the ν-method, run on the data instead of on its eigenvalues."""
 
 import warnings
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from eigenfit._common import Array
-from eigenfit._solvers.centers import Features
+from eigenfit._solvers.features import Features
 from eigenfit._solvers.iterative import held_out_curve, with_hold_out
 from eigenfit._solvers.problem import Expansion, Fit, Problem, Solution
 from eigenfit._solvers.systems import AllRows, FewerCenters, System
@@ -35,9 +36,11 @@ def stop_early(problem: Problem, features: Features | None) -> Solution:
 
     def descent(unknowns: Array) -> Array:
         gradient = system.residual(unknowns, no_reg)
-        if features:  # the steepest way down in the kernel's norm
-            gradient = features.whiten(features.whiten(gradient.T, backend), backend, True).T
-        return gradient
+        if not features:
+            return gradient
+        # The steepest way down in the kernel's norm.
+        whiten = partial(features.whiten, backend=backend)
+        return backend.on_columns(lambda rows: whiten(whiten(rows), transpose=True), gradient)
 
     steps = filter._iterate(np.zeros((system.expansion.tiles(backend).width, len(no_reg))), descent)
     tried: list[tuple[Validation, Fit]] = []

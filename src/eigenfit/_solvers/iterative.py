@@ -49,15 +49,7 @@ def solve_iteratively(
     smallest = _SMALLEST_ALPHA * problem.kappa2 / problem.data.n_rows
     guess = max(guess, ratio * smallest)
     regs = guess * ratio ** np.array([1, 0, -1]) if problem.regs is None else problem.regs
-    preconditioner: Preconditioner
-    if centers is None:
-        preconditioner = LowRank(problem, regs[-1])
-    elif len(centers.points) <= MOST_PIVOTED_CENTERS:
-        preconditioner = SampleMoments(problem, centers.points, regs[-1])
-    else:
-        preconditioner = SquaredKernel(problem, centers, regs[len(regs) // 2])
-
-    solver = _Solver(preconditioner)
+    solver = _Solver(problem, centers)
     tried = solver.try_regs(regs)
     while True:
         regs = np.array(sorted(tried, reverse=True))
@@ -81,23 +73,26 @@ def solve_iteratively(
         )
     curve = held_out_curve(problem, regs, errors)
     _, held_out, fit = tried[regs[curve.best[0]]]
-    return Solution(fit, curve, held_out, n_iter=solver.n_iter), preconditioner.kept
+    return Solution(fit, curve, held_out, n_iter=solver.n_iter), solver.kept
 
 
 class _Solver:
-    def __init__(self, preconditioner: Preconditioner) -> None:
-        self._preconditioner, self._system = preconditioner, preconditioner.system
-        self._problem = self._system.problem
+    def __init__(self, problem: Problem, centers: Centers | None) -> None:
+        self._problem, self._centers = problem, centers
+        self._preconditioner: Preconditioner | None = None
+        self.kept: Array | None = None
         self.n_iter = 0
         self.shortfall = 0.0  # the worst error of a finished solve, over its goal
 
     def try_regs(self, regs: Array) -> dict[float, tuple[Array, HeldOut, Fit]]:
         """For each reg: held-out errors (k,), held-out residuals, and the fit to all rows."""
-        splits, k = self._system.splits, self._problem.data.n_targets
+        preconditioner = self._preconditioner_for(regs)
+        splits, k = preconditioner.system.splits, self._problem.data.n_targets
         validation = Validation(self._problem, len(regs))
         with self._problem.backend.progress.stage("Iterating", 1):
             columns = np.tile(np.repeat(regs, k), len(splits) + 1)
-            *fits, whole = self._run(columns, validation.kept_rows(splits[-1])[-500:])
+            watched = validation.kept_rows(splits[-1])[-500:]
+            *fits, whole = self._run(preconditioner, columns, watched)
         for split, fit in zip(splits, fits, strict=True):
             validation.add(split, fit)
         return {
@@ -105,12 +100,24 @@ class _Solver:
             for i, reg in enumerate(regs)
         }
 
-    def _run(self, regs: Array, watched: Rows) -> list[Fit]:
+    def _preconditioner_for(self, regs: Array) -> Preconditioner:
+        if self._preconditioner is None or regs[-1] < self._preconditioner.smallest_reg:
+            problem, centers, self._preconditioner = self._problem, self._centers, None
+            if centers is None:
+                self._preconditioner = LowRank(problem, regs[-1])
+            elif len(centers.points) <= MOST_PIVOTED_CENTERS:
+                self._preconditioner = SampleMoments(problem, centers.points, regs[-1])
+            else:
+                self._preconditioner = SquaredKernel(problem, centers, regs[len(regs) // 2])
+            self.kept = self._preconditioner.kept
+        return self._preconditioner
+
+    def _run(self, preconditioner: Preconditioner, regs: Array, watched: Rows) -> list[Fit]:
         """Iterate to the goal. `watched` are rows that the last of the real splits holds out."""
-        problem, system, backend = self._problem, self._system, self._problem.backend
+        problem, system, backend = self._problem, preconditioner.system, self._problem.backend
         targets = problem.data.targets
         size = np.sqrt(targets.variance + (not problem.intercept) * targets.mean**2)
-        start, inverse = self._preconditioner.prepare(regs)
+        start, inverse = preconditioner.prepare(regs)
         steps = conjugate_gradients(
             lambda V: system.apply(V, regs), inverse, start, system.residual(start, regs)
         )

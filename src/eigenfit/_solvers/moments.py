@@ -63,23 +63,22 @@ class Moments:
 def moments_of(features: Tiles, rows: Rows, backend: Backend) -> Moments:
     """One pass over the rows, in float64 whatever their type."""
     n, k = features.width, rows.Y.shape[1]
-    targets = Summary.of(rows.Y, rows.w)
-    root_w = np.sqrt(rows.w)[:, None]
-    weighted = bool((rows.w != 1).any())
     # Sums about a rough mean lose no digits when the exact one is taken out afterwards.
     rough = rows[:: 1 + len(rows) // 64]
     shift = backend.asarray(rough.w / rough.w.sum()) @ features(rough.X)
+    target_shift = Summary.of(rough.Y, rough.w).mean
 
     def accumulate(parts: Iterator[slice]) -> tuple[DeviceArray, DeviceArray]:
         gram, cross = backend.zeros((n, n)), backend.zeros((k + 1, n))
         for part in parts:
             F = features(rows.X[part])
             F -= shift
-            if weighted:
-                F *= backend.asarray(root_w[part])
+            root_w = np.sqrt(rows.w[part])
+            if (root_w != 1).any():
+                F *= backend.asarray(root_w[:, None])
             backend.add_gram(gram, F)
-            ones_and_targets = np.hstack([np.ones((len(F), 1)), rows.Y[part] - targets.mean])
-            cross += backend.asarray((root_w[part] * ones_and_targets).T) @ F
+            ones_and_targets = np.vstack([np.ones(len(F)), (rows.Y[part] - target_shift).T])
+            cross += backend.asarray(root_w * ones_and_targets) @ F
             backend.progress.advance(len(F))
         return gram, cross
 
@@ -88,7 +87,9 @@ def moments_of(features: Tiles, rows: Rows, backend: Backend) -> Moments:
     for other_gram, other_cross in others:
         gram += other_gram
         cross += other_cross
+    targets = Summary.of(rows.Y, rows.w)  # only now, while a card may still be at work
     offset = cross[0] / targets.weight
+    cross[1:] -= backend.asarray(targets.mean - target_shift)[:, None] * cross[0]
     for block in blocks(n, 256):
         gram[block] -= cross[0, block, None] * offset
     return Moments(

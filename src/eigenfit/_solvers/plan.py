@@ -15,6 +15,7 @@ from eigenfit._data.dataset import Table
 from eigenfit._selection import CRITERIA
 from eigenfit._solvers.centers import MOST_PIVOTED_CENTERS
 from eigenfit._solvers.cholesky import SMALLEST_ALPHA
+from eigenfit._solvers.fold_moments import MOST_STORED_FOLDS
 from eigenfit._solvers.preconditioners import low_rank
 from eigenfit._solvers.problem import Problem
 from eigenfit._spectral.leave_one_out import has_exact_leave_one_out
@@ -210,7 +211,7 @@ def _check_memory(problem: Problem, plan: Plan) -> None:
         )
         entries = (1 if one_factor else 2) * n**2
     elif plan.solver == "eigh":
-        stored_folds = min(len(problem.folds.splits), 10) if problem.folds else 0
+        stored_folds = min(len(problem.folds.splits), MOST_STORED_FOLDS) if problem.folds else 0
         entries = 3 * n**2 if all_rows else (7 + 2 * stored_folds) * n**2
     else:
         vectors *= 3 if problem.regs is None else len(problem.regs)

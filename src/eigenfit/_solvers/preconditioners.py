@@ -6,11 +6,13 @@ Each one sets up its own system, since it decides which centres and which precis
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from eigenfit._common import EPS, Array
-from eigenfit._solvers.centers import Centers, Features
+from eigenfit._solvers.centers import Centers
+from eigenfit._solvers.features import Features
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Expansion, Problem
 from eigenfit._solvers.systems import AllRows, FewerCenters, System, by_column
@@ -22,6 +24,7 @@ Inverse = Callable[[Array], Array]
 class Preconditioner(ABC):
     system: System
     kept: Array | None = None  # as in Features
+    smallest_reg = 0.0  # below which the system's float32 tiles would spoil the fit
 
     @abstractmethod
     def prepare(self, regs: Array) -> tuple[Array, Inverse]:
@@ -41,12 +44,14 @@ class LowRank(Preconditioner):
     def __init__(self, problem: Problem, smallest_reg: float) -> None:
         table, rank = problem.table, low_rank(problem.data.n_rows)
         # With no tol and a fair reg, float32's rounding is far below the error that is left anyway.
+        fair_reg = 2e-3 * problem.kappa2 / table.n_rows
         single = (
             problem.tol is None
-            and smallest_reg * table.n_rows >= 2e-3 * problem.kappa2
+            and smallest_reg >= fair_reg
             and isinstance(problem.kernel, Radial)
             and (table.dtype == np.float32 or table.n_rows > 10_000)
         )
+        self.smallest_reg = single * fair_reg / 10
         expansion = Expansion(problem.kernel, table.rows().X, np.float32 if single else np.float64)
         self.system = AllRows(problem, expansion)
         features = Features.of(problem, table.sample(rank).X)
@@ -95,20 +100,22 @@ class SampleMoments(Preconditioner):
         problem, backend = self.system.problem, self.system.problem.backend
         factors = {}
         for reg in np.unique(regs):
-            factor = factors[reg] = backend.asarray(self._moments.gram.copy())
+            factor = factors[reg] = backend.copy(self._moments.gram)
             backend.add_to_diagonal(factor, reg + 100 * EPS * problem.kappa2, np.float64)
             if not backend.cholesky(factor):
                 raise ValueError(f"reg={reg:.3g} is too small to iterate. Use solver='eigh'.")
+
+        whiten = partial(self._features.whiten, backend=backend)
 
         def from_whitened(right: Array) -> Array:
             solved = np.empty_like(right)
             for reg, factor in factors.items():
                 own = regs == reg
                 solved[:, own] = backend.cholesky_solve(factor, right[:, own], np.float64)
-            return self._features.whiten(solved.T, backend, transpose=True).T
+            return backend.on_columns(partial(whiten, transpose=True), solved)
 
         def inverse(right: Array) -> Array:
-            return from_whitened(self._features.whiten(right.T, backend).T)
+            return from_whitened(backend.on_columns(whiten, right))
 
         cross = self._moments.cross
         return from_whitened(np.tile(cross, len(regs) // cross.shape[1])), inverse

@@ -1,26 +1,23 @@
 """The route for many rows: diagonalise the moments of Nyström features or of a basis."""
 
 from dataclasses import replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 
 import numpy as np
 
 from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
-from eigenfit._data.dataset import add
 from eigenfit._data.rows import Rows
 from eigenfit._data.splits import Split
-from eigenfit._solvers.centers import Features
-from eigenfit._solvers.moments import Moments, moments_of
+from eigenfit._solvers.features import Features
+from eigenfit._solvers.fold_moments import FoldMoments
+from eigenfit._solvers.moments import Moments
 from eigenfit._solvers.problem import HELD_OUT_ROWS, Expansion, Problem
 from eigenfit._solvers.spectral import SpectralRoute
-from eigenfit._solvers.validation import require_training_rows
 from eigenfit._spectral.decomposition import Decomposition, rounding_error
 from eigenfit._spectral.leave_one_out import RowCoordinates, summed_errors
 from eigenfit.filters import Filter
-
-_MOST_STORED_FOLDS = 10
 
 
 class Primal(SpectralRoute):
@@ -29,8 +26,7 @@ class Primal(SpectralRoute):
     Parameters
     ----------
     likely_reg : float, default=0
-        Whitening the moments instead of each row halves the work and costs accuracy. It is done
-        for large jobs whose eigenvalues matter only down to about this size.
+        Eigenvalues matter only down to about this size, which lets a large job save work.
     center_ids : ndarray, default=None
         The rows that serve as centres. Their own leave-one-out residuals would flatter.
     """
@@ -42,23 +38,10 @@ class Primal(SpectralRoute):
         likely_reg: float = 0.0,
         center_ids: Array | None = None,
     ) -> None:
-        self.problem, self.features, self._center_ids = problem, features, center_ids
-        self.expansion = features.expansion
-        data, backend, folds = problem.data, problem.backend, problem.folds
-        self.late_error = 0.0
-        if features.factor is not None and data.n_rows * features.factor.size > 2e10:
-            error = features.late_whitening_error(problem.kappa2, backend)
-            self.late_error = error if error < 0.01 * likely_reg else 0.0
-
-        # Folds that share out the rows cost nothing extra: the whole is their sum.
-        self._held: dict[int, Moments | None] = {}
-        with backend.progress.stage("Passing over the rows", data.n_rows):
-            if folds and folds.is_partition and len(folds.splits) <= _MOST_STORED_FOLDS:
-                held = self._moments([split.test for split in folds.splits])
-                self._held = dict(zip(map(id, folds.splits), held, strict=True))
-                self._total = reduce(add, held)
-            else:
-                (self._total,) = self._moments([None])
+        self.problem, self._center_ids = problem, center_ids
+        self.features, self.expansion = features.for_reg(problem, likely_reg), features.expansion
+        self._moments = FoldMoments(problem, self.features)
+        self._total = self._moments.total
 
     @cached_property
     def whole(self) -> Decomposition:  # type: ignore[override]
@@ -66,26 +49,32 @@ class Primal(SpectralRoute):
             return self._decompose(self._total)
 
     def fold(self, split: Split) -> tuple[Expansion, Decomposition]:
-        return self.expansion, self._decompose(self._training_moments(split))
+        return self.expansion, self._decompose(self._moments.training(split))
 
     def whitened_moments(self, moments: Moments | None = None) -> Moments:
-        """Moments of the whitened features, per unit of weight, with a full Gram matrix.
+        """Moments of the whitened features, per unit of weight.
 
-        The feature mean is that of the expansion's own functions.
+        The Gram matrix is full and on the device. The feature mean is that of the expansion's own
+        functions.
         """
+        features, backend = self.features, self.problem.backend
         moments = moments or self._total
         moments = moments if self.problem.intercept else moments.about_zero()
-        gram = np.tril(moments.gram)
-        gram += np.tril(gram, -1).T
-        cross, mean = moments.cross, moments.feature_mean
-        if self.late_error:
-            whiten = partial(self.features.whiten, backend=self.problem.backend)
-            gram, cross = whiten(whiten(gram).T), whiten(cross.T).T
-        elif self.features.factor is not None:
-            mean = self.features.factor @ mean
+        finish = partial(features.finish, backend=backend)
+        gram = backend.symmetric(backend.asarray(moments.gram))
         gram /= moments.weight
-        scaled = {"cross": cross / moments.weight, "scatter": moments.scatter / moments.weight}
-        return replace(moments, gram=gram, feature_mean=mean, **scaled)
+        if features.n_late:
+            gram = finish(backend.copy(finish(gram).T))
+        mean = backend.on_columns(
+            lambda rows: features.unwhiten(finish(rows), backend), moments.feature_mean[:, None]
+        )
+        return replace(
+            moments,
+            gram=gram,
+            feature_mean=mean[:, 0],
+            cross=backend.on_columns(finish, moments.cross) / moments.weight,
+            scatter=moments.scatter / moments.weight,
+        )
 
     def leave_one_out_errors(self, regs: Array) -> Array:
         problem = self.problem
@@ -100,39 +89,25 @@ class Primal(SpectralRoute):
         arguments = self.expansion, self.whole, self._total.weight
         return rows, _coordinates(*arguments, rows, self.problem.backend)
 
-    def _moments(self, selectors: list) -> tuple:
-        work = partial(_moments_of_parts, self.features, not self.late_error, selectors)
-        return self.problem.data.reduce(work, self.problem.backend)
-
-    def _training_moments(self, split: Split) -> Moments:
-        if split.is_complement:
-            stored = id(split) in self._held
-            held = self._held[id(split)] if stored else self._moments([split.test])[0]
-            if held is None:
-                return self._total
-            if held.weight < 0.9 * self._total.weight:  # or the difference would lose its digits
-                return self._total - held
-        (moments,) = self._moments([split.train])
-        require_training_rows(moments.count if moments else 0)
-        return moments
-
     def _decompose(self, moments: Moments) -> Decomposition:
         problem, backend = self.problem, self.problem.backend
         moments = self.whitened_moments(moments)
-        values, vectors = backend.eigh(backend.asarray(moments.gram))
+        values, vectors = backend.eigh(moments.gram)
         is_basis = self.expansion.centers is None
         error = rounding_error((values[-1] or 1.0) if is_basis else problem.kappa2, len(values))
-        error = max(error, -values[0], self.late_error / 10)
+        error = max(error, -values[0], self.features.late_error / 10)
         n_distinct = min(moments.count, problem.data.n_distinct)
         rank = min(int(np.count_nonzero(values > error)), n_distinct - problem.intercept)
         values, vectors = values[len(values) - rank :], vectors[len(values) - rank :]
         roots = np.sqrt(values)[:, None]
-        coordinates = backend.host_matmul(vectors, moments.cross) / roots
+        coordinates = backend.matmul(vectors, backend.asarray(moments.cross))
+        coordinates = backend.to_numpy(coordinates) / roots
+        vectors *= backend.asarray(roots)
         return Decomposition(
             eigenvalues=values,
             coordinates=coordinates,
             outside=np.maximum(moments.scatter - (coordinates**2).sum(axis=0), 0),
-            to_coef=self.features.whiten(vectors * roots, backend, transpose=True).T,
+            to_coef=backend.to_numpy(self.features.whiten(vectors, backend, transpose=True)).T,
             feature_mean=moments.feature_mean,
             target_mean=moments.target_mean,
             n_distinct=n_distinct,
@@ -142,14 +117,6 @@ class Primal(SpectralRoute):
         )
 
 
-def _moments_of_parts(
-    features: Features, whitened: bool, selectors: list, rows: Rows, backend: Backend
-) -> tuple:
-    tiles = features.tiles(backend, whitened)
-    parts = (select(rows) if select else rows for select in selectors)
-    return tuple(moments_of(tiles, part, backend) if len(part) else None for part in parts)
-
-
 def _coordinates(
     expansion: Expansion, whole: Decomposition, total_weight: float, rows: Rows, backend: Backend
 ) -> RowCoordinates:
@@ -157,8 +124,10 @@ def _coordinates(
     root_p = np.sqrt(p)[:, None]
     F = expansion.tiles(backend).matrix(rows.X)
     F -= backend.asarray(whole.feature_mean)
-    U = backend.to_numpy(backend.matmul(F, backend.asarray(whole.to_coef)))
-    U *= root_p / whole.eigenvalues
+    U = backend.matmul(F, backend.asarray(whole.to_coef.T).T)  # transposed as it is stored
+    U *= backend.asarray(root_p)
+    U /= backend.asarray(whole.eigenvalues)
+    U = backend.to_numpy(U)
     leverage = 1 - whole.centered * p - np.einsum("ij,ij->i", U, U)
     residual = root_p * (rows.Y - whole.target_mean) - U @ whole.coordinates
     if len(whole.eigenvalues) == whole.n_free:

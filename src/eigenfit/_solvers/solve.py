@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from eigenfit._common import Array
-from eigenfit._solvers.centers import Centers, Features, choose_centers
+from eigenfit._solvers.centers import Centers, choose_centers
 from eigenfit._solvers.cholesky import solve_cholesky
 from eigenfit._solvers.dual import Dual
 from eigenfit._solvers.early_stopping import stop_early
+from eigenfit._solvers.features import Features
 from eigenfit._solvers.iterative import solve_iteratively
 from eigenfit._solvers.plan import Plan
 from eigenfit._solvers.primal import Primal
@@ -80,7 +81,8 @@ def _by_moments(problem: Problem, features: Features, guess: float, ids: Array |
     likely = guess if problem.regs is None else problem.regs[-1] ** alpha
     route = Primal(problem, features, likely, ids)
     solution = route.solve()
-    if solution.curve.regs[solution.curve.best].min() ** alpha < 20 * route.late_error:
+    chosen = solution.curve.regs[solution.curve.best].min() ** alpha
+    if chosen < 20 * route.features.late_error:
         del route  # the data asked for a finer fit than the shortcut resolves
         return Primal(problem, features, 0.0, ids).solve()
     return solution

@@ -76,8 +76,14 @@ def by_column(by_split: Array, n_columns: int) -> Array:
     return np.repeat(by_split, n_columns // by_split.shape[-1], axis=-1)
 
 
+def _stored_rows(backend: Backend, width: int, n_vectors: int) -> int:
+    """The rows of a stored kernel matrix to take at once."""
+    return max(256, 4 * backend.tile_entries // max(width, n_vectors))
+
+
 def _training_weights(splits: list[Split], rows: Rows) -> Array:
-    return np.column_stack([rows.w * split.train_counts(rows.ids) for split in splits] + [rows.w])
+    """Shape (n_splits + 1, n_rows)."""
+    return np.stack([rows.w * split.train_counts(rows.ids) for split in splits] + [rows.w])
 
 
 class AllRows(System):
@@ -86,7 +92,7 @@ class AllRows(System):
     def __init__(self, problem: Problem, expansion: Expansion) -> None:
         super().__init__(problem, expansion)
         self.rows = problem.table.rows()
-        w = _training_weights(self.splits, self.rows)
+        w = _training_weights(self.splits, self.rows).T
         require_training_rows(w.sum(axis=0).min())
         self._p = w / w.sum(axis=0)
         self.root_p = np.sqrt(self._p)
@@ -96,10 +102,17 @@ class AllRows(System):
 
     def _times(self, coef: Array) -> Array:
         if self._stored is None:
-            return self._tiles.times(self.rows.X, coef)
-        backend = self.problem.backend
-        product = backend.matmul(self._stored, backend.asarray(coef, self._tiles.dtype))
-        return backend.to_numpy(product).astype(np.float64)
+            return self._tiles.times_own(self.rows.X, coef)
+        backend, stored, out = self.problem.backend, self._stored, np.empty(coef.shape)
+        vectors = backend.copy(backend.asarray(coef.T), self._tiles.dtype)
+
+        def multiply(part: slice) -> None:
+            out[part] = backend.to_numpy(
+                backend.block(stored[part], len(vectors)).at_rows(vectors)
+            ).T
+
+        backend.map(multiply, blocks(len(stored), _stored_rows(backend, *coef.shape)))
+        return out
 
     def _coef(self, unknowns: Array) -> Array:
         coef = by_column(self.root_p, unknowns.shape[1]) * unknowns
@@ -135,7 +148,7 @@ class FewerCenters(System):
     ) -> None:
         super().__init__(problem, expansion)
         assert expansion.centers is not None
-        self._times_penalty = penalty or partial(self._tiles.times, expansion.centers)
+        self._times_penalty = penalty or partial(self._tiles.times_own, expansion.centers)
 
     def _pass(self, coef: Array, with_targets: bool) -> Array:
         """The covariance of each function with the residual, by one pass over the rows."""
@@ -174,35 +187,39 @@ def _sums(
     target_shift: Array | None,
     rows: Rows,
     backend: Backend,
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, Array | None, Array, Array]:
     """With errors e = targets - K coef: the sums of w, of w targets, of w e and of Kᵀ w e.
 
     Without a `target_shift` the targets are 0. With one, Kᵀ w follows in further columns.
     """
-    tiles, n = expansion.tiles(backend), coef.shape[1]
+    tiles, (width, n), k = expansion.tiles(backend), coef.shape, rows.Y.shape[1]
     w = _training_weights(splits, rows)
-    Y = np.zeros(rows.Y.shape) if target_shift is None else rows.Y - target_shift
-    on_device = backend.asarray(coef.T, tiles.dtype)
-    extra = 0 if target_shift is None else w.shape[1]
+    Y = None if target_shift is None else (rows.Y - target_shift).T
+    # Each column of the sums takes the weights of one split.
+    split_of = np.append(np.arange(n) * len(w) // n, np.arange(0 if Y is None else len(w)))
+    on_device = backend.copy(backend.asarray(-coef.T), tiles.dtype)
     first = int(rows.ids[0])  # stored tiles belong to a table, whose ids number its rows
 
     def accumulate(parts: Iterator[slice]) -> tuple[DeviceArray, DeviceArray]:
-        sums, error_sums = backend.zeros((n + extra, len(coef))), backend.zeros((n,))
+        sums, error_sums = backend.zeros((len(split_of), width)), backend.zeros((n,))
         for part in parts:
             if stored is None:
-                K = tiles(rows.X[part])
+                K = tiles.block(rows.X[part], len(split_of))
             else:
-                K = stored[first + part.start : first + part.stop]
-            start = np.vstack([np.tile(Y[part].T, (n // Y.shape[1], 1)), w[part, :extra].T])
-            errors = backend.asarray(start, tiles.dtype)
-            errors[:n] -= on_device @ K.T
-            errors[:n] *= backend.asarray(by_column(w[part], n).T, tiles.dtype)
-            sums += errors @ K
-            error_sums += errors[:n].sum(1)
+                K = backend.block(stored[first + part.start : first + part.stop], len(split_of))
+            weighted = backend.asarray(w[:, part], tiles.dtype)[split_of]
+            errors = K.at_rows(on_device)
+            if Y is not None:
+                errors += backend.asarray(Y[:, part], tiles.dtype)[np.arange(n) % k]
+            weighted[:n] *= errors
+            sums += K.at_centers(weighted)
+            error_sums += weighted[:n].sum(1)
         return sums, error_sums
 
-    widest = max(*coef.shape, rows.X.shape[1])
-    size = max(tiles.min_rows if stored is None else 256, 4 * backend.tile_entries // widest)
+    if stored is None:
+        size = tiles.block_size(rows.X.shape[1], len(split_of))
+    else:
+        size = _stored_rows(backend, width, n)
     hands = backend.spread(accumulate, blocks(len(rows), size))
     sums, error_sums = (backend.to_numpy(sum(parts)) for parts in zip(*hands, strict=True))
-    return w.sum(axis=0), Y.T @ w, error_sums, sums.T
+    return w.sum(axis=1), None if Y is None else Y @ w.T, error_sums, sums.T

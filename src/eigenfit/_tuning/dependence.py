@@ -23,13 +23,15 @@ def leans_on_neighbours(problem: Problem, reg: float) -> bool:
     That is the mark of a time series or of repeated measurements, in their natural order.
     """
     rows = problem.table.rows(slice(_ROWS))
-    n, variance = len(rows), problem.data.targets.variance.mean()
-    if n < 5 * _STRETCHES or not variance or not problem.kernel._definite:
+    n = len(rows)
+    if n < 5 * _STRETCHES or not problem.kernel._definite:
         return False
     spread = rows.X.std(axis=0)
     scaled = rows.X[:, spread > 0] / spread[spread > 0]
     steps = (np.diff(scaled, axis=0) ** 2).sum(axis=1)
     if not np.median(steps) < 0.1 * scaled.shape[1]:  # shuffled rows give 2 for each column
+        return False
+    if not (variance := problem.data.targets.variance.mean()):
         return False
     reg = max(reg * problem.data.n_distinct, 10 * SMALLEST_ALPHA * problem.kappa2) / n
     part = replace(problem, data=Table.of(rows), selection="loo", folds=None)

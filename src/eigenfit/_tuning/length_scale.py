@@ -13,9 +13,9 @@ import numpy as np
 
 from eigenfit._common import Array
 from eigenfit._data.dataset import Table
-from eigenfit._solvers.centers import Features
 from eigenfit._solvers.cholesky import SMALLEST_ALPHA, curve_of, search_reg, try_reg
 from eigenfit._solvers.dual import Dual
+from eigenfit._solvers.features import Features
 from eigenfit._solvers.line_search import descend, vertex
 from eigenfit._solvers.plan import FEW_CENTERS, Plan
 from eigenfit._solvers.primal import Primal
@@ -180,6 +180,7 @@ class _Search:
     def octave_for_centers(self, start: float, centers: int | Array) -> float:
         """Too few centres for the best exact fit do better with a longer scale."""
         count = centers if isinstance(centers, int) else len(centers)
+        m = self._problem.data.n_distinct
         sample = self._sample(max(5 * count, 3000))
         points = sample.data.sample(count).X if isinstance(centers, int) else centers
         sample = replace(sample, selection="cv" if sample.folds else "gcv")
@@ -187,7 +188,10 @@ class _Search:
         def score(octave: float) -> float:
             trial = replace(sample, kernel=self.kernel(octave))
             reg = self.alpha(start) / sample.data.n_distinct
-            return Primal(trial, Features.of(trial, points), reg).curve()[0].scores.min()
+            curve = Primal(trial, Features.of(trial, points), reg).curve()[0]
+            # All rows pay less for each degree of freedom than the sample does.
+            on_sample, on_all = (1 - curve.dimensions / n for n in (curve.n_samples, m))
+            return (curve.scores[:, 0] * np.maximum(on_sample, 0.5) / np.maximum(on_all, 0.5)).min()
 
         return _downhill(score, _rounded(start, _STEPS_PER_OCTAVE))
 

@@ -203,7 +203,7 @@ def follow_gradients(model: Model, sample: Sample, n_rounds: int) -> Model:
             slopes = kernel_gradients(X[:n], X, *factors, metric.profile, backend, np.float64)
             products += backend.host_matmul(slopes.T, slopes)
         values, vectors = backend.eigh(backend.asarray(matrix @ products @ matrix.T))
-        matrix = vectors.T * np.maximum(values / (values[-1] or 1), 1e-8) ** 0.25
+        matrix = backend.to_numpy(vectors).T * np.maximum(values / (values[-1] or 1), 1e-8) ** 0.25
         matrix = np.ascontiguousarray(matrix[:, -_MOST_DIRECTIONS:])
         matrix *= distance / typical_distance(stretched @ matrix, metric.profile)
         metric = Metric(metric.profile, replace(columns, matrix=matrix), metric.sources)

@@ -1,0 +1,59 @@
+"""Products of a large matrix with a few vectors.
+
+BLAS copies the large matrix into its own layout first, which takes longer than so few products.
+These loops read it in place, once. They take whole row-major arrays and the number of columns to
+use, because a slice of columns would not vectorise.
+"""
+
+from eigenfit._backends.numba_tiles import compiled
+from eigenfit._common import Array
+
+_STRIP_BYTES = 4096  # of each row, so that the rows in hand stay in the first-level cache
+
+
+@compiled
+def add_dots(V: Array, K: Array, width: int, out: Array) -> None:
+    """``out += V[:, :width] @ K[:, :width].T``, four rows of K by two of V at a time."""
+    zero, last, strip = K.dtype.type(0), len(K) - 1, 2 * _STRIP_BYTES // K.itemsize
+    for start in range(0, width, strip):
+        part = slice(start, min(start + strip, width))
+        for i in range(0, len(K), 4):
+            # Past the end, the last row stands in, and its results are dropped.
+            k0, k1 = K[i, part], K[min(i + 1, last), part]
+            k2, k3 = K[min(i + 2, last), part], K[min(i + 3, last), part]
+            for a in range(0, len(V), 2):
+                u, v = V[a, part], V[min(a + 1, len(V) - 1), part]
+                u0 = u1 = u2 = u3 = v0 = v1 = v2 = v3 = zero
+                for j in range(len(u)):
+                    u0, v0 = u0 + u[j] * k0[j], v0 + v[j] * k0[j]
+                    u1, v1 = u1 + u[j] * k1[j], v1 + v[j] * k1[j]
+                    u2, v2 = u2 + u[j] * k2[j], v2 + v[j] * k2[j]
+                    u3, v3 = u3 + u[j] * k3[j], v3 + v[j] * k3[j]
+                sums = (u0, u1, u2, u3), (v0, v1, v2, v3)
+                for b in range(min(2, len(V) - a)):
+                    for r in range(min(4, len(K) - i)):
+                        out[a + b, i + r] += sums[b][r]
+
+
+@compiled
+def add_mixtures(V: Array, K: Array, width: int, out: Array) -> None:
+    """``out[:, :width] += V @ K[:, :width]``, eight rows of K at a time."""
+    whole, strip = len(K) // 8 * 8, _STRIP_BYTES // K.itemsize
+    for start in range(0, width, strip):
+        part = slice(start, min(start + strip, width))
+        for i in range(0, whole, 8):
+            k0, k1, k2, k3 = K[i, part], K[i + 1, part], K[i + 2, part], K[i + 3, part]
+            k4, k5, k6, k7 = K[i + 4, part], K[i + 5, part], K[i + 6, part], K[i + 7, part]
+            for a in range(len(V)):
+                v0, v1, v2, v3 = V[a, i], V[a, i + 1], V[a, i + 2], V[a, i + 3]
+                v4, v5, v6, v7 = V[a, i + 4], V[a, i + 5], V[a, i + 6], V[a, i + 7]
+                sums = out[a, part]
+                for j in range(len(sums)):
+                    first = v0 * k0[j] + v1 * k1[j] + v2 * k2[j] + v3 * k3[j]
+                    sums[j] += first + v4 * k4[j] + v5 * k5[j] + v6 * k6[j] + v7 * k7[j]
+        for i in range(whole, len(K)):
+            row = K[i, part]
+            for a in range(len(V)):
+                v0, sums = V[a, i], out[a, part]
+                for j in range(len(sums)):
+                    sums[j] += v0 * row[j]

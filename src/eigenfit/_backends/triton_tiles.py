@@ -1,0 +1,119 @@
+"""Radial kernel tiles on a card, from loops that never store a distance."""
+
+import warnings
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eigenfit._backends.base import Block, blocks
+from eigenfit._backends.torch_tiles import TorchTiles
+from eigenfit._common import Array
+
+# Each profile, type and count of columns or vectors compiles once, which a small job never repays.
+_FEWEST_ENTRIES = 2**24
+_MOST_VECTORS = 32
+_WARPS = 2
+_PROGRAMS = 8192  # enough to keep any card full
+
+
+def can_fuse(profile: str, n_columns: int) -> bool:
+    """With more columns a matrix product is quicker, and the Laplacian runs out of registers."""
+    return n_columns <= (128 if profile == "laplacian" else 32)
+
+
+@cache
+def _triton_works() -> bool:
+    if not find_spec("triton"):  # PyTorch brings it on Linux only
+        return False
+    from triton.runtime import driver
+
+    try:
+        driver.active.get_current_target()  # builds Triton's own C module
+    except Exception as error:
+        warnings.warn(
+            f"Triton cannot compile here, so the GPU runs slower kernels ({error}). It needs a C "
+            "compiler and Python's header files.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return False
+    return True
+
+
+class FusedTiles(TorchTiles):
+    def _fuses(self, n_rows: int, n_vectors: int = 0) -> bool:
+        large = n_rows * self.width >= _FEWEST_ENTRIES
+        return large and n_vectors <= _MOST_VECTORS and _triton_works()
+
+    def _tile(self, X: Array) -> Tensor:
+        if not self._fuses(len(X)):
+            return super()._tile(X)
+        from eigenfit._backends.triton_loops import RUN, fill
+
+        rows = self._scaled(X)
+        out, held = rows.new_empty((len(X), self.width)), _points_held(rows, 0)
+        grid = -(-len(X) // RUN.value), -(-self.width // held)
+        with torch.cuda.device_of(rows):
+            constants = X.shape[1], self._profile, held
+            fill[grid](rows, self._centers, out, *out.shape, *constants, num_warps=_WARPS)
+        return out
+
+    def block(self, X: Array, n_vectors: int) -> Block:
+        if not self._fuses(len(X), n_vectors):
+            return super().block(X, n_vectors)
+        return _FusedBlock(self._scaled(X), self._centers, self._profile)
+
+    def block_size(self, n_columns: int, n_vectors: int) -> int:
+        size = max(1, self.backend.tile_entries // (4 * (n_columns + n_vectors)))
+        return size if self._fuses(size, n_vectors) else super().block_size(n_columns, n_vectors)
+
+    def times(self, X: Array, coef: Array) -> Array:
+        if not self._fuses(len(X), coef.shape[1]):
+            return super().times(X, coef)
+        out, on_device = np.empty((len(X), coef.shape[1])), self.backend.asarray(coef.T, self.dtype)
+
+        def multiply(part: slice) -> None:
+            block = self.block(X[part], coef.shape[1])
+            out[part] = self.backend.to_numpy(block.at_rows(on_device).T)
+
+        self.backend.map(multiply, blocks(len(X), self.block_size(X.shape[1], coef.shape[1])))
+        return out
+
+
+class _FusedBlock(Block):
+    """Evaluates the kernel anew in each product, which is quicker than storing and reading it."""
+
+    def __init__(self, rows: Tensor, centers: Tensor, profile: int) -> None:
+        self._rows, self._centers, self._profile = rows, centers, profile
+
+    def at_rows(self, coef: Tensor) -> Tensor:
+        return self._product(self._rows, self._centers, coef).to(coef.dtype)
+
+    def at_centers(self, weights: Tensor) -> Tensor:
+        return self._product(self._centers, self._rows, weights)
+
+    def _product(self, points: Tensor, others: Tensor, vectors: Tensor) -> Tensor:
+        from eigenfit._backends.triton_loops import multiply
+
+        held = _points_held(points, len(vectors))
+        n_blocks = -(-len(points) // held)
+        span = max(256, -(-len(others) // (1 + _PROGRAMS // n_blocks)))
+        n_spans = -(-len(others) // span)
+        out = points.new_empty((n_spans, len(vectors), len(points)), dtype=torch.float64)
+        with torch.cuda.device_of(points):
+            multiply[n_blocks, n_spans](
+                *(points, others, vectors.T.contiguous(), out, len(points), len(others), span),
+                *(points.shape[1], len(vectors), self._profile, held),
+                num_warps=_WARPS,
+            )
+        return out.sum(0)
+
+
+def _points_held(points: Tensor, n_vectors: int) -> int:
+    """The points of one program: as many as leave each thread about 128 registers in use."""
+    words = points.element_size() // 4
+    each = 128 // (words * points.shape[1] + (words + 2) * n_vectors)
+    return 32 * _WARPS * 2 ** int(np.log2(np.clip(each, 1, 8)))

@@ -1,0 +1,57 @@
+"""The moments of all rows and of each split's training rows, in as few passes as may be."""
+
+from functools import partial, reduce
+
+from eigenfit._backends import Backend
+from eigenfit._data.dataset import add
+from eigenfit._data.rows import Rows
+from eigenfit._data.splits import Split
+from eigenfit._solvers.features import Features
+from eigenfit._solvers.moments import Moments, moments_of
+from eigenfit._solvers.problem import Problem
+from eigenfit._solvers.validation import require_training_rows
+
+MOST_STORED_FOLDS = 10
+
+
+class FoldMoments:
+    total: Moments
+
+    def __init__(self, problem: Problem, features: Features) -> None:
+        self._problem, self._features = problem, features
+        self._held: dict[int, Moments | None] = {}
+        folds = problem.folds
+        with problem.backend.progress.stage("Passing over the rows", problem.data.n_rows):
+            # Folds that share out the rows cost nothing extra: the whole is their sum.
+            if folds and folds.is_partition and len(folds.splits) <= MOST_STORED_FOLDS:
+                held = self._pass([split.test for split in folds.splits])
+                self._held = dict(zip(map(id, folds.splits), held, strict=True))
+                self.total = reduce(add, held)
+            else:
+                (self.total,) = self._pass([None])
+
+    def training(self, split: Split) -> Moments:
+        stored = id(split) in self._held
+        # Subtracting is quickest. But in a plain basis function that only the held-out rows use,
+        # it would leave rounding that looks like data.
+        if split.is_complement and self._features.factor is not None:
+            held = self._held[id(split)] if stored else self._pass([split.test])[0]
+            if held is None:
+                return self.total
+            if held.weight < 0.9 * self.total.weight:  # or the difference would lose its digits
+                return self.total - held
+        others = [held for key, held in self._held.items() if key != id(split)]
+        moments = reduce(add, others if stored else self._pass([split.train]), None)
+        require_training_rows(moments.count if moments else 0)
+        assert moments is not None
+        return moments
+
+    def _pass(self, selectors: list) -> tuple:
+        work = partial(_moments_of_parts, self._features, selectors)
+        return self._problem.data.reduce(work, self._problem.backend)
+
+
+def _moments_of_parts(features: Features, selectors: list, rows: Rows, backend: Backend) -> tuple:
+    tiles = features.tiles(backend)
+    parts = (select(rows) if select else rows for select in selectors)
+    return tuple(moments_of(tiles, part, backend) if len(part) else None for part in parts)

@@ -1,0 +1,93 @@
+"""Code that only large jobs reach, against the plain way of doing the same."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from oracles import laplacian, sine_data
+from scipy.linalg import solve_triangular
+
+from eigenfit import SpectralRegressor
+from eigenfit._backends import cpu_thin, get_backend
+from eigenfit._data.copies import label_copies
+from eigenfit._data.dataset import Table
+from eigenfit._data.shuffle import Shuffle
+from eigenfit._data.splits import ListedSplit
+from eigenfit._solvers import features
+from eigenfit.kernels import RBF
+
+TYPES = st.sampled_from([np.float32, np.float64])
+
+
+@given(rows=st.integers(1, 30), width=st.integers(1, 2500), k=st.integers(1, 5), dtype=TYPES)
+def test_thin_products(rows, width, k, dtype):
+    random = np.random.default_rng(width)
+    K = random.standard_normal((rows, width)).astype(dtype)
+    block = cpu_thin.ThinBlock(K)
+    for product, matrix in ((block.at_rows, K.T), (block.at_centers, K)):
+        V = random.standard_normal((k, len(matrix))).astype(dtype)
+        assert_allclose(product(V), V.astype(float) @ matrix, atol=1000 * np.finfo(dtype).eps)
+
+
+@given(n=st.integers(1, 700), k=st.sampled_from([1, 3, 30]), dtype=TYPES)
+def test_the_symmetric_product(n, k, dtype):
+    random = np.random.default_rng(n)
+    Z, coef = random.random((n, 3)), random.standard_normal((n, k))
+    found = get_backend().radial(Z, np.ones(3), "laplacian", dtype).times_own(Z, coef)
+    assert_allclose(found, laplacian(Z, Z, 1) @ coef, atol=1000 * np.finfo(dtype).eps)
+
+
+@given(n=st.integers(1, 400), k=st.integers(1, 5), transpose=st.booleans())
+def test_thin_triangles(n, k, transpose):
+    random = np.random.default_rng(n)
+    L, B = np.tril(random.standard_normal((n, n))) / n + np.eye(n) * 5, random.random((k, n))
+    stored, rows = L + np.triu(np.full((n, n), np.nan), 1), B.copy()
+    cpu_thin.solve_lower(stored, rows, transpose)
+    assert_allclose(rows.T, solve_triangular(L, B.T, lower=True, trans=int(transpose)), atol=1e-12)
+    cpu_thin.multiply_lower(stored, rows, transpose)
+    assert_allclose(rows, B, atol=1e-12)
+
+
+def test_the_ends_of_a_long_shuffle_are_those_of_the_whole():
+    count = 500_000
+    first, last = Shuffle(count, 3).first(5000), Shuffle(count, 3).last(5000)
+    whole = Shuffle(count, 3).whole
+    assert_array_equal(np.sort(whole), np.arange(count))
+    assert_array_equal(np.r_[first, last], np.r_[whole[:5000], whole[-5000:]])
+    assert_allclose([first[:2000].mean(), last.mean()], count / 2, rtol=0.05)
+
+
+def test_a_run_of_ids_is_counted_like_any_others():
+    listed = np.random.default_rng(0).integers(5000, size=4000)
+    counts = ListedSplit(listed).test_counts(np.arange(700, 3000))
+    assert_array_equal(counts, np.bincount(listed)[700:3000])
+
+
+def test_copies_are_found_among_many_rows(device):
+    X = np.random.default_rng(0).random((300_000, 3))
+
+    def labels():
+        return label_copies(Table(X, X[:, :1], np.ones(len(X))), get_backend(device))
+
+    assert labels() is None
+    X[-500:] = X[:500]
+    assert_array_equal(labels(), np.r_[: len(X) - 500, :500])
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_split_whitening_gives_the_fit_of_the_whole_one(intercept, device, monkeypatch):
+    X, y = sine_data(3000, d=5)
+    monkeypatch.setattr(features, "_LEAST_WORK_TO_SPLIT", 0)
+    options = {"reg": 1e-8, "centers": X[:300], "fit_intercept": intercept, "device": device}
+    model, chosen, for_reg = SpectralRegressor(RBF(3), **options), [], features.Features.for_reg
+
+    def recorded(*arguments):
+        chosen.append(for_reg(*arguments))
+        return chosen[-1]
+
+    monkeypatch.setattr(features.Features, "for_reg", recorded)
+    found = model.fit(X, y).predict(X[-100:])
+    assert 0 < chosen[-1].n_late < 300
+    monkeypatch.setattr(features.Features, "for_reg", lambda self, *_: self)
+    assert_allclose(found, model.fit(X, y).predict(X[-100:]), atol=1e-5)
