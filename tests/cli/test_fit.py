@@ -40,7 +40,7 @@ def test_summary_and_report(run, houses):
     assert f"RMSE: {model.validation_error_:.4g}, against " in result.stdout
     assert "skipped 3 rows" in Path("page.html").read_text(encoding="utf-8")
     summary = run.json(*arguments)
-    assert summary == model._summary_
+    assert summary["validation_error"] == model.validation_error_
     assert [c["name"] for c in summary["columns"] if c["used"]] == FEATURES
     assert summary["validation_error"] < 20 < 80 < summary["baseline_error"]
     run("report", "m", "-o", "again.html")

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from eigenfit._atomic import atomic_write
-from eigenfit._tables import read_table, write_table
+from eigenfit._tables import TableFile, write_table
 
 RISKY = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1"]
 SAFE = ["-2.5", "-1,5", "-", 'say "hi"', "a;=1", "two\nlines"]
@@ -20,7 +20,7 @@ SAFE = ["-2.5", "-1,5", "-", 'say "hi"', "a;=1", "two\nlines"]
 def test_batches_come_back_in_order(name, tmp_path):
     frame = pd.DataFrame({"x": [-0.1, np.nan, 2.5e-30], "word": ["é", "b,c", None]})
     write_table([frame[:2], frame[:0], frame[2:]], tmp_path / name)
-    back = read_table(tmp_path / name)
+    back = TableFile(tmp_path / name).scan().read()
     assert back["x"].iloc[[0, -1]].tolist() == [-0.1, 2.5e-30]
     assert back["word"].fillna("é").tolist() == ["é", "b,c", "é"]
 
@@ -42,7 +42,7 @@ def test_xlsx_cells_are_stored_as_text(tmp_path):
 
 def test_a_lone_missing_value_keeps_its_row(tmp_path):
     write_table([{"x": np.array([1.0, np.nan])}], tmp_path / "o.csv")
-    assert len(read_table(tmp_path / "o.csv")) == 2
+    assert len(TableFile(tmp_path / "o.csv").scan().read()) == 2
 
 
 @pytest.mark.parametrize("name", ["o.csv", "o.csv.gz", "o.parquet", "o.xlsx"])

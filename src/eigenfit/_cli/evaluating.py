@@ -10,10 +10,11 @@ from eigenfit._cli.examples import require_cells
 from eigenfit._cli.features import Features, load_model
 from eigenfit._cli.files import open_table, scan
 from eigenfit._cli.summary import rows_text
-from eigenfit._cli.terminal import counted, error_text, note, progress, show, show_json, show_rows
+from eigenfit._cli.terminal import error_text, note, progress, show, show_json, show_rows
 from eigenfit._common import Array
 from eigenfit._tables import category_key, match_labels
-from eigenfit._tables.names import TRUTH, shown
+from eigenfit._tables.names import TRUTH
+from eigenfit._text import counted, shown
 
 _COVERAGE = 0.9
 
@@ -28,10 +29,10 @@ def evaluate(
     reading: dict[str, Any],
 ) -> None:
     model = load_model(model_path, device)
+    tally = _Classes(model) if is_classifier(model) else _Numbers(model)
     target = target or getattr(model, "_target_name_", None)
     if target is None:
         raise ValueError(f"{model_path} does not know the name of its target. Pass --target.")
-    tally = _Classes(model) if is_classifier(model) else _Numbers(model)
     file = open_table(table, reading)
     target, weight = file.find(target), weight and file.find(weight)
     features = Features(model, file, [target, weight or target])
@@ -56,7 +57,7 @@ def evaluate(
     if not n_used:
         raise ValueError(f"No row of {table} has a value of {target!r} to compare with.")
     features.note_unseen()
-    trained_with = getattr(model, "_summary_", {}).get("roles", {}).get("weight")
+    trained_with = getattr(model, "_weight_name_", None)
     if trained_with and not weight:
         note(f"The fit was weighted, and these errors are not (see --weight {trained_with!r}).")
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from eigenfit._cli.files import find_all, scan
-from eigenfit._cli.terminal import counted, note, progress
+from eigenfit._cli.terminal import note, progress
 from eigenfit._tables import TableFile
+from eigenfit._text import counted
 
 #: Whole numbers with up to this many values are taken for classes.
 _MOST_NUMBERED_CLASSES = 10
@@ -58,7 +59,7 @@ class Examples:
         apart = {name for role, name in self.roles.items() if role != "time"} | set(self.dropped)
         features = [name for name in file.columns if name not in apart]
 
-        kinds = {"weight": "number", "group": "category"}
+        kinds = {"weight": "number", "group": "group"}
         kinds |= {"target": "number"} if task == "regression" else {}
         known = {name: kinds[role] for role, name in self.roles.items() if role in kinds}
         self.table = scan(file, [*(features if read_features else []), *self.roles.values()], known)
@@ -194,7 +195,5 @@ def require_cells(file: TableFile, cells: pd.Series, role: str) -> None:
     bad = ~(cells >= 0) if role == "weight" else cells.isna()
     if bad.any():
         fault = "missing" if pd.isna(cells[bad].iloc[0]) else "negative"
-        raise ValueError(
-            f"{file.path}, {file.source.row_word} {bad.idxmax()}, column {cells.name!r}: the "
-            f"{role} is {fault}. Correct the cell or remove the row."
-        )
+        where = file.source.where(str(cells.name), bad.idxmax())
+        raise ValueError(f"{where}: the {role} is {fault}. Correct the cell or remove the row.")

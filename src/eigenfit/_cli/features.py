@@ -8,10 +8,11 @@ import pandas as pd
 
 import eigenfit
 from eigenfit._cli.examples import require_cells
-from eigenfit._cli.terminal import counted, note
+from eigenfit._cli.terminal import note
 from eigenfit._tables import TableFile
 from eigenfit._tables.codings import CategoryCoding
 from eigenfit._tables.names import find_columns
+from eigenfit._text import counted
 
 _MOST_NOTES = 10
 

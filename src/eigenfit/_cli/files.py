@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from eigenfit._atomic import atomic_write
-from eigenfit._cli.terminal import counted, note, progress
+from eigenfit._cli.terminal import note, progress
 from eigenfit._tables import ReadOptions, Table, TableFile
+from eigenfit._text import counted
 
 
 class _Rehearsed(Exception):

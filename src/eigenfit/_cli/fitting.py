@@ -9,8 +9,10 @@ import eigenfit
 from eigenfit._cli import cluster
 from eigenfit._cli.examples import Examples
 from eigenfit._cli.files import check_outputs, open_table
-from eigenfit._cli.summary import keep_summary, show_summary
-from eigenfit._cli.terminal import counted, note, on_terminal, show, show_json
+from eigenfit._cli.spelling import with_flags
+from eigenfit._cli.summary import show_summary, summarise
+from eigenfit._cli.terminal import note, on_terminal, show, show_json
+from eigenfit._text import counted
 
 Options = dict[str, Any]
 
@@ -47,7 +49,8 @@ def fit(
         else:
             X, y, extras = examples.whole()
             model.fit(X, y, **extras)
-    summary = keep_summary(model.set_params(verbose=False), examples)
+    _annotate(model.set_params(verbose=False), examples)
+    summary = summarise(model, examples)
     eigenfit.save(model, output)
     if page:
         eigenfit.report(model, page)
@@ -101,6 +104,17 @@ def certify(
         show(str(found))
     if output:
         note(f"Wrote {output}.")
+
+
+def _annotate(model: Any, examples: Examples) -> None:
+    """Keep what ``report`` and ``evaluate`` will say about this fit."""
+    model._warnings_ = list(map(with_flags, model._warnings_))
+    if count := examples.skipped["no_target"]:
+        model._warnings_.append(
+            f"The fit skipped {counted(count, 'row')} without a value of {examples.target!r}."
+        )
+    if "weight" in examples.roles:
+        model._weight_name_ = examples.roles["weight"]
 
 
 def _check_model_name(path: str | None) -> None:

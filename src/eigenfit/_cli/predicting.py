@@ -12,8 +12,9 @@ from sklearn.base import is_classifier
 from eigenfit._cli import cluster
 from eigenfit._cli.features import Features, load_model
 from eigenfit._cli.files import check_outputs, find_all, open_table, scan
-from eigenfit._cli.terminal import counted, note, progress
+from eigenfit._cli.terminal import note, progress
 from eigenfit._tables import write_table
+from eigenfit._text import counted
 
 
 def predict(

@@ -3,19 +3,16 @@
 from typing import Any
 
 from eigenfit._cli.examples import Examples
-from eigenfit._cli.terminal import counted, error_text, show, show_rows
+from eigenfit._cli.terminal import error_text, show, show_rows
+from eigenfit._text import counted
 
 _REASONS = {"empty": "empty", "no_target": "without a target", "zero_weight": "of weight zero"}
 _MOST_LISTED = 40
 
 
-def keep_summary(model: Any, examples: Examples) -> dict[str, Any]:
-    """The summary, which also stays with the model as ``_summary_``."""
-    if count := examples.skipped["no_target"]:  # for the report
-        model._warnings_.append(
-            f"The fit skipped {counted(count, 'row')} without a value of {examples.target!r}."
-        )
-    model._summary_ = {
+def summarise(model: Any, examples: Examples) -> dict[str, Any]:
+    """What ``--json`` prints."""
+    return {
         "task": examples.task,
         "target": examples.target,
         "classes": model.classes_.tolist() if examples.task == "classification" else None,
@@ -30,7 +27,6 @@ def keep_summary(model: Any, examples: Examples) -> dict[str, Any]:
         "notes": examples.table.notes,
         "warnings": model._warnings_,
     }
-    return model._summary_
 
 
 def show_summary(summary: dict[str, Any]) -> None:

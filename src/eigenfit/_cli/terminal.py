@@ -11,17 +11,10 @@ from unicodedata import category, east_asian_width
 
 import click
 
+from eigenfit._cli.spelling import with_flags
+from eigenfit._text import printable
+
 INTERRUPTED, BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
-
-_DIRECTION_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
-
-
-def printable(text: str) -> str:
-    """The text on one line, with whatever could steer a terminal spelled out."""
-    return "".join(
-        repr(c)[1:-1] if category(c) in ("Cc", "Cs", "Zl", "Zp") or c in _DIRECTION_CONTROLS else c
-        for c in text
-    )
 
 
 def note(text: str) -> None:
@@ -47,10 +40,6 @@ def show_json(result: dict[str, Any]) -> None:
     """JSON has no infinity, so that becomes null."""
     odd = [key for key, v in result.items() if isinstance(v, float) and not math.isfinite(v)]
     click.echo(json.dumps(result | dict.fromkeys(odd), indent=2))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def error_text(error: float, task: str) -> str:
@@ -88,7 +77,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with _plain_endings(), warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {_joined(message)}")
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {_one_line(message)}")
             return super().invoke(ctx)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -107,18 +96,20 @@ def _plain_endings() -> Iterator[None]:
         raise
     except click.UsageError as error:
         hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
-        note(f"Error: {_joined(error.format_message())}{hint}")
+        note(f"Error: {_one_line(error.format_message())}{hint}")
         raise click.exceptions.Exit(error.exit_code) from None
     except (ValueError, OSError, MemoryError, ImportError) as error:
-        cause = _joined(error) or "There is not enough memory."
+        cause = _one_line(error)
+        if isinstance(error, MemoryError):
+            cause = f"There is not enough memory. {cause}".strip()
         if isinstance(error, OSError) and error.filename and error.strerror:
             cause = f"{error.filename}: {error.strerror}."
         note(f"Error: {cause}")
         raise click.exceptions.Exit(1) from None
 
 
-def _joined(message: object) -> str:
-    return " ".join(line.strip() for line in str(message).split("\n")).strip()
+def _one_line(message: object) -> str:
+    return with_flags(" ".join(line.strip() for line in str(message).split("\n")).strip())
 
 
 def _width(text: str) -> int:

@@ -127,7 +127,10 @@ def _check_auto(model: Any, n_columns: int) -> int:
     n_targets = _get(model, "_n_targets_", Integral)
     for name in ("validation_error_", "_baseline_error_", "_n_rows_", "_n_validation_rows_"):
         _get(model, name, Real)
-    _get(model, "_target_name_", str | None)
+    target = _get(model, "_target_name_", str | list | None)
+    if isinstance(target, list):
+        _require(len(target) == n_targets > 1 and _all(target, str), "_target_name_")
+    _require(isinstance(getattr(model, "_weight_name_", ""), str), "_weight_name_")
     _require(_all(_get(model, "_effects_", list), dict), "_effects_")
     _floats(model, "feature_importances_", n_columns)
     encoder = _get(model, "_encoder_", TableEncoder)
@@ -158,7 +161,7 @@ def _check_encoder(encoder: TableEncoder, n_columns: int) -> None:
         coding, name = column.coding, f"the coding of {column.name!r}"
         _require(type(coding) is _CODINGS.get(column.kind), name)
         if isinstance(coding, CategoryCoding):
-            ranks = sorted(coding.levels.values())
+            ranks = sorted([*coding.levels.values(), *coding.variants.values()])
             _require(ranks == list(range(len(ranks))), name)
             _require(0 <= coding.n_indicators <= len(ranks), name)
             if coding.target_means:

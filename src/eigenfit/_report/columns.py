@@ -123,11 +123,7 @@ def _coefficients(model: Any) -> dict[str, Any]:
     if basis is not None:
         try:
             names = list(basis.get_feature_names_out(names))
-        except (
-            AttributeError,
-            TypeError,
-            ValueError,
-        ):  # a function, or a transformer with no names
+        except (AttributeError, TypeError, ValueError):  # It has no names for them.
             names = [f"function {j}" for j in range(coef.shape[1])]
     shown = np.unravel_index(_largest(np.abs(coef).ravel(), _MOST_BARS), coef.shape)
     return {

@@ -8,6 +8,7 @@ from sklearn.base import is_classifier
 
 from eigenfit import __version__
 from eigenfit._report import accuracy, charts, columns, smoothing, text
+from eigenfit._text import counted, printable
 
 
 def render(model: Any) -> str:
@@ -22,12 +23,12 @@ def render(model: Any) -> str:
     environment.filters.update(
         number=text.number,
         percent=text.percent,
-        counted=text.counted,
-        printable=text.printable,
+        counted=counted,
+        printable=printable,
         shortened=text.shortened,
         inline=lambda svg, label: charts.inline(svg, label, f"chart{next(numbers)}-"),
     )
-    classifier = is_classifier(model)
+    classifier, target = is_classifier(model), getattr(model, "_target_name_", None)
     with charts.style():
         sections = {
             "accuracy": (accuracy.classification if classifier else accuracy.regression)(model),
@@ -38,7 +39,7 @@ def render(model: Any) -> str:
         sections,
         estimator=type(model).__name__,
         classifier=classifier,
-        target=getattr(model, "_target_name_", None),
+        target=", ".join(target) if isinstance(target, list) else target,
         n_rows=getattr(model, "_n_rows_", None),
         n_columns=None if getattr(model, "_precomputed", False) else model.n_features_in_,
         evidence=accuracy.evidence(model),

@@ -5,15 +5,7 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
-# Control characters, those that reverse the direction of text, and those that UTF-8 or HTML lacks.
-_UNPRINTABLE = re.compile(
-    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def printable(value: object) -> str:
-    """The text with such characters spelt out, as in ``\\n``."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+from eigenfit._text import printable
 
 
 def shortened(value: object, most: int = 60) -> str:
@@ -40,13 +32,10 @@ def percent(share: float, digits: int = 0) -> str:
     return f"{share:.{digits}%}"
 
 
-def counted(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else ending}"
-
-
 def output_names(model: Any) -> list[str]:
     """A name for each column of the model's scores. Two classes have one, for the second."""
     n_outputs = model._held_out_["targets"].shape[1]
     if is_classifier(model):
         return [str(label) for label in model.classes_[-n_outputs:]]
-    return [f"target {j}" for j in range(n_outputs)]
+    names = getattr(model, "_target_name_", None)
+    return names if isinstance(names, list) else [f"target {j + 1}" for j in range(n_outputs)]

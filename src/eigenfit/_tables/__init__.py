@@ -13,10 +13,11 @@ Writing
 
 from eigenfit._tables.codings import CategoryCoding, DateCoding, NumberCoding, TargetMeans
 from eigenfit._tables.encoder import EncodedColumn, TableEncoder
+from eigenfit._tables.file import TableFile
 from eigenfit._tables.frames import as_table, column_names, concat_rows, take_rows
-from eigenfit._tables.names import category_key, find_column, match_labels
-from eigenfit._tables.reader import Table, TableFile, read_table
+from eigenfit._tables.names import category_key, match_labels
 from eigenfit._tables.source import ReadOptions
+from eigenfit._tables.table import Table
 from eigenfit._tables.writer import write_table
 
 #: The dataclasses that a fitted encoder is made of, for the model file.
@@ -33,9 +34,7 @@ __all__ = [
     "category_key",
     "column_names",
     "concat_rows",
-    "find_column",
     "match_labels",
-    "read_table",
     "take_rows",
     "write_table",
 ]

@@ -4,14 +4,16 @@ Every statistic here is a function of shares of the total weight. So whole-numbe
 repeated rows, and neither the order of the rows nor the scale of the weights matters.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from eigenfit._common import EPS, Array
-from eigenfit._tables.names import MAYBE_MISSING
+from eigenfit._tables.names import MAYBE_MISSING, spelling
 from eigenfit._tables.parsing import DAY
+from eigenfit._tables.values import Categories
 
 N_FOLDS = 5
 
@@ -160,39 +162,52 @@ class TargetMeans:
 
 @dataclass
 class CategoryCoding:
-    """A 0/1 column for each frequent level, and target means if there are too many for that."""
+    """A 0/1 column for each frequent level, and target means if there are too many for that.
+
+    Every spelling in training is a level, since "mS" need not mean "MS". A new spelling takes the
+    commonest level that shares its key.
+    """
 
     levels: dict[str, int]  # Rank by weight, for each category key. "" is the missing value.
-    labels: list[str]  # A spelling for each of the commonest levels.
+    variants: dict[str, int]  # The same for spellings whose key a commoner level has taken.
+    labels: list[str]  # The spellings of the commonest levels.
     n_levels: int
     n_indicators: int
     target_means: TargetMeans | None = None
 
     @classmethod
-    def fit(cls, codes: Array, keys: list[str], cells: list[str], weights: Array, cap: int) -> Self:
-        """Row i holds ``cells[codes[i]]``, whose key is ``keys[codes[i]]``."""
-        shares: list[float] = np.bincount(codes, weights / weights.sum(), len(keys)).tolist()
-        share: dict[str, float] = {}
-        label: dict[str, str] = {"": "(missing)"}
-        for i in sorted(range(len(keys)), key=lambda i: (-round(shares[i], 12), cells[i])):
-            share[keys[i]] = share.get(keys[i], 0.0) + shares[i]
-            label.setdefault(keys[i], cells[i].strip())
-        ranked = sorted(share, key=lambda key: (-round(share[key], 12), key))
+    def fit(cls, cells: Categories, weights: Array, cap: int) -> Self:
+        shares = np.bincount(cells.codes, weights / weights.sum(), len(cells.keys)).tolist()
+        share: dict[tuple[str, str], float] = defaultdict(float)
+        for key, text, part in zip(cells.keys, cells.texts, shares, strict=True):
+            share[key, spelling(text) if key else "(missing)"] += part
+        ranked = sorted(share, key=lambda level: (-round(share[level], 12), level))
         n_indicators = len(ranked)
         if n_indicators > cap:
-            n_indicators = sum(round(share[key], 12) >= 0.01 for key in ranked[: cap // 2])
-        levels = {key: rank for rank, key in enumerate(ranked[:_MAX_LEVELS])}
-        return cls(levels, [label[key] for key in ranked[:12]], len(ranked), n_indicators)
+            n_indicators = sum(round(share[level], 12) >= 0.01 for level in ranked[: cap // 2])
+        levels: dict[str, int] = {}
+        variants = {}
+        for rank, (key, text) in enumerate(ranked[:_MAX_LEVELS]):
+            if levels.setdefault(key, rank) != rank:
+                variants[text] = rank
+        return cls(levels, variants, [text for _, text in ranked[:12]], len(ranked), n_indicators)
 
     @property
     def width(self) -> int:
         return self.n_indicators + (self.target_means.means.shape[2] if self.target_means else 0)
 
-    def ranks(self, keys: list[str]) -> Array:
-        """The rank of each key, or -1 if it is unseen."""
+    @property
+    def n_ranked(self) -> int:
+        """The levels that are remembered."""
+        return len(self.levels) + len(self.variants)
+
+    def ranks(self, cells: Categories) -> Array:
+        """The rank of each row's level, or -1 if it is unseen."""
         missing = self.levels.get("", -1)
-        ranks = [self.levels.get(key, missing if key in MAYBE_MISSING else -1) for key in keys]
-        return np.array(ranks, dtype=np.intp)
+        ranks = [self.levels.get(k, missing if k in MAYBE_MISSING else -1) for k in cells.keys]
+        if self.variants:
+            ranks = list(map(self.variants.get, map(spelling, cells.texts), ranks))
+        return np.array(ranks, dtype=np.intp)[cells.codes]
 
     def encode(self, ranks: Array, out: Array, folds: Array | int = N_FOLDS) -> None:
         """Fill `out`, zeros of shape (n, width). An unseen level stays at zero."""

@@ -10,23 +10,28 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from typing import IO, Any
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
+from charset_normalizer import from_bytes
 
-from eigenfit._tables.names import shown
+from eigenfit._common import Array
+from eigenfit._tables.parsing import to_numpy
 from eigenfit._tables.source import (
     HEAD_ROWS,
     Batch,
     ReadOptions,
     Source,
     text_columns,
-    without_empty_rows,
 )
+from eigenfit._text import counted, shown
 
 #: Characters read at a time.
 BLOCK_SIZE = 1 << 22
+_LONGEST_LINE = _SAMPLE_BYTES = 1 << 22
+#: The first of these that fits the sample is taken.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 _DELIMITERS = ["\t", ";", "|", ","]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -39,10 +44,12 @@ class DelimitedSource(Source):
 
     def __init__(self, path: str, options: ReadOptions, gzipped: bool) -> None:
         self.path, self.notes, self._gzipped = path, [], gzipped
-        self._encoding = options.encoding or self._detect_encoding()
+        self._encoding = options.encoding or self._find_encoding()
         skipped = options.skip_rows or 0
         with self._open_text() as stream:
-            lines = list(islice(stream, skipped, skipped + HEAD_ROWS))
+            lines = list(islice(self._lines(stream), skipped, skipped + HEAD_ROWS))
+        if lines and "\0" in lines[0].strip("\0\n"):
+            raise ValueError(self._not_text())
         if re.match(r'\s*(\[\s*)?\{\s*"|<(\?xml|!doctype|html)', "".join(lines[:3]).lower()):
             raise ValueError(
                 f"{path} is JSON, XML or HTML. Save the table as CSV, Parquet or xlsx."
@@ -56,24 +63,24 @@ class DelimitedSource(Source):
             raise ValueError(f"--delimiter must be one character or 'tab'; got {delimiter!r}.")
 
         with self._open_text() as stream:
-            records = list(islice(self._records(islice(stream, skipped, None), skipped), HEAD_ROWS))
+            below = islice(self._lines(stream), skipped, None)
+            records = list(islice(self._records(below, skipped), HEAD_ROWS))
         rows = [(first, cells) for first, _, cells in records]
         position = self.find_header(rows, options.skip_rows)
         _, self._header_end, self.header = records[position]
-        if any("\0" in name.strip("\0") for name in self.header):
-            raise ValueError(self._not_text())
         self.schema = [pa.field(str(j), pa.string()) for j in range(len(self.header))]
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         with self._open_text() as stream:
-            line = sum(1 for _ in islice(stream, self._header_end))
+            rest = self._lines(stream)
+            line = sum(1 for _ in islice(rest, self._header_end))
             blank: list[int] = []
             while block := stream.read(BLOCK_SIZE):
-                block += stream.readline()
+                block += next(rest, "")
                 n_lines = block.count("\n") + (not block.endswith("\n"))
                 batch = self._split_regular(block, line, n_lines)
                 if batch is None:
-                    batch, n_lines = self._split_any(block, stream, line, n_lines, blank)
+                    batch, n_lines = self._split_any(block, rest, line, n_lines, blank)
                 line += n_lines
                 yield batch._replace(columns=[batch.columns[j] for j in positions])
             if blank:
@@ -103,13 +110,13 @@ class DelimitedSource(Source):
         if table.num_rows != n_lines:
             return None
         columns = [column.combine_chunks() for column in table.columns]
-        return without_empty_rows(columns, np.arange(line + 1, line + 1 + n_lines))
+        return _without_empty_rows(columns, np.arange(line + 1, line + 1 + n_lines))
 
     def _ends_in_quotes(self, line: str) -> bool:
         return '"' in line and len(list(self._reader([line, "x"]))) == 1
 
     def _split_any(
-        self, block: str, rest: IO[str], line: int, n_lines: int, blank: list[int]
+        self, block: str, rest: Iterator[str], line: int, n_lines: int, blank: list[int]
     ) -> tuple[Batch, int]:
         """Split row by row, reading on into `rest` if a quoted cell runs past the block.
 
@@ -128,7 +135,7 @@ class DelimitedSource(Source):
                 blank.clear()
             else:
                 raise ValueError(
-                    f"{self.path}, line {first}: {len(cells)} cell{'s' * (len(cells) > 1)} "
+                    f"{self.path}, line {first}: {counted(len(cells), 'cell')} "
                     f"starting with {shown(cells[0])}, but the header has {width}. Correct or "
                     f"remove the line, or pass --delimiter (now {self.delimiter!r}) or --skip-rows."
                 )
@@ -187,38 +194,48 @@ class DelimitedSource(Source):
                 yield stream
             except UnicodeError:
                 raise ValueError(
-                    f"{self.path} is not {self._encoding} text throughout. Pass --encoding, or "
-                    "save it as UTF-8."
+                    f"{self.path} is not {self._encoding} text throughout. Pass --encoding, such "
+                    "as --encoding windows-1252, or save it as UTF-8."
                 ) from None
 
-    def _detect_encoding(self) -> str:
-        # Plain ASCII says nothing, so the sample is the first block that holds anything else.
-        wide = False
+    def _lines(self, stream: IO[str]) -> Iterator[str]:
+        while line := stream.readline(_LONGEST_LINE + 1):
+            if len(line) > _LONGEST_LINE:
+                raise ValueError(
+                    f"{self.path} has a line of more than {_LONGEST_LINE:,} characters. If it is "
+                    "a table, save it as Parquet."
+                )
+            yield line
+
+    def _find_encoding(self) -> str:
         with self._open_bytes() as stream:
-            while sample := stream.read(1 << 16):
-                wide = sample[:2] in (b"\xff\xfe", b"\xfe\xff") or 4 * sample.count(0) > len(sample)
-                sample += b"" if wide else stream.readline()  # End on a whole character.
-                if wide or not sample.isascii():
-                    break
-        matches = charset_normalizer.from_bytes(
-            sample,
-            cp_isolation=["utf_16", "utf_16_le", "utf_16_be"] if wide else ["utf_8", "cp1252"],
-            threshold=float("inf"),
-            preemptive_behaviour=False,
-        )
-        # The library ranks by how much the text looks like prose, which a table does not.
-        match = min(matches, key=lambda m: "utf_8" not in m.could_be_from_charset, default=None)
-        if match is None:
+            sample = stream.read(_SAMPLE_BYTES)
+        if len(sample) == _SAMPLE_BYTES:  # End on a whole character, of one byte or two.
+            sample = sample[: (sample.rfind(b"\n") + 1) // 2 * 2]
+        # The library's own ranking is by likeness to prose, and takes some UTF-8 tables for cp1252.
+        fits = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=float("inf"))
+        if not fits:
             raise ValueError(self._not_text())
-        if match.encoding == "cp1252":
+        encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index)
+        if encoding == "cp1252":
             self.notes.append("Read the text as Windows-1252 (--encoding overrides).")
-        return str(match.encoding)
+        return encoding
 
     def _not_text(self) -> str:
         return (
-            f"{self.path} is not Parquet, xlsx or text in UTF-8, UTF-16 or Windows-1252. If it is "
-            "text, pass --encoding."
+            f"{self.path} is not Parquet, xlsx, or text in UTF-8, Windows-1252 or UTF-16 with a "
+            "byte-order mark. If it is text, pass --encoding, such as --encoding utf-16-le."
         )
+
+
+def _without_empty_rows(columns: list[pa.Array], lines: Array) -> Batch:
+    """Drop and count the rows of text in which every cell is blank."""
+    empty = np.ones(len(lines), dtype=bool)
+    for column in columns:
+        empty &= to_numpy(pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True))
+        if not empty.any():
+            return Batch(columns, lines)
+    return Batch([column.filter(~empty) for column in columns], lines[~empty], int(empty.sum()))
 
 
 def _sniff(lines: list[str]) -> str:
@@ -229,7 +246,8 @@ def _sniff(lines: list[str]) -> str:
         return " " if lines and len(re.findall(r"(?<!\S)-?\d*\.\d+(?!\S)", lines[-1])) > 1 else ","
     if split[0] != lines[0] and all(re.fullmatch(r"[^\w;|\t]*\d[\d., %]*", s) for s in split):
         return ";"  # One column of numbers, whose commas are decimal marks.
-    sample = "\n".join(split).replace("'", "")  # The sniffer would take apostrophes for quotes.
+    n_sniffed = 2 + _SAMPLE_BYTES // max(map(len, split))  # The sniffer is slow.
+    sample = "\n".join(split[:n_sniffed]).replace("'", "")  # It takes apostrophes for quotes.
     sniffer = csv.Sniffer()
     sniffer.preferred = _DELIMITERS  # On a tie with a semicolon, the comma is a decimal mark.
     try:

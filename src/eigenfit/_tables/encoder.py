@@ -9,6 +9,7 @@ import numpy as np
 
 from eigenfit._common import Array
 from eigenfit._tables.codings import N_FOLDS, CategoryCoding, DateCoding, NumberCoding, TargetMeans
+from eigenfit._tables.convert import CellError
 from eigenfit._tables.frames import (
     Values,
     as_table,
@@ -17,13 +18,11 @@ from eigenfit._tables.frames import (
     row_label,
     take_rows,
 )
-from eigenfit._tables.names import find_columns
+from eigenfit._tables.names import find_columns, is_yes_or_no
 from eigenfit._tables.rows import as_targets, assign_folds, find_identifiers, hash_rows, n_distinct
-from eigenfit._tables.survey import CellError
 from eigenfit._tables.values import (
     Categories,
     infer_kind,
-    is_boolean,
     read_categories,
     read_floats,
     truth_values,
@@ -163,7 +162,7 @@ class TableEncoder:
             column.convention, column.zone = convention, zone
             with _naming_the_cell(X, column, fitting=True):
                 cells = column.read(values)
-            if isinstance(cells, Categories) and is_boolean(cells):
+            if isinstance(cells, Categories) and is_yes_or_no(cells.keys):
                 column.kind, cells = "boolean", truth_values(cells)
             self.columns.append(column)
             data.append(cells)
@@ -214,8 +213,7 @@ class TableEncoder:
         counts = {}
         for column, cells in self._read(X)[1]:
             if isinstance(column.coding, CategoryCoding) and isinstance(cells, Categories):
-                new = (column.coding.ranks(cells.keys) < 0) & (np.array(cells.keys, object) != "")
-                counts[column.name] = int(new[cells.codes].sum())
+                counts[column.name] = int((cells.filled & (column.coding.ranks(cells) < 0)).sum())
         return {name: count for name, count in counts.items() if count}
 
     def _read(self, X: Any) -> tuple[int, list[tuple[EncodedColumn, Any]]]:
@@ -243,7 +241,7 @@ class TableEncoder:
         for column, cells in data:
             out = encoded[:, column.start : column.stop]
             if isinstance(column.coding, CategoryCoding):
-                column.coding.encode(column.coding.ranks(cells.keys)[cells.codes], out, folds)
+                column.coding.encode(column.coding.ranks(cells), out, folds)
             elif column.coding:
                 column.coding.encode(cells, out)
         return encoded
@@ -266,8 +264,8 @@ class TableEncoder:
         folds = assign_folds(hashes, y, groups, self.split_copies)
         weights = weights * (len(y) if self.split_copies else n_examples) / weights.sum()
         for coding, cells in crowded:
-            ranks = coding.ranks(cells.keys)[cells.codes]
-            coding.target_means = TargetMeans.fit(ranks, len(coding.levels), y, weights, folds)
+            ranks = coding.ranks(cells)
+            coding.target_means = TargetMeans.fit(ranks, coding.n_ranked, y, weights, folds)
 
 
 def _fit_column(
@@ -276,7 +274,7 @@ def _fit_column(
     """Set the column's coding and description. A column that never varies gets no coding."""
     coding: NumberCoding | DateCoding | CategoryCoding
     if isinstance(cells, Categories):
-        coding = CategoryCoding.fit(*cells, weights, cap)
+        coding = CategoryCoding.fit(cells, weights, cap)
         description = f"category with {coding.n_levels:,} levels"
         if coding.n_levels > cap and has_target:
             description += ", encoded by their mean target"

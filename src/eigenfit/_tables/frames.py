@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from eigenfit._common import Array
-from eigenfit._tables.survey import as_text
+from eigenfit._tables.convert import as_text
 
 #: Numeric NumPy columns skip Arrow, which keeps one-row predictions fast.
 Values: TypeAlias = Array | pa.Array

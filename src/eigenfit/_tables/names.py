@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from eigenfit._common import Array
+from eigenfit._text import shown
 
 #: Missing in any column.
 MISSING = frozenset(
@@ -26,6 +27,7 @@ TRUTH = dict.fromkeys(("true", "yes", "y", "t", "wahr", "vrai", "1"), 1.0) | dic
 )
 
 _PLAIN_NUMBER = re.compile(r"\+?(-?)0*(\d+)(?:[.,](\d*?)0*)?")
+_LONGEST_NUMBER = 120  # That pattern takes quadratic time on a run of zeros.
 _PRINTED_FLOAT = re.compile(r"-?\d(\.\d+)?e[-+]\d\d?")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b"))
 _IDENTIFIER_WORDS = re.compile(
@@ -34,15 +36,20 @@ _IDENTIFIER_WORDS = re.compile(
 )
 
 
+def spelling(text: str) -> str:
+    """The text as it looks, whatever its spacing and Unicode form."""
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
+    return " ".join(text.split())
+
+
 def name_key(name: str) -> str:
-    """The text without what people vary by accident: case, spacing and Unicode form."""
-    if not (name.isascii() and name.isprintable()):
-        name = unicodedata.normalize("NFKC", name.translate(_INVISIBLE))
-    return " ".join(name.casefold().split())
+    """The text without what people vary by accident, which is mostly letter case."""
+    return spelling(unicodedata.normalize("NFKC", name)).casefold()
 
 
 def category_key(value: Any) -> str:
-    """What identifies a category: "01", "1" and 1.0 share a key. Missing values have ""."""
+    """What alike spellings share, such as "Oslo" and "OSLO", or "01" and 1.0. Missing is ""."""
     if not isinstance(value, str):
         value = "" if pd.isna(value) else str(value)
     key = name_key(value)
@@ -50,18 +57,29 @@ def category_key(value: Any) -> str:
         return ""
     if _PRINTED_FLOAT.fullmatch(key):
         key = format(Decimal(key), "f")
-    if number := _PLAIN_NUMBER.fullmatch(key):
+    if len(key) <= _LONGEST_NUMBER and (number := _PLAIN_NUMBER.fullmatch(key)):
         sign, whole, fraction = number.groups()
         return f"{sign}{whole}.{fraction}" if fraction else sign + whole
     return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
 
 
 def match_labels(values: Any, labels: Iterable[Any]) -> Array:
-    """The position of each value among the labels; -1 where missing, -2 where unknown."""
-    positions = dict.fromkeys(MAYBE_MISSING | {""}, -1)
-    positions |= {category_key(label): i for i, label in enumerate(labels)}
+    """The position of each value among the labels; -1 where missing, -2 where unknown.
+
+    The same spelling wins over one that is only alike.
+    """
+    same = {spelling(str(label)): i for i, label in enumerate(labels)}
+    alike = dict.fromkeys(MAYBE_MISSING | {""}, -1)
+    alike |= {category_key(label): i for label, i in same.items()}
     codes, distinct = pd.factorize(pd.Series(values))
-    return np.array([*(positions.get(category_key(v), -2) for v in distinct), -1])[codes]
+    found = [same.get(spelling(str(v)), alike.get(category_key(v), -2)) for v in distinct]
+    return np.array([*found, -1])[codes]
+
+
+def is_yes_or_no(keys: Iterable[str]) -> bool:
+    """Whether category keys are one word for true and one for false."""
+    words = set(keys) - MAYBE_MISSING - {""}
+    return len(words) == 2 and {TRUTH.get(word) for word in words} == {0.0, 1.0}
 
 
 def names_an_identifier(name: str) -> bool:
@@ -104,11 +122,6 @@ def find_columns(
     return positions
 
 
-def find_column(name: str, names: Sequence[str], where: str = "The table") -> str:
-    """The name as `names` spells it, or a ValueError with a suggestion."""
-    return names[find_columns([name], names, where)[0]]
-
-
 def _header_key(name: str) -> str:
     return name_key(name.replace("_", " "))
 
@@ -118,8 +131,3 @@ def _suggest(name: str, names: Sequence[str], taken: Sequence[str]) -> str:
     if near := get_close_matches(name_key(name), free, n=1):
         return f"Did you mean {free[near[0]]!r}?"
     return f"Its columns are {', '.join(map(shown, names[:12]))}{', ...' * (len(names) > 12)}."
-
-
-def shown(text: str) -> str:
-    """A cell for a one-line message: quoted, short, and with control characters escaped."""
-    return repr(text if len(text) <= 40 else text[:37] + "...")

@@ -17,6 +17,8 @@ _BATCH_CELLS = 1 << 20
 class ParquetSource(Source):
     """Typed columns. No row counts as empty, since none got there by accident."""
 
+    may_hold_totals = False
+
     def __init__(self, path: str) -> None:
         self.path, self.notes = path, []
         with self._explained():
@@ -27,6 +29,7 @@ class ParquetSource(Source):
             schemas = [dataset.schema, *(part.physical_schema for part in self._parts)]
             # One part may hold whole numbers where another holds fractions.
             schema = pa.unify_schemas(schemas, promote_options="permissive")
+        self.check_width(len(schema))
         text = (pa.large_string(), pa.string_view())
         self.schema = [
             field.with_type(pa.string()) if field.type in text else field

@@ -99,8 +99,9 @@ def cast_plain(text: pa.Array, to: pa.DataType, decimal: str | None = None) -> p
     return None
 
 
-def parse_numbers(text: pa.Array) -> Numbers:
-    """Read tidy text with thousands separators, currencies, units and accountants' negatives."""
+def parse_numbers(cells: pa.Array) -> Numbers:
+    """Read raw text with thousands separators, currencies, units and accountants' negatives."""
+    text = tidy(cells)
     parts = _extract(text, _NUMBER)
     opened = _is(parts["open"], "(") | _is(parts["inner"], "(")
     closed = _is(parts["close"], ")") | _is(parts["end"], ")")
@@ -123,7 +124,9 @@ def parse_numbers(text: pa.Array) -> Numbers:
     point, comma = read(".", ","), read(",", ".")
     infinite = to_numpy(pc.match_substring_regex(text, r"^[-+]?(inf|infinity|∞)$").fill_null(False))
     point[infinite] = comma[infinite] = np.inf
-    return Numbers(point, comma, parts["unit"].fill_null(""))
+    # Letter case is ignored in a unit, except where it tells mega from milli.
+    unit, mega = parts["unit"], pc.match_substring_regex(cells, r"\d[\s\p{Z}]*M")
+    return Numbers(point, comma, pc.if_else(mega, pc.utf8_capitalize(unit), unit).fill_null(""))
 
 
 def parse_dates(text: pa.Array) -> Dates:

@@ -42,8 +42,7 @@ def find_identifiers(
     candidates = {}
     for j, column in enumerate(columns):
         if isinstance(column, Categories):
-            filled = np.array([key != "" for key in column.keys])[column.codes]
-            count = len(set(column.keys) - {""})
+            filled, count = column.filled, len(set(column.keys) - {""})
         elif names and names_an_identifier(names[j]):
             filled = ~np.isnan(column)
             count = 0 if (column[filled] % 1).any() else n_distinct(column[filled])

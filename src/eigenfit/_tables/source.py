@@ -6,16 +6,14 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from eigenfit._common import Array, check_choice
-from eigenfit._tables.names import shown
-from eigenfit._tables.parsing import to_numpy
+from eigenfit._text import shown
 
 #: Rows in which the header is looked for.
 HEAD_ROWS = 60
+MOST_COLUMNS = 100_000
 
 _VALUE = re.compile(r"\W{0,2}\d[\d\W]*")
 _FRACTION = re.compile(r"-?\d*[.,]\d+(e[-+]?\d+)?", re.IGNORECASE)
@@ -75,15 +73,33 @@ class Source(ABC):
     delimiter: str | None = None
     #: Columns whose text is known to have decimal points, because we made it from numbers.
     point_columns: Container[int] = ()
+    #: Whether people edit such files by hand, and may add a last row of totals.
+    may_hold_totals = True
 
     path: str
     header: list[str]
     schema: list[pa.Field]
     notes: list[str]
 
+    @property
+    def names(self) -> list[str]:
+        """The trimmed header. A blank name becomes "Unnamed: N", as in pandas."""
+        return [name.strip() or f"Unnamed: {j}" for j, name in enumerate(self.header)]
+
+    def where(self, column: str, line: int) -> str:
+        """A cell's place, to start a message."""
+        return f"{self.path}, {self.row_word} {line}, column {column!r}"
+
     @abstractmethod
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         """Yield the columns at these positions, for every row that holds data."""
+
+    def check_width(self, n_columns: int) -> None:
+        if n_columns > MOST_COLUMNS:
+            raise ValueError(
+                f"{self.path} has {n_columns:,} columns, and the limit is {MOST_COLUMNS:,}. Remove "
+                "some, or fit an array in Python."
+            )
 
     def find_header(self, rows: list[tuple[int, list[str]]], skip_rows: int | None) -> int:
         """The header's position among the first rows, given as (line, cells)."""
@@ -91,6 +107,7 @@ class Source(ABC):
         if not filled:
             below = f" below {self.row_word} {skip_rows}" if skip_rows else ""
             raise ValueError(f"{self.path} is empty{below}.")
+        self.check_width(max(map(len, filled.values())))
         if skip_rows is not None:
             return min(filled)
 
@@ -123,16 +140,6 @@ def _could_be_names(row: list[str], below: list[list[str]]) -> bool:
     """Unlike data, names are not numbers and do not come again in their column."""
     repeats = any(a == b != "" for other in below for a, b in zip(row, other, strict=False))
     return not repeats and not any(_VALUE.fullmatch(cell.strip()) for cell in row)
-
-
-def without_empty_rows(columns: list[pa.Array], lines: Array) -> Batch:
-    """Drop and count the rows of text in which every cell is blank."""
-    empty = np.ones(len(lines), dtype=bool)
-    for column in columns:
-        empty &= to_numpy(pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True))
-        if not empty.any():
-            return Batch(columns, lines)
-    return Batch([column.filter(~empty) for column in columns], lines[~empty], int(empty.sum()))
 
 
 def text_columns(rows: list[list[str]], width: int) -> list[pa.Array]:

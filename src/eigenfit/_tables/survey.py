@@ -1,4 +1,4 @@
-"""Deciding what a column of text holds, and converting it. Files and frames share these rules."""
+"""Deciding what a column of text holds. Files and frames share these rules."""
 
 import re
 from collections import Counter
@@ -10,7 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigenfit._common import Array
-from eigenfit._tables.names import MAYBE_MISSING, MISSING, TRUTH, category_key, shown
+from eigenfit._tables.convert import MICROSECONDS, distinct_cells, seconds
+from eigenfit._tables.names import (
+    MAYBE_MISSING,
+    TRUTH,
+    category_key,
+    is_yes_or_no,
+    spelling,
+)
 from eigenfit._tables.parsing import (
     cast_plain,
     has_byte,
@@ -27,17 +34,6 @@ _MAX_SPELLINGS, _PLAIN_SPELLINGS = 2000, 100
 _FEW_VALUES = 20
 #: A point that cannot be a thousands separator.
 _POINT = r"\.(\d\d?|\d{4,})$|^-?0\.\d|\d{4}\.\d"
-_TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_MICROSECONDS = pa.timestamp("us")
-
-
-class CellError(ValueError):
-    """A cell that cannot be read. The caller adds where the row is, and the remedy."""
-
-    def __init__(self, row: int, problem: str, could_be_category: bool = False) -> None:
-        super().__init__(problem)
-        self.row = row
-        self.could_be_category = could_be_category
 
 
 @dataclass
@@ -104,7 +100,7 @@ class Survey:
             values, tally = to_numpy(plain), self.numbers
             self.infinite |= bool(np.isinf(values).any())
             self.units[""] += int((np.abs(values) > 0).sum())
-        elif (plain := cast_plain(text, _MICROSECONDS)) is not None:
+        elif (plain := cast_plain(text, MICROSECONDS)) is not None:
             values, tally = seconds(plain), self.dates
         else:
             return False
@@ -118,10 +114,9 @@ class Survey:
     def _add_any(self, text: pa.Array, lines: Array) -> None:
         codes, cells = distinct_cells(text)
         _, first, counts = np.unique(codes, return_index=True, return_counts=True)
-        cells, lines = tidy(cells), lines[first]
+        numbers, cells, lines = parse_numbers(cells), tidy(cells), lines[first]
         self.n_filled += int(counts[to_numpy(cells.is_valid())].sum())
 
-        numbers = parse_numbers(cells)
         self.numbers.add(numbers.point, numbers.comma, cells, counts, lines)
         size = np.fmax(np.abs(numbers.point), np.abs(numbers.comma))
         self.infinite |= bool(np.isinf(size).any())
@@ -177,6 +172,9 @@ class Survey:
         """The label for each spelling: the commonest of those that share its key, or None."""
         ranked = sorted(self.spellings, key=lambda cell: (-self.spellings[cell], cell))
         keys = {cell: category_key(cell) for cell in ranked}
+        if not is_yes_or_no(keys.values()):
+            # In a symbol, such as "mS" or the genotype "Aa", letter case carries meaning.
+            keys |= {cell: spelling(cell) for cell, key in keys.items() if _is_symbol(key)}
         label: dict[str, str | None] = {"": None}
         for cell, key in keys.items():
             label.setdefault(key, cell.strip())
@@ -188,98 +186,5 @@ class Survey:
         return {cell: label[key] for cell, key in keys.items()}
 
 
-def distinct_cells(text: pa.Array) -> tuple[Array, pa.Array]:
-    """Codes and the distinct cells that they index, a null among them."""
-    encoded = text.dictionary_encode(null_encoding="encode")
-    return to_numpy(encoded.indices), encoded.dictionary
-
-
-def is_text(values: pa.Array) -> bool:
-    """Whether the values still have to be parsed."""
-    return bool(values.type == pa.string())
-
-
-def typed_kind(values: pa.Array | pa.Field) -> str:
-    """The kind of a column whose type already says it."""
-    kind = values.type
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return "date"
-    if pa.types.is_duration(kind) or pa.types.is_time(kind):
-        return "duration"
-    numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    return "number" if numeric or pa.types.is_null(kind) else "category"
-
-
-def as_text(values: pa.Array) -> pa.Array:
-    """Any column as text."""
-    try:
-        return values.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Lists, structs and raw bytes.
-        return pa.array([None if v is None else str(v) for v in values.to_pylist()], pa.string())
-
-
-def seconds(values: pa.Array) -> Array:
-    """Dates as seconds since 1970 (in UTC if they have a zone); durations and times as seconds."""
-    if pa.types.is_date(values.type):
-        values = values.cast(pa.timestamp("s"))
-    elif pa.types.is_time(values.type):
-        values = values.cast(pa.time64("ns"))
-    ticks = values.cast(pa.int64()).cast(pa.float64(), safe=False)
-    return to_numpy(ticks) / _TICKS[values.type.unit]
-
-
-def to_floats(values: pa.Array, kind: str, convention: str | None = None, unit: str = "") -> Array:
-    """A column as finite numbers or seconds, with NaN where missing. Raises CellError."""
-    if kind != "number" and typed_kind(values) == kind:
-        return seconds(values)
-    if kind == "number" and (typed_kind(values) == kind or pa.types.is_boolean(values.type)):
-        return check_finite(to_numpy(values.cast(pa.float64(), safe=False)))
-    text = as_text(values)
-    bare = kind == "number" and not unit
-    if bare and (plain := cast_plain(text, pa.float64(), convention)) is not None:
-        return check_finite(to_numpy(plain))
-    if kind == "date" and (plain := cast_plain(text, _MICROSECONDS)) is not None:
-        return seconds(plain)
-
-    codes, distinct = distinct_cells(text)
-    cells = tidy(distinct)
-    if kind == "number":
-        point, comma, units = parse_numbers(cells)
-        chosen, other = (comma, point) if convention == "," else (point, comma)
-        floats = np.where(to_numpy(pc.equal(units, unit)) | (chosen == 0), chosen, np.nan)
-        style = "a decimal comma" if convention == "," else "a decimal point"
-    elif kind == "date":
-        dmy, mdy, _ = parse_dates(cells)
-        chosen, other = (mdy, dmy) if convention == "mdy" else (dmy, mdy)
-        floats = chosen
-        style = "the month first" if convention == "mdy" else "the day first"
-    else:
-        floats = chosen = other = parse_durations(cells)
-    stray = np.isnan(floats) & to_numpy(cells.is_valid())
-    if stray.any():
-        row = int(np.argmax(stray[codes]))
-        problem = f"{shown(text[row].as_py())} is not a {kind}"
-        if not np.isnan(chosen[codes[row]]):
-            problem += f" in {shown(unit)} like the others" if unit else " without a unit"
-        elif not np.isnan(other[codes[row]]):
-            problem += f" with {style}"
-        raise CellError(row, problem, could_be_category=True)
-    return check_finite(floats[codes])
-
-
-def check_finite(values: Array) -> Array:
-    """Refuse infinities, which no scale can hold."""
-    infinite = np.isinf(values)
-    if infinite.any():
-        raise CellError(int(np.argmax(infinite)), "the value is infinity")
-    return values
-
-
-def to_categories(values: pa.Array, labels: dict[str, str | None]) -> pa.Array:
-    """A column as a dictionary array of trimmed labels, with nulls where missing."""
-    codes, cells = distinct_cells(as_text(values))
-    known = pc.index_in(cells, pa.array(list(labels), pa.string()))
-    relabelled = pa.array(list(labels.values()), pa.string()).take(known)
-    cells = pc.if_else(known.is_valid(), relabelled, pc.utf8_trim_whitespace(cells))
-    cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(sorted(MISSING))), None, cells)
-    return cells.dictionary_encode().take(codes)
+def _is_symbol(key: str) -> bool:
+    return len(key) <= 2 and key.isalpha() and key not in MAYBE_MISSING

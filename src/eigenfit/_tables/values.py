@@ -8,12 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigenfit._common import Array
-from eigenfit._tables.frames import Values
-from eigenfit._tables.names import MAYBE_MISSING, TRUTH, category_key, shown
-from eigenfit._tables.parsing import cast_plain
-from eigenfit._tables.survey import (
+from eigenfit._tables.convert import (
     CellError,
-    Survey,
     as_text,
     check_finite,
     distinct_cells,
@@ -22,14 +18,24 @@ from eigenfit._tables.survey import (
     to_floats,
     typed_kind,
 )
+from eigenfit._tables.frames import Values
+from eigenfit._tables.names import TRUTH, category_key
+from eigenfit._tables.parsing import cast_plain
+from eigenfit._tables.survey import Survey
+from eigenfit._text import shown
 
 
 class Categories(NamedTuple):
-    """Row i holds ``cells[codes[i]]``, whose category key is ``keys[codes[i]]``."""
+    """Row i holds ``texts[codes[i]]``, whose category key is ``keys[codes[i]]``."""
 
     codes: Array
     keys: list[str]
-    cells: list[str]
+    texts: list[str]
+
+    @property
+    def filled(self) -> Array:
+        """Whether each row has a value."""
+        return np.array([key != "" for key in self.keys])[self.codes]
 
 
 def infer_kind(values: Values) -> tuple[str, str | None, str | None]:
@@ -52,12 +58,6 @@ def read_categories(values: Values) -> Categories:
         codes, distinct = distinct_cells(as_text(values))
         cells = [cell or "" for cell in distinct.to_pylist()]
     return Categories(codes, [category_key(cell) for cell in cells], cells)
-
-
-def is_boolean(categories: Categories) -> bool:
-    """Whether the levels are one word for true and one for false."""
-    words = set(categories.keys) - MAYBE_MISSING - {""}
-    return len(words) == 2 and {TRUTH.get(word) for word in words} == {0.0, 1.0}
 
 
 def truth_values(categories: Categories) -> Array:

@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigenfit._atomic import atomic_write
-from eigenfit._tables.names import shown
-from eigenfit._tables.survey import as_text, typed_kind
+from eigenfit._tables.convert import as_text, typed_kind
+from eigenfit._tables.workbook import SHEET_ROWS
+from eigenfit._text import shown
 
-_XLSX_ROWS, _XLSX_CELL_LENGTH = 1_048_576, 32_767
+_XLSX_CELL_LENGTH = 32_767
 _FORMULA = r"^(?:[\t\r]|[\s\p{Z}]*[-+=@＝＋－＠])"
 _HARMLESS = r"^ *[-+](?:\p{Sc}?[\d.,][\d.,' \x{a0}\x{202f}]*(?:[eE][-+]?\d+)? ?[%\p{Sc}]?)? *$"
 _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\x{fffe}\x{ffff}]"
@@ -138,8 +139,8 @@ def _write_workbook(tables: Iterator[pa.Table], stream: Any) -> None:
     try:
         for i, table in enumerate(tables):
             n_rows += table.num_rows
-            if n_rows > _XLSX_ROWS:
-                raise ValueError(f"xlsx holds {_XLSX_ROWS:,} rows. Write .csv or .parquet instead.")
+            if n_rows > SHEET_ROWS:
+                raise ValueError(f"xlsx holds {SHEET_ROWS:,} rows. Write .csv or .parquet instead.")
             if i == 0:
                 sheet.append(cells(pa.array(table.column_names)))
             for row in zip(*map(cells, table.columns), strict=True):

@@ -4,7 +4,6 @@ Types are settled by one pass over the whole file before any batch is handed out
 fraction or a late word cannot make two batches disagree, and errors come before any output.
 """
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,22 +13,21 @@ import pandas as pd
 import pyarrow as pa
 
 from eigenfit._common import Array
-from eigenfit._tables.delimited import DelimitedSource
-from eigenfit._tables.names import find_column, find_columns, name_key, shown
-from eigenfit._tables.parsing import parse_numbers, tidy
-from eigenfit._tables.source import Batch, ReadOptions, Source
-from eigenfit._tables.survey import (
+from eigenfit._tables.convert import (
     CellError,
-    Survey,
     as_text,
     is_text,
     to_categories,
     to_floats,
     typed_kind,
 )
-from eigenfit._tables.workbook import WorkbookSource
+from eigenfit._tables.names import category_key, find_columns, name_key, spelling
+from eigenfit._tables.parsing import parse_numbers, tidy
+from eigenfit._tables.source import Batch, ReadOptions, Source
+from eigenfit._tables.survey import Survey
+from eigenfit._text import counted, shown
 
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|average|mean):?")
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?")
 
 
 @dataclass
@@ -44,46 +42,6 @@ class _Column:
     unit: str = ""
     zone: str | None = None
     labels: dict[str, str | None] = field(default_factory=dict)
-
-
-class TableFile:
-    """Delimited text, Parquet or xlsx, told apart by content. Opening it finds the header.
-
-    Parameters
-    ----------
-    path : str or path
-    options : ReadOptions, optional
-
-    Attributes
-    ----------
-    columns : list of str
-        The trimmed header. A blank name becomes "Unnamed: N", as in pandas.
-    """
-
-    def __init__(self, path: str | os.PathLike[str], options: ReadOptions | None = None) -> None:
-        self.path = os.fspath(path)
-        self.options = options or ReadOptions()
-        self.source = _open_source(self.path, self.options)
-        self.columns = [n.strip() or f"Unnamed: {j}" for j, n in enumerate(self.source.header)]
-
-    def find(self, name: str) -> str:
-        """The file's spelling of a column name, or a ValueError with a suggestion."""
-        return find_column(name, self.columns, self.path)
-
-    def scan(
-        self, columns: Sequence[str] | None = None, kinds: Mapping[str, str] | None = None
-    ) -> "Table":
-        """Check every cell of the chosen columns, and settle how to read them.
-
-        Parameters
-        ----------
-        columns : sequence of str, optional
-            The columns to read, by default all. Batches use these spellings and this order.
-        kinds : mapping, optional
-            "number", "date", "duration", "boolean" or "category" for the columns whose kind is
-            known, as in ``TableEncoder.kinds``. The others are inferred.
-        """
-        return Table(self, self.columns if columns is None else columns, kinds or {})
 
 
 class Table:
@@ -102,9 +60,11 @@ class Table:
         Sentences for the user about anything else that was skipped or assumed.
     """
 
-    def __init__(self, file: TableFile, names: Sequence[str], kinds: Mapping[str, str]) -> None:
-        self._file, self._source = file, file.source
-        self.notes = list(file.source.notes)
+    def __init__(
+        self, source: Source, options: ReadOptions, names: Sequence[str], kinds: Mapping[str, str]
+    ) -> None:
+        self._source, self._options = source, options
+        self.notes = list(source.notes)
         self.n_rows = self.n_empty_rows = 0
         self._first_line = self._total_line = 0
         names = list(dict.fromkeys(names))
@@ -112,7 +72,7 @@ class Table:
         surveys = self._survey(positions)
 
         given = dict(zip(self._find(list(kinds)), kinds.values(), strict=True))
-        given = dict.fromkeys(self._find(file.options.categorical), "category") | given
+        given = dict.fromkeys(self._find(options.categorical), "category") | given
         self._columns = []
         for name, position in zip(names, positions, strict=True):
             typed, survey = self._source.schema[position], surveys.get(position)
@@ -120,9 +80,13 @@ class Table:
             if unnamed and survey and not survey.spellings:
                 continue  # What a trailing delimiter leaves.
             kind = given.get(position) or (survey.kind() if survey else typed_kind(typed))
-            kind = "category" if kind == "boolean" else kind
+            merged = kind == "group" or position not in given
+            kind = "category" if kind in ("boolean", "group") else kind
             zone = "UTC" if survey and survey.zoned else getattr(typed.type, "tz", None)
-            self._columns.append(_Column(name, position, kind, position not in given, zone=zone))
+            column = _Column(name, position, kind, position not in given, zone=zone)
+            if kind == "category" and survey and merged:
+                self._merge_spellings(column, survey)
+            self._columns.append(column)
         self.kinds = {column.name: column.kind for column in self._columns}
 
         evident = {
@@ -165,7 +129,7 @@ class Table:
             yield _frame(self.kinds, self._convert(self._columns, batch), batch.lines), text
 
     def _find(self, names: Sequence[str]) -> list[int]:
-        return find_columns(names, self._file.columns, self._file.path)
+        return find_columns(names, self._source.names, self._source.path)
 
     def _batches(self, positions: list[int]) -> Iterator[Batch]:
         for batch in self._source.batches(positions):
@@ -185,8 +149,8 @@ class Table:
                     surveys[j].add(column, batch.lines)
 
         # A line of totals shows in columns that may not have been asked for.
-        by_hand = isinstance(self._source, DelimitedSource | WorkbookSource)
-        read = list(range(len(self._file.columns)) if by_hand else surveys)
+        by_hand = self._source.may_hold_totals
+        read = list(range(len(self._source.names)) if by_hand else surveys)
         last = None
         for batch in self._source.batches(read):
             self.n_empty_rows += batch.n_empty
@@ -202,22 +166,31 @@ class Table:
             take_in(last)
         return surveys
 
+    def _merge_spellings(self, column: _Column, survey: Survey) -> None:
+        """Choose the column's labels, and say which alike spellings were merged or kept apart."""
+        column.labels = survey.labels(keep_na=not column.inferred)
+        if merged := [(a, b) for a, b in column.labels.items() if b and spelling(a) != spelling(b)]:
+            cell, label = map(shown, merged[0])
+            more = f", and merged {counted(len(merged) - 1, 'more spelling')}" * (len(merged) > 1)
+            remedy = f" (--categorical {column.name!r} keeps them apart)" * column.inferred
+            self.notes.append(f"Read {cell} in {column.name!r} as {label}{more}{remedy}.")
+        first: dict[str, str] = {}
+        for label in filter(None, column.labels.values()):
+            if (other := first.setdefault(category_key(label), label)) != label:
+                self.notes.append(
+                    f"Kept {shown(other)} and {shown(label)} in {column.name!r} apart, since "
+                    "letter case can matter in so short a code. If they are one, spell them alike."
+                )
+                break
+
     def _settle(self, column: _Column, survey: Survey | None, evident: set[str | None]) -> bool:
         """Choose the column's conventions. Returns whether a cell may then be unreadable.
 
         `evident` holds the conventions that the cells of any column demand.
         """
-        options = self._file.options
-        if survey is None:
+        options = self._options
+        if survey is None or column.kind == "category":
             return column.kind != "category"
-        if column.kind == "category":
-            column.labels = survey.labels(keep_na=not column.inferred)
-            merged = [(a, b) for a, b in column.labels.items() if b and a.strip() != b]
-            if merged:
-                cell, label = map(shown, merged[0])
-                more = f", and merged {len(merged) - 1} more spellings" * (len(merged) > 1)
-                self.notes.append(f"Read {cell} in {column.name!r} as {label}{more}.")
-            return False
         if column.kind == "duration":
             return survey.n_strays("duration") > 0
 
@@ -239,7 +212,7 @@ class Table:
 
     def _resolve(self, column: _Column, survey: Survey, cell: str, line: int) -> str:
         """The convention for a cell with two readings, when no other cell shows which."""
-        where, delimiter = self._where(column, line), self._source.delimiter
+        where, delimiter = self._source.where(column.name, line), self._source.delimiter
         if column.kind == "date":
             raise ValueError(
                 f"{where}: {shown(cell)} may have the day or the month first. Pass --date-order "
@@ -271,39 +244,9 @@ class Table:
                     remedy += " (above the data, remove a row of units or see --skip-rows)"
                 if column.inferred and error.could_be_category:
                     remedy += f", or pass --categorical {column.name!r}"
-                where = self._where(column, batch.lines[error.row])
+                where = self._source.where(column.name, batch.lines[error.row])
                 raise ValueError(f"{where}: {error}. {remedy}.") from None
         return converted
-
-    def _where(self, column: _Column, line: int) -> str:
-        return f"{self._file.path}, {self._source.row_word} {line}, column {column.name!r}"
-
-
-def read_table(path: str | os.PathLike[str], options: ReadOptions | None = None) -> pd.DataFrame:
-    """Every row and column of a file, typed as `Table` describes."""
-    return TableFile(path, options).scan().read()
-
-
-def _open_source(path: str, options: ReadOptions) -> Source:
-    if not os.path.exists(path):
-        raise FileNotFoundError(f"{path} does not exist.")
-    magic = b"PAR1"
-    if os.path.isfile(path):
-        with open(path, "rb") as stream:
-            magic = stream.read(5)
-    elif not os.path.isdir(path):
-        raise ValueError(
-            f"{path} is a pipe or a device, but is read more than once. Save it first."
-        )
-    if magic in (b"PAR1", b"PAR1\x15"):  # Text may start with the same four letters.
-        from eigenfit._tables.parquet import ParquetSource
-
-        return ParquetSource(path)
-    if magic.startswith(b"PK\x03\x04"):
-        return WorkbookSource(path, options)
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError(f"{path} is an xls or an encrypted workbook. Save it as xlsx or CSV.")
-    return DelimitedSource(path, options, gzipped=magic.startswith(b"\x1f\x8b"))
 
 
 def _typed(column: _Column, values: pa.Array) -> pa.Array:
