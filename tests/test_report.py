@@ -282,3 +282,12 @@ def test_shuffling_that_would_take_too_long_is_declined(tmp_path, monkeypatch):
     monkeypatch.setattr(columns, "_MOST_SHUFFLING", 100)
     page = Page(SpectralRegressor(RBF(1.0), reg=0.01).fit(X, Y), tmp_path)
     assert "Not measured" in page.text and "effects" not in page.ids
+
+
+def test_several_targets_go_by_their_names(tmp_path):
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    model = AutoRegressor(effort="fast").fit(X, X**2)
+    model._target_name_ = ["height", "<weight>"]
+    report(model, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert page.count("&lt;weight&gt;") > 2 and "<weight>" not in page and "target 1" not in page

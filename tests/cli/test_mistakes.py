@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from eigenfit._cli.commands import command
+from eigenfit._cli.spelling import with_flags
 from eigenfit._selection import SELECTIONS
 from eigenfit.filters._names import FILTERS
 from eigenfit.kernels._names import KERNELS
@@ -30,8 +31,11 @@ FIT = "fit houses.csv -o price.model --target"
         (f"{FIT} price --kernel matren", "Did you mean 'matern'?"),
         (f"{FIT} price --kernel rbf --effort fast", "--effort is for the automatic model"),
         (f"{FIT} price --reg much", "--reg"),
-        (f"{FIT} price --reg -1", "reg"),
-        (f"{FIT} price --device gpu", "device must be one of"),
+        (f"{FIT} price --reg -1", "--reg"),
+        (f"{FIT} price --filter cutoff --selection loo", "Use --selection cv or --selection gcv"),
+        (f"{FIT} price --selection gcv --group town", "--selection gcv treats rows"),
+        (f"{FIT} sample_weight", "no column 'sample_weight'"),
+        (f"{FIT} price --device gpu", "--device must be one of"),
         (f"{FIT} price --task classification", "too many for classes"),
         (f"{FIT} price --encoding klingon", "klingon"),
         (f"{FIT} price --report nowhere/page.html", "its folder does not exist"),
@@ -68,6 +72,7 @@ def test_a_mistake_gets_one_line_and_changes_no_file(run, line, message):
     [
         ("a,y\n", [], "a header but no rows"),
         ("a,y\n1,\n2,\n", [], "No row of t.csv has a value of 'y'"),
+        ("a,y\n1,2\n2,1e308\n", [], "line 3, column 'y': the target is too large"),
         ("a,y\n1,x\n2,x\n", [], "is 'x' in every row"),
         ("a,w,y\n1,1,2\n2,-1,3\n", ["--weight", "w"], "line 3, column 'w': the weight is negative"),
         ("a,g,y\n1,a,2\n2,,3\n", ["--group", "g"], "line 3, column 'g': the group is missing"),
@@ -81,9 +86,18 @@ def test_tables_that_cannot_be_fitted(run, text, options, message):
 def test_columns_that_prediction_needs(run, houses):
     houses.rename(columns={"area": "areas"}).to_csv("t.csv", index=False)
     assert "no column 'area'. Did you mean 'areas'?" in run.error("predict", "price.model", "t.csv")
+    houses.assign(area=houses["sold"]).to_csv("t.csv", index=False)
+    assert "needs numbers in this column" in run.error("predict", "price.model", "t.csv")
     houses.assign(prediction=1).to_csv("t.csv", index=False)
     arguments = ["predict", "price.model", "t.csv", "--keep", "prediction"]
     assert "has the name of a result" in run.error(*arguments)
+
+
+def test_advice_names_flags():
+    advice = "device='cuda' needs a GPU. Use set_params(device='cpu'), or reg=1e-05 for 'reg=1'."
+    expected = "--device cuda needs a GPU. Use --device cpu, or --reg 1e-05 for 'reg=1'."
+    assert with_flags(advice) == expected
+    assert with_flags("pass cv=TimeSeriesSplit(), or groups.") == "pass --time, or --group."
 
 
 def test_the_help_lists_every_name():

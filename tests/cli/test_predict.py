@@ -139,3 +139,12 @@ def test_evaluate_a_classification(run, houses):
     assert found["log_loss"] == pytest.approx(expected)
     assert found["baseline_error"] == pytest.approx(1 - bands.value_counts().max() / 120)
     assert "such as 'FREE'" in run("evaluate", "band.model", "t.csv").stderr
+
+
+@pytest.mark.parametrize("options", [["price.model", "--interval", 0.9], ["band.model"]])
+def test_rows_are_scored_once(run, houses, monkeypatch, options):
+    model = load(options[0])
+    expected = model.predict(houses)
+    monkeypatch.setattr(type(model), "predict", None)
+    found = run.table("predict", options[0], "houses.csv", *options[1:])["prediction"]
+    assert found.tolist() == pytest.approx(expected.tolist())

@@ -134,6 +134,16 @@ def test_columns_are_matched_by_name():
         encoder.transform(X.rename(columns={"rooms": "room"}))
 
 
+def test_every_spelling_in_training_is_a_level():
+    X = pd.DataFrame({"code": ["mS", "mS", "MS", "3.1", "3.10", "Oslo"]}, dtype="category")
+    encoder = TableEncoder().fit(X)
+    Z = encoder.transform(X)
+    assert len(np.unique(Z, axis=0)) == encoder.width == 5
+    new = pd.DataFrame({"code": [" MS", "ms", "OSLO", "3.10"]})
+    assert (encoder.transform(new) == Z[[2, 0, 5, 4]]).all()
+    assert match_labels(["a", "A", "B"], ["A", "a", "b"]).tolist() == [1, 0, 2]
+
+
 def test_names_that_differ_only_in_case_stay_apart():
     X = pd.DataFrame({"t": [1.0, 2, 4], "T": [9.0, 1, 3]})
     encoder = TableEncoder().fit(X)

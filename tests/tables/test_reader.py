@@ -137,6 +137,8 @@ def test_an_option_settles_what_is_ambiguous(content, message, options, expected
         ("a,b\n1,2\n-inf,3\n", "line 3, column 'a'.*infinity"),
         ("a;b\n1,5;x\n2,5;x\n3.5;x\n", "line 4.*decimal comma"),
         ("a\n10%\n20%\n30%\n40\n", "line 5.*'%'"),
+        ("a\n1 mW\n2 mw\n3 mW\n4 MW\n", "line 5.*'4 MW'"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "--encoding utf-16-le"),
         ("a\n13/01/2024\n14/01/2024\n01/15/2024\n", "line 4.*day first"),
         ("a\n" + "2024-01-31\n" * 5 + "2024-02-30\n", "line 7.*not a date"),
         (gzip.compress(CLEAN.encode())[:-9], "incomplete gzip"),
@@ -163,6 +165,34 @@ def test_late_surprises_are_seen_before_the_first_batch(save, monkeypatch):
     assert batches[-1].iloc[-1].tolist() == [1.5, "café"]
     with pytest.raises(ValueError, match="line 20002, column 'n': 'oops'"):
         TableFile(save(text + "oops,plain\n")).scan()
+
+
+@pytest.mark.parametrize("word", ["É", "½ −3", "€12", "Москва"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_sample_of_any_length_shows_the_encoding(save, monkeypatch, word, encoding):
+    path = save(("a,b\n" + f"#N/A,x {word}\n" * 9).encode(encoding))
+    for size in range(40, 70, 2):
+        monkeypatch.setattr(delimited, "_SAMPLE_BYTES", size)
+        assert set(read_table(path)["b"]) == {f"x {word}"}
+
+
+def test_windows_text_beyond_the_sample_names_the_option(save, monkeypatch):
+    monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 20)
+    with pytest.raises(ValueError, match="--encoding windows-1252"):
+        read_table(save(("a\n" * 20 + "café\n").encode("cp1252")))
+
+
+def test_alike_spellings_are_merged_only_with_a_note(save):
+    path = save("town,gene,ok\nOslo,AA,y\nOslo,Aa,Y\nOSLO,aa,y\nLima,aa,n\n")
+    table = TableFile(path).scan()
+    assert table.read().nunique().tolist() == [2, 3, 2]
+    assert "--categorical 'town' keeps them apart" in table.notes[0]
+    assert "Kept 'aa' and 'AA' in 'gene' apart" in table.notes[1]
+    assert read_table(path, ReadOptions(categorical=["town"]))["town"].nunique() == 3
+
+
+def test_a_last_row_of_average_quality_is_data(save):
+    assert len(read_table(save("quality,x\ngood,1\npoor,2\naverage,3\n"))) == 3
 
 
 def test_one_column(save):

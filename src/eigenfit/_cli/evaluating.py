@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from eigenfit._cli.examples import require_cells
 from eigenfit._cli.features import Features, load_model
 from eigenfit._cli.files import open_table, scan
+from eigenfit._cli.scoring import n_targets, with_intervals, with_probabilities
 from eigenfit._cli.summary import rows_text
 from eigenfit._cli.terminal import error_text, note, progress, show, show_json, show_rows
 from eigenfit._common import Array
@@ -48,6 +49,7 @@ def evaluate(
             y, present = tally.read(frame[target])
             w = frame[weight] if weight else pd.Series(1.0, frame.index)
             require_cells(file, w[present], "weight")
+            require_cells(file, frame[target][present], "target")
             used = present & (w.to_numpy() > 0)
             skipped["no_target"] += int((~present).sum())
             skipped["zero_weight"] += int((present & ~used).sum())
@@ -83,7 +85,7 @@ class _Numbers:
     task, kind = "regression", "number"
 
     def __init__(self, model: Any) -> None:
-        if model._residual_sizes_.shape[1] > 1:
+        if n_targets(model) > 1:
             raise ValueError("The model has several targets, and evaluate compares only one.")
         self._model, self._sums, self._origin = model, np.zeros(6), None
 
@@ -92,8 +94,8 @@ class _Numbers:
         return cells.to_numpy(), cells.notna().to_numpy()
 
     def add(self, X: Any, y: Array, w: Array) -> None:
-        errors = self._model.predict(X).ravel() - y
-        lower, upper = self._model.predict_interval(X, coverage=_COVERAGE).reshape(-1, 2).T
+        predicted, lower, upper = with_intervals(self._model, X, _COVERAGE)[:, 0].T
+        errors = predicted - y
         # Squares about a typical value keep their digits when y is far from zero.
         self._origin = np.average(y, weights=w) if self._origin is None else self._origin
         shifted, inside = y - self._origin, (lower <= y) & (y <= upper)
@@ -150,12 +152,12 @@ class _Classes:
         return codes, codes != -1
 
     def add(self, X: Any, y: Array, w: Array) -> None:
+        predicted, shares = with_probabilities(self._model, X)
         known = y >= 0
         self._total += w.sum()
         self._n_unknown += int((~known).sum())
-        self._wrong += w @ (~known | (self._model.predict(X) != self._classes[y]))
-        shares = self._model.predict_proba(X)[known, y[known]]
-        self._loss -= w[known] @ np.log(np.maximum(shares, 1e-300))
+        self._wrong += w @ (~known | (predicted != self._classes[y]))
+        self._loss -= w[known] @ np.log(np.maximum(shares[known, y[known]], 1e-300))
         self._weights += np.bincount(y[known], w[known], len(self._classes))
 
     def finish(self) -> dict[str, Any]:

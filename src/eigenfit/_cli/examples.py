@@ -191,9 +191,13 @@ class Examples:
 
 
 def require_cells(file: TableFile, cells: pd.Series, role: str) -> None:
-    """Refuse the first missing cell, or negative weight."""
-    bad = ~(cells >= 0) if role == "weight" else cells.isna()
-    if bad.any():
-        fault = "missing" if pd.isna(cells[bad].iloc[0]) else "negative"
-        where = file.source.where(str(cells.name), bad.idxmax())
-        raise ValueError(f"{where}: the {role} is {fault}. Correct the cell or remove the row.")
+    """Refuse the first cell that cannot play this role."""
+    faults = {"missing": cells.isna()}
+    if role == "weight":
+        faults["negative"] = cells < 0
+    if role == "target" and cells.dtype == np.float64:
+        faults["too large to be squared"] = cells.abs() > 1e150
+    for fault, bad in faults.items():
+        if bad.any():
+            where = file.source.where(str(cells.name), bad.idxmax())
+            raise ValueError(f"{where}: the {role} is {fault}. Correct the cell or remove the row.")

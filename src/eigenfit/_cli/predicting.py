@@ -12,6 +12,7 @@ from sklearn.base import is_classifier
 from eigenfit._cli import cluster
 from eigenfit._cli.features import Features, load_model
 from eigenfit._cli.files import check_outputs, find_all, open_table, scan
+from eigenfit._cli.scoring import alone, n_targets, with_intervals, with_probabilities
 from eigenfit._cli.terminal import note, progress
 from eigenfit._tables import write_table
 from eigenfit._text import counted
@@ -72,20 +73,17 @@ def _names(model: Any, interval: float | None) -> list[str]:
     if is_classifier(model):
         return ["prediction", *(f"probability_{label}" for label in model.classes_)]
     names = ["prediction", "lower", "upper"] if interval else ["prediction"]
-    count = model._residual_sizes_.shape[1]
+    count = n_targets(model)
     return names if count == 1 else [f"{name}_{j + 1}" for j in range(count) for name in names]
 
 
 def _results(model: Any, interval: float | None, X: Any, kept: pd.DataFrame) -> pd.DataFrame:
     """The kept columns, followed by those of `_names`."""
-    predicted = model.predict(X)
     if is_classifier(model):
-        columns = [predicted, *model.predict_proba(X).T]
+        predicted, shares = with_probabilities(model, X)
+        columns = [predicted, *shares.T]
     else:
-        values = predicted.reshape(len(X), -1, 1)
-        if interval:
-            ends = model.predict_interval(X, coverage=interval).reshape(len(X), -1, 2)
-            values = np.concatenate([values, ends], axis=2)
+        values = with_intervals(model, X, interval) if interval else alone(model, X)
         columns = list(values.reshape(len(X), -1).T)
     found = pd.DataFrame(dict(zip(_names(model, interval), columns, strict=True)))
     return pd.concat([kept.reset_index(drop=True), found], axis=1)

@@ -11,11 +11,13 @@ _REPLACEMENTS = {
     r"ignore cv and groups": "ignore --time and --group",
     r"y_range=\(([^,]+), ([^)]+)\)": r"--y-range \1 \2",
     rf"(?<![\w'])({_ARGUMENTS})=(?:'([^']*)'|(?=\d))": r"--\1 \2",
-    rf"^({_ARGUMENTS}|delta)(?= must )": r"--\1",
+    rf"^({_ARGUMENTS}|delta)(?= must |, the )": r"--\1",
+    r"^coverage(?= must )": "--interval",
+    r"^method='holdout'": "certify",
     r"^groups(?= has )|(?<=Leave )groups(?= out)|(?<=--time, or )groups": "--group",
     r"^y_range(?= must )": "--y-range",
     r"(?<![\w'])sample_weight(?![\w'])": "--weight",
-    r", or an? (Kernel|Filter)\b[^;]*(?=; got )": "",
+    r"(, 'precomputed')?, or an? (Kernel|Filter)\b[^;]*(?=; got )": "",
 }
 
 

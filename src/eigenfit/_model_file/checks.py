@@ -4,6 +4,7 @@ The checksum finds accidents. This finds files that were edited, before their ar
 loops that check no bounds.
 """
 
+from collections.abc import Hashable
 from numbers import Integral, Real
 from typing import Any
 
@@ -52,11 +53,13 @@ def check_model(model: Any) -> None:
         classes = _get(model, "classes_", np.ndarray)
         _require(classes.shape == (2 if one_target else n_targets,), "classes_")
         _require(one_target == (len(classes) == 2) and len(classes) > 1, "classes_")
-        probabilities(np.zeros((1, n_targets)), _floats(model, "_slopes_", None))
+        _require(_all(classes, Hashable), "classes_")
+        probabilities(np.zeros((1, n_targets)), _finite(model, "_slopes_", None))
     else:
-        _floats(model, "_residual_sizes_", None, n_targets)
+        sizes = _floats(model, "_residual_sizes_", None, n_targets)
+        _require((sizes >= 0).all(), "_residual_sizes_")
     held_out = _get(model, "_held_out_", dict)
-    n_held_out = len(_floats(held_out, "weights", None))
+    n_held_out = len(_finite(held_out, "weights", None))
     for name in ("predictions", "targets"):
         _floats(held_out, name, n_held_out, n_targets)
     if isinstance(model, AutoModel):
@@ -73,11 +76,11 @@ def _check_single(model: Any, n_columns: int) -> int:
         _require(_get(path, name, np.ndarray).shape[:1] == (n_regs,), name)
     if model._one_target_:
         _get(model, "intercept_", float)
-    targets = () if model._one_target_ else _floats(model, "intercept_", None).shape
+    targets = () if model._one_target_ else _finite(model, "intercept_", None).shape
 
     if isinstance(model, SparseModel):
         basis = _get(model, "basis_", object)
-        _floats(model, "coef_", *targets, n_columns if basis is None else _width(basis, n_columns))
+        _finite(model, "coef_", *targets, n_columns if basis is None else _width(basis, n_columns))
         return int(np.prod(targets))
     _get(model, "solver_", str)
     _get(model, "spectrum_", Spectrum)
@@ -89,12 +92,12 @@ def _check_single(model: Any, n_columns: int) -> int:
     else:
         _check_kernel(kernel, n_columns)
     if centers is None and isinstance(kernel, Basis):
-        _floats(model, "coef_", *targets, kernel.n_functions_)
+        _finite(model, "coef_", *targets, kernel.n_functions_)
     else:
         _require(not hasattr(model, "coef_"), "coef_")
         if not isinstance(kernel, str):
-            n_columns = len(_floats(model, "centers_", None, n_columns))
-        _require(len(_floats(model, "dual_coef_", n_columns, *targets)) > 0, "dual_coef_")
+            n_columns = len(_finite(model, "centers_", None, n_columns))
+        _require(len(_finite(model, "dual_coef_", n_columns, *targets)) > 0, "dual_coef_")
     return int(np.prod(targets))
 
 
@@ -131,14 +134,17 @@ def _check_auto(model: Any, n_columns: int) -> int:
     if isinstance(target, list):
         _require(len(target) == n_targets > 1 and _all(target, str), "_target_name_")
     _require(isinstance(getattr(model, "_weight_name_", ""), str), "_weight_name_")
-    _require(_all(_get(model, "_effects_", list), dict), "_effects_")
-    _floats(model, "feature_importances_", n_columns)
+    for effect in _get(model, "_effects_", list):
+        _require(_get(effect, "kind", str) in _CODINGS, "_effects_")
+        _get(effect, "name", str)
+        _floats(effect, "means", len(_get(effect, "values", list | np.ndarray)), None)
+    _finite(model, "feature_importances_", n_columns)
     encoder = _get(model, "_encoder_", TableEncoder)
     _check_encoder(encoder, n_columns)
 
     members = _get(model, "estimators_", list)
     _require(len(members) > 0 and _all(members, Model), "estimators_")
-    _floats(model, "weights_", len(members))
+    _finite(model, "weights_", len(members))
     maps = _get(model, "_column_maps_", list)
     _require(len(maps) == len(members), "_column_maps_")
     for member, columns in zip(members, maps, strict=True):
@@ -193,6 +199,12 @@ def _floats(owner: Any, name: str, *shape: int | None) -> Any:
     array = _get(owner, name, np.ndarray)
     _require(array.dtype in (np.float32, np.float64) and array.ndim == len(shape), name)
     _require(all(n in (None, found) for n, found in zip(shape, array.shape, strict=True)), name)
+    return array
+
+
+def _finite(owner: Any, name: str, *shape: int | None) -> Any:
+    array = _floats(owner, name, *shape)
+    _require(np.isfinite(array).all(), name)
     return array
 
 

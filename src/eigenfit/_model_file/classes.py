@@ -7,6 +7,7 @@ of the format: a class that is renamed must keep its old one.
 import dataclasses
 import inspect
 from collections.abc import Iterator
+from functools import cache
 from numbers import Integral, Real
 from types import UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
@@ -74,7 +75,8 @@ def fields_of(instance: Any) -> dict[str, Any]:
             "n_repeats": instance.n_repeats,
             "random_state": instance.random_state,
         }
-    fields = {name: getattr(instance, name) for name in _parameters(type(instance))}
+    cls: type = type(instance)
+    fields = {name: getattr(instance, name) for name in _parameters(cls)}
     if not isinstance(instance, TRANSFORMERS):
         return fields | {name: value for name, value in vars(instance).items() if _is_fitted(name)}
     # Their private attributes differ between releases of scikit-learn, so loading refits them.
@@ -98,7 +100,7 @@ def build(name: str, fields: dict[str, Any]) -> Any:
     if cls not in (*_SPLITTERS, *TRANSFORMERS) and (odd := set(given) ^ set(_parameters(cls))):
         raise ValueError(f"{name} lacks or does not take {min(odd)!r}")
     if dataclasses.is_dataclass(cls):
-        hints = get_type_hints(cls)
+        hints = _annotations(cls)
         for key, value in given.items():
             if not _conforms(value, hints[key]):
                 raise ValueError(f"{name}.{key} has the wrong type")
@@ -117,8 +119,14 @@ def models_in(model: Any) -> Iterator[Any]:
             yield from models_in(part)
 
 
-def _parameters(cls: type) -> list[str]:
-    return list(inspect.signature(cls).parameters)
+@cache  # A wide table's encoder holds thousands of instances.
+def _parameters(cls: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(cls).parameters)
+
+
+@cache
+def _annotations(cls: type) -> dict[str, Any]:
+    return get_type_hints(cls)
 
 
 def _is_fitted(name: str) -> bool:

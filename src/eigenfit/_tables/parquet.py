@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset
 import pyarrow.parquet
 
@@ -29,6 +30,8 @@ class ParquetSource(Source):
             schemas = [dataset.schema, *(part.physical_schema for part in self._parts)]
             # One part may hold whole numbers where another holds fractions.
             schema = pa.unify_schemas(schemas, promote_options="permissive")
+            for zone in {getattr(field.type, "tz", None) for field in schema} - {None}:
+                pc.local_timestamp(pa.scalar(0, pa.timestamp("s", zone)))  # Refuses an unknown one.
         self.check_width(len(schema))
         text = (pa.large_string(), pa.string_view())
         self.schema = [
@@ -65,7 +68,7 @@ class ParquetSource(Source):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             cause = " ".join(str(error).split())
             raise ValueError(f"{self.path} cannot be read as Parquet: {cause}") from None
 

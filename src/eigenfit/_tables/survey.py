@@ -172,7 +172,7 @@ class Survey:
         """The label for each spelling: the commonest of those that share its key, or None."""
         ranked = sorted(self.spellings, key=lambda cell: (-self.spellings[cell], cell))
         keys = {cell: category_key(cell) for cell in ranked}
-        if not is_yes_or_no(keys.values()):
+        if not (is_yes_or_no(keys.values()) or "yes" in keys.values()):
             # In a symbol, such as "mS" or the genotype "Aa", letter case carries meaning.
             keys |= {cell: spelling(cell) for cell, key in keys.items() if _is_symbol(key)}
         label: dict[str, str | None] = {"": None}

@@ -41,6 +41,7 @@ class _Column:
     convention: str | None = None
     unit: str = ""
     zone: str | None = None
+    mismatched: bool = False  # Whether several cells are filled, and none is of the given kind.
     labels: dict[str, str | None] = field(default_factory=dict)
 
 
@@ -191,6 +192,7 @@ class Table:
         options = self._options
         if survey is None or column.kind == "category":
             return column.kind != "category"
+        column.mismatched = 1 < survey.n_filled == survey.n_strays(column.kind)
         if column.kind == "duration":
             return survey.n_strays("duration") > 0
 
@@ -240,7 +242,9 @@ class Table:
                 converted.append(_typed(column, values))
             except CellError as error:
                 remedy = "Correct or empty the cell"
-                if error.could_be_category and batch.lines[error.row] <= self._first_line + 1:
+                if column.mismatched:
+                    remedy = f"The model or an option needs {column.kind}s in this column"
+                elif error.could_be_category and batch.lines[error.row] <= self._first_line + 1:
                     remedy += " (above the data, remove a row of units or see --skip-rows)"
                 if column.inferred and error.could_be_category:
                     remedy += f", or pass --categorical {column.name!r}"
