@@ -148,3 +148,17 @@ def test_rows_are_scored_once(run, houses, monkeypatch, options):
     monkeypatch.setattr(type(model), "predict", None)
     found = run.table("predict", options[0], "houses.csv", *options[1:])["prediction"]
     assert found.tolist() == pytest.approx(expected.tolist())
+
+
+def test_numbers_in_another_unit_get_a_note(run, houses):
+    assert not run("predict", "price.model", "houses.csv").stderr
+    houses.assign(area=houses["area"] * 100).to_csv("t.csv", index=False)
+    assert "Most of 'area' is far" in run("predict", "price.model", "t.csv").stderr
+
+
+def test_a_first_row_of_whole_numbers_is_no_header(run):
+    save(SpectralRegressor("linear").fit([[0, 1], [1, 0], [2, 2]], [0, 1, 2]), "m")
+    Path("t.csv").write_text("3,-4\n5,6\n")
+    assert "Add a header" in run.error("predict", "m", "t.csv")
+    Path("t.csv").write_text("0,1\n5,6\n")
+    assert len(run.table("predict", "m", "t.csv")) == 1

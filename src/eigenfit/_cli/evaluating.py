@@ -58,7 +58,7 @@ def evaluate(
                 tally.add(features(frame[used]), y[used], w.to_numpy()[used])
     if not n_used:
         raise ValueError(f"No row of {table} has a value of {target!r} to compare with.")
-    features.note_unseen()
+    features.note_surprises()
     trained_with = getattr(model, "_weight_name_", None)
     if trained_with and not weight:
         note(f"The fit was weighted, and these errors are not (see --weight {trained_with!r}).")

@@ -15,6 +15,8 @@ from eigenfit._tables.names import find_columns
 from eigenfit._text import counted
 
 _MOST_NOTES = 10
+#: This many spreads from the training median, in most rows, suggest another unit or decimal mark.
+_FAR = 30
 
 
 def load_model(path: str, device: str) -> Any:
@@ -42,6 +44,7 @@ class Features:
     def __init__(self, model: Any, file: TableFile, apart: list[str]) -> None:
         self._file, self._encoder = file, getattr(model, "_encoder_", None)
         self._unseen: Counter[str] = Counter()
+        self._far: Counter[str] = Counter()  # such rows, less the others
         self._gaps: dict[str, list[int]] = {}  # the first line, and the count
         known = list(getattr(model, "feature_names_in_", []))
         columns = self._encoder.columns if self._encoder else []
@@ -57,9 +60,8 @@ class Features:
             spellings = _by_position(file, len(names), apart)
             found = [c.kind if c.coding else "category" for c in columns] or ["number"] * len(names)
         self.kinds = dict(zip(spellings, found, strict=True))
-        by_name = {c.name if known else j: c.coding for j, c in enumerate(columns)}
-        pairs = zip(spellings, names, strict=True)
-        self._always_filled = [ours for ours, name in pairs if _never_missing(by_name.get(name))]
+        by_name: dict[Any, Any] = {c.name if known else j: c.coding for j, c in enumerate(columns)}
+        self._codings = dict(zip(spellings, map(by_name.get, names), strict=True))
         self.select = partial(_select, spellings, names)
 
     def __call__(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -69,12 +71,17 @@ class Features:
                 require_cells(self._file, frame[name], "value")
         elif "category" in self.kinds.values():
             self._unseen.update(self._encoder.count_unseen(X))
-        for name in self._always_filled:
-            if len(lines := frame.index[frame[name].isna()]):
+        for name, coding in self._codings.items():
+            cells = frame[name]
+            if _never_missing(coding) and len(lines := frame.index[cells.isna()]):
                 self._gaps.setdefault(name, [lines[0], 0])[1] += len(lines)
+            if self.kinds[name] == "number" and coding and coding.spread:
+                distances = abs(cells.to_numpy() - coding.median)
+                limit = _FAR * coding.spread
+                self._far[name] += int((distances > limit).sum() - (distances <= limit).sum())
         return X
 
-    def note_unseen(self) -> None:
+    def note_surprises(self) -> None:
         for name, (line, count) in list(self._gaps.items())[:_MOST_NOTES]:
             note(
                 f"{name!r} is missing in {counted(count, 'row')} (first in "
@@ -82,6 +89,8 @@ class Features:
             )
         if len(self._gaps) > _MOST_NOTES:
             note(f"The same holds for {counted(len(self._gaps) - _MOST_NOTES, 'more column')}.")
+        for name in list(+self._far)[:_MOST_NOTES]:
+            note(f"Most of {name!r} is far from its values in training. Check the unit.")
         for name, count in self._unseen.items():
             note(f"{name!r} has a category that is new to the model in {counted(count, 'row')}.")
 
@@ -100,6 +109,9 @@ def _by_position(file: TableFile, count: int, apart: list[str]) -> list[str]:
             f"The model was fitted on {counted(count, 'column')} without names, but "
             f"{file.path} has {len(names)}. Give just those columns, in the same order."
         )
+    numbered = ([str(j + first) for j in range(count)] for first in (0, 1))
+    if all(name.lstrip("-").isdigit() for name in names) and names not in numbered:
+        raise ValueError(f"{file.path} starts with numbers, not column names. Add a header.")
     return names
 
 

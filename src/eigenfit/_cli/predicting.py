@@ -62,7 +62,7 @@ def predict(
         rows = scan(file, list(features.kinds), features.kinds)
         frames = (results(features(frame), text) for frame, text in rows.with_text(kept))
         write_table(counting(frames, rows.n_rows), output)
-    features.note_unseen()
+    features.note_surprises()
     if unbounded:
         note(f"The model saw too few rows for --interval {interval}, so the ends are infinite.")
     if output:

@@ -59,9 +59,10 @@ def check_model(model: Any) -> None:
         sizes = _floats(model, "_residual_sizes_", None, n_targets)
         _require((sizes >= 0).all(), "_residual_sizes_")
     held_out = _get(model, "_held_out_", dict)
-    n_held_out = len(_finite(held_out, "weights", None))
+    weights = _finite(held_out, "weights", None)
+    _require(weights.any() and weights.min() >= 0, "_held_out_")
     for name in ("predictions", "targets"):
-        _floats(held_out, name, n_held_out, n_targets)
+        _floats(held_out, name, len(weights), n_targets)
     if isinstance(model, AutoModel):
         _try_one_row(model, n_targets)
 
@@ -137,7 +138,8 @@ def _check_auto(model: Any, n_columns: int) -> int:
     for effect in _get(model, "_effects_", list):
         _require(_get(effect, "kind", str) in _CODINGS, "_effects_")
         _get(effect, "name", str)
-        _floats(effect, "means", len(_get(effect, "values", list | np.ndarray)), None)
+        means = _floats(effect, "means", len(_get(effect, "values", list | np.ndarray)), None)
+        _require(means.shape[1] >= n_targets, "_effects_")
     _finite(model, "feature_importances_", n_columns)
     encoder = _get(model, "_encoder_", TableEncoder)
     _check_encoder(encoder, n_columns)
