@@ -77,7 +77,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with _plain_endings(), warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {_one_line(message)}")
+            warnings.showwarning = lambda message, *_, **__: note(f"Warning: {_joined(message)}")
             return super().invoke(ctx)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -96,10 +96,10 @@ def _plain_endings() -> Iterator[None]:
         raise
     except click.UsageError as error:
         hint = f" See '{error.ctx.command_path} --help'." if error.ctx else ""
-        note(f"Error: {_one_line(error.format_message())}{hint}")
+        note(f"Error: {_joined(error.format_message())}{hint}")
         raise click.exceptions.Exit(error.exit_code) from None
     except (ValueError, OSError, MemoryError, ImportError) as error:
-        cause = _one_line(error)
+        cause = _joined(error)
         if isinstance(error, MemoryError):
             cause = f"There is not enough memory. {cause}".strip()
         if isinstance(error, OSError) and error.filename and error.strerror:
@@ -108,7 +108,7 @@ def _plain_endings() -> Iterator[None]:
         raise click.exceptions.Exit(1) from None
 
 
-def _one_line(message: object) -> str:
+def _joined(message: object) -> str:
     return with_flags(" ".join(line.strip() for line in str(message).split("\n")).strip())
 
 
