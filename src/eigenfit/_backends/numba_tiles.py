@@ -48,6 +48,10 @@ def compiled(function: Callable) -> Callable:
         return numba.njit(function, fastmath=_FAST, **_OPTIONS)
 
 
+# A call would count references to its arrays, which takes a fifth of the time of a strip.
+_inlined: Callable[[Callable], Callable] = numba.njit(inline="always")
+
+
 def _halve64(t: Any) -> Any:
     t = min(t, 400.0)
     k = np.rint(t)
@@ -96,7 +100,7 @@ def scale_rows(X: Array, origin: Array, factors: Array, out: Array) -> None:
             out[i, c] = max(min((X[i, c] - origin[c]) * factors[c], 1e17), -1e17)
 
 
-@compiled
+@_inlined
 def _apply_profile(values: Array, profile: int) -> None:
     """Turn squared distances (l1 distances for the Laplacian) into kernel values."""
     f = values.dtype.type
@@ -111,7 +115,7 @@ def _apply_profile(values: Array, profile: int) -> None:
             values[j] = (f(1) + r * (linear + r * quadratic)) * halve(r)
 
 
-@compiled
+@_inlined
 def _distances(X: Array, i: int, strips: Array, s: int, profile: int, out: Array) -> None:
     """From row i to strip s. Four columns at a time save loads and stores of the sums."""
     x0, x1 = X[i, 0], X[i, 1]
