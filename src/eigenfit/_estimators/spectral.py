@@ -27,7 +27,6 @@ from eigenfit.filters._names import as_filter
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._base import Columns
 from eigenfit.kernels._names import as_kernel, check_symmetric
-from eigenfit.kernels._radial import Radial
 
 
 class SpectralModel(Model):
@@ -199,7 +198,7 @@ class SpectralModel(Model):
         # float32 tiles are used only if their rounding is lost in the model's own error.
         error = np.sqrt((solution.held_out.residuals**2).mean(axis=0))
         rounding = 2e-7 * np.linalg.norm(fit.coef, axis=0)
-        self._allows_float32_ = isinstance(self.kernel_, Radial) and bool(
+        self._allows_float32_ = problem.kernel._suits_float32 and bool(
             (rounding <= 0.02 * error).all()
         )
 

@@ -14,7 +14,6 @@ from eigenfit._solvers.centers import Centers, Features
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Expansion, Problem
 from eigenfit._solvers.systems import AllRows, FewerCenters, System, by_column
-from eigenfit.kernels._radial import Radial
 
 Inverse = Callable[[Array], Array]
 
@@ -44,7 +43,7 @@ class LowRank(Preconditioner):
         single = (
             problem.tol is None
             and smallest_reg * table.n_rows >= 2e-3 * problem.kappa2
-            and isinstance(problem.kernel, Radial)
+            and problem.kernel._suits_float32
             and (table.dtype == np.float32 or table.n_rows > 10_000)
         )
         expansion = Expansion(problem.kernel, table.rows().X, np.float32 if single else np.float64)

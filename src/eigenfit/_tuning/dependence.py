@@ -10,6 +10,7 @@ from eigenfit._data.dataset import Table
 from eigenfit._data.splits import Folds, ListedSplit
 from eigenfit._solvers.cholesky import SMALLEST_ALPHA, try_reg
 from eigenfit._solvers.problem import Problem
+from eigenfit._tuning.split_sum import SplitSum
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._radial import Radial
 
@@ -50,6 +51,6 @@ def leans_on_neighbours(problem: Problem, reg: float) -> bool:
 
 
 def _widened(kernel: Kernel, factor: float) -> Kernel:
-    if not isinstance(kernel, Radial):
+    if not isinstance(kernel, Radial | SplitSum):
         return kernel
     return copy(kernel).set_params(length_scale=np.multiply(kernel.length_scale, factor))

@@ -1,23 +1,23 @@
 """The sum of two kernels that each see their own columns."""
 
 from copy import copy
-from typing import Any
 
 from numpy.typing import DTypeLike
 
 from eigenfit._backends import Backend, DeviceArray, Tiles
 from eigenfit._common import Array, check_positive
 from eigenfit.kernels._base import Columns, Kernel, Sum
-from eigenfit.kernels._radial import Radial
 
 
-class SplitSum(Sum, Radial):  # type: ignore[override]
+class SplitSum(Sum):
     """``share * k1`` on the first `n_first` columns, plus ``(1 - share) * k2`` on the others.
 
     A plain sum with infinite length scales is the same kernel, but takes both terms through all
     columns and cannot use their fused products. The terms are radial, with single numbers as length
-    scales, which `length_scale` multiplies. Being radial lets the solvers use float32 tiles.
+    scales, which `length_scale` multiplies.
     """
+
+    _suits_float32 = True
 
     def __init__(
         self, k1: Kernel, k2: Kernel, n_first: int, share: float, length_scale: float = 1.0
@@ -76,5 +76,6 @@ class _SumTiles(Tiles):
         other *= other_share
         out[:, :width] += other
 
-    def times(self, X: Array, coef: Array) -> Any:
-        return sum(share * tiles.times(X[:, part], coef) for tiles, part, share in self._terms)
+    def times(self, X: Array, coef: Array) -> Array:
+        parts = [share * tiles.times(X[:, part], coef) for tiles, part, share in self._terms]
+        return parts[0] + parts[1]

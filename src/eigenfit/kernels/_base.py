@@ -35,6 +35,8 @@ class Kernel(BaseEstimator):
 
     # True if the kernel is known to be positive semi-definite. Others are checked on the data.
     _definite = False
+    # True if its values lie between 0 and 1 and keep their relative accuracy in float32 tiles.
+    _suits_float32 = False
 
     def __call__(self, X: ArrayLike, Z: ArrayLike | None = None) -> Array:
         """Evaluate the kernel.

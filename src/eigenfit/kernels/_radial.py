@@ -14,6 +14,7 @@ class Radial(Kernel):
     """A profile of the distance between rows that are divided by `length_scale`."""
 
     _definite = True
+    _suits_float32 = True
     _profile: str
     _norm = 2
 
