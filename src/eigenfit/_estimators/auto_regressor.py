@@ -121,8 +121,8 @@ class AutoRegressor(RegressorMixin, AutoModel):
         self._noise_ = [noise for noise, _ in fits]
         relative = residuals / np.transpose([sizes for _, sizes in fits])
 
-        Y, w, count = Y[honest], w[honest], held_out.n_independent
-        self._residual_sizes_ = residual_table(relative[honest], w, count)[: count * (count > 1)]
+        Y, w = Y[honest], w[honest]
+        self._residual_sizes_ = residual_table(relative[honest], w, held_out.n_independent)
         self.validation_error_ = _root_mean_square(residuals[honest], w)
         self._baseline_error_ = _root_mean_square(Y - np.average(Y, axis=0, weights=w), w)
         self._held_out_ = replace(held_out, predictions=predicted[honest], Y=Y, w=w).for_display()

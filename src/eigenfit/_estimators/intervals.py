@@ -8,7 +8,12 @@ from eigenfit._common import Array
 
 
 def residual_table(residuals: Array, w: Array, n: int) -> Array:
-    """The sizes (n, k) that n equally weighted rows would have, in increasing order."""
+    """The sizes (n, k) that n equally weighted rows would have, in increasing order.
+
+    A single row says nothing about the next one's error, and gives an empty table.
+    """
+    if n < 2:
+        return np.empty((0, residuals.shape[1]))
     sizes = np.abs(residuals)
     order = np.argsort(sizes, axis=0)
     levels = (np.arange(n) + 0.5) / n * w.sum()

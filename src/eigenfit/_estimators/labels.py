@@ -1,9 +1,11 @@
 """Class labels as least-squares targets."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -11,19 +13,39 @@ from eigenfit._common import Array
 
 
 def check_labels(y: Any) -> Array:
+    """The labels as an array (n,) that can be sorted."""
     if hasattr(y, "isna") and np.any(y.isna()):
         raise ValueError("y has missing labels (NaN). Drop those rows.")
+    y = column_or_1d(plain_labels(y), warn=True)
+    assert_all_finite(y, input_name="y")
+    if y.dtype.kind == "O":
+        if any(label is None for label in y):
+            raise ValueError("y has missing labels. Drop those rows.")
+        try:
+            np.unique(y)
+        except (TypeError, ValueError):
+            kinds = ", ".join(sorted({type(label).__name__ for label in y}))
+            raise ValueError(
+                f"The labels in y cannot be put in order: they are of type {kinds}. Give one "
+                "label for each row, all of one type, as with y.astype(str)."
+            ) from None
+    elif len(y):
+        check_classification_targets(y)
+    return y
+
+
+def plain_labels(y: Any) -> Any:
+    """Numbers and text in NumPy's own types. Other labels, such as intervals, stay objects."""
     dtype: Any = getattr(y, "dtype", None)
     if hasattr(dtype, "numpy_dtype") and dtype.kind in "biu":  # or pandas would give floats
-        y = y.to_numpy(dtype.numpy_dtype)
-    elif getattr(dtype, "kind", None) == "T":  # NumPy's variable-width strings
-        y = np.array(y.tolist())
-    y = column_or_1d(y, warn=True)
-    assert_all_finite(y, input_name="y")
-    if y.dtype.kind == "O" and any(label is None for label in y):
-        raise ValueError("y has missing labels. Drop those rows.")
-    if len(y):
-        check_classification_targets(y)
+        return y.to_numpy(dtype.numpy_dtype)
+    if getattr(dtype, "kind", None) == "T":  # NumPy's variable-width strings
+        return np.array(y.tolist())
+    if sparse.issparse(y):
+        return y
+    y = np.asarray(y)
+    if y.dtype.kind == "O" and all(isinstance(label, Real | np.bool_) for label in y.flat):
+        return np.array(y.tolist())
     return y
 
 

@@ -1,10 +1,13 @@
-"""scikit-learn's mixins, with a `score` that takes tensors as `fit` does."""
+"""scikit-learn's mixins, with a `score` that takes the y that `fit` takes."""
 
 from typing import Any
 
+import numpy as np
 from sklearn import base
+from sklearn.metrics import accuracy_score
 
 from eigenfit._backends.torch_inputs import on_host
+from eigenfit._estimators.labels import plain_labels
 
 
 class RegressorMixin(base.RegressorMixin):
@@ -16,4 +19,9 @@ class RegressorMixin(base.RegressorMixin):
 class ClassifierMixin(base.ClassifierMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows of X whose predicted class is the one in y."""
-        return super().score(X, on_host(y), on_host(sample_weight))
+        predicted = np.asarray(self.predict(X))  # type: ignore[attr-defined]
+        y = plain_labels(on_host(y))
+        if y.dtype.kind == predicted.dtype.kind == "O":  # scikit-learn takes no object but text
+            codes = np.unique(np.append(y, predicted), return_inverse=True)[1]
+            y, predicted = np.split(codes, [y.size])
+        return float(accuracy_score(y, predicted, sample_weight=on_host(sample_weight)))

@@ -64,6 +64,9 @@ class Packer:
             return {"bytes": value.hex()}
         if cls in (datetime.date, datetime.datetime, pd.Timestamp):
             return {cls.__name__.lower(): value.isoformat()}
+        if cls is pd.Interval:
+            ends = [self.pack(getattr(value, end), f"{where}.{end}") for end in ("left", "right")]
+            return {"interval": ends, "closed": value.closed}
         raise refusal(value, where)
 
     def _array(self, array: Array, where: str) -> dict[str, Any]:
@@ -123,6 +126,8 @@ class Unpacker:
                 return datetime.datetime.fromisoformat(text)
             case {"timestamp": str(text)}:
                 return pd.Timestamp(text)
+            case {"interval": [left, right], "closed": closed}:
+                return pd.Interval(self.unpack(left), self.unpack(right), closed)
         raise ValueError(f"it holds the unknown value {str(node)[:80]}")
 
 
