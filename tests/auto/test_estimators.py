@@ -13,8 +13,9 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from eigenfit import AutoClassifier, AutoRegressor, SpectralRegressor
-from eigenfit._estimators import auto, auto_design
+from eigenfit._estimators import auto_design, auto_stream
 from eigenfit._estimators.auto_batches import Batches
+from eigenfit._tuning import recipe
 
 
 def table(n, seed=0):
@@ -113,17 +114,19 @@ def test_errors_are_honest_among_columns_of_noise(n):
 def test_watched_groups_never_reach_the_metric(n, monkeypatch):
     X, _, y = table(n)
     groups, learnt_from, plans = np.arange(n) % 30, [], []
-    learn, draw = auto_design.learn_models, auto_design.Designer.blueprint
+    learn, draw = recipe.learn, auto_design.Designer.blueprint
 
-    def spy(sample, *rest):
+    def spy(draft, sample, effort):
         learnt_from.append(set(groups[sample.rows.ids]))
         for split in sample.folds.splits:
             sides = split.train(sample.rows), split.test(sample.rows)
             assert not set(groups[sides[0].ids]) & set(groups[sides[1].ids])
-        return learn(sample, *rest)
+        return learn(draft, sample, effort)
 
-    monkeypatch.setattr(auto_design, "learn_models", spy)
-    monkeypatch.setattr(auto.Designer, "blueprint", lambda d: plans.append(draw(d)) or plans[0])
+    monkeypatch.setattr(recipe, "learn", spy)
+    monkeypatch.setattr(
+        auto_design.Designer, "blueprint", lambda d: plans.append(draw(d)) or plans[0]
+    )
     AutoRegressor(effort="fast").fit(X, y, groups=groups)
     assert set(groups[plans[0].watched]) == set(groups) - set.intersection(*learnt_from)
 
@@ -224,7 +227,7 @@ def test_few_batches_give_the_model_of_fit():
 @pytest.mark.parametrize("cv", [None, TimeSeriesSplit(2)])
 def test_a_sorted_stream_is_sampled_throughout_and_fitted_whole(cv, monkeypatch):
     monkeypatch.setattr(Batches, "most_rows", 1500)
-    monkeypatch.setattr(auto, "_REHEARSAL_ROWS", 300)
+    monkeypatch.setattr(auto_stream, "_REHEARSAL_ROWS", 300)
     X, _, y = table(2500)
     order = np.argsort(X.day if cv else X.colour.to_numpy())
     model = AutoRegressor(effort="fast", cv=cv).fit_batches(batches(X.iloc[order], y[order], 300))

@@ -18,7 +18,7 @@ from eigenfit._tuning.blend import blend_weights
 from eigenfit._tuning.held_out import Sample, Term
 from eigenfit._tuning.losses import log_loss, squared_loss
 from eigenfit._tuning.maps import TargetMap, even_out
-from eigenfit._tuning.metric import Metric, Model, Priors, follow_gradients, plain_map
+from eigenfit._tuning.metric import Draft, Metric, Priors, follow_gradients, plain_map
 from eigenfit._tuning.split_sum import SplitSum
 from eigenfit.kernels import Laplacian, Matern
 
@@ -45,13 +45,14 @@ def test_held_out_predictions_are_those_of_refits(pairs):
     fit = data.cross_validate([Term(X, "laplacian", 0.3), Term(2 * X, "matern32", 0.7)], Y, 0.1)
 
     K = 0.3 * laplacian_kernel(X, gamma=1) + 0.7 * DenseMatern(0.5, nu=1.5)(X)
-    A, mean = K + np.diag(0.1 * w.mean() / w), np.average(Y, axis=0, weights=w)
-    pairs = pairs or [(np.delete(ROWS, test), test) for test in ROWS.reshape(24, 2)]
-    expected = [
-        K[np.ix_(test, train)] @ np.linalg.solve(A[np.ix_(train, train)], Y[train] - mean) + mean
-        for train, test in pairs
-    ]
-    np.testing.assert_array_equal(fit.tested, np.concatenate([test for _, test in pairs]))
+    A, expected = K + np.diag(0.1 * w.mean() / w), []
+    splits = pairs or [(np.delete(ROWS, test), test) for test in ROWS.reshape(24, 2)]
+    for train, test in splits:
+        known = train if pairs else ROWS  # random folds share their mean
+        mean = np.average(Y[known], axis=0, weights=w[known])
+        coef = np.linalg.solve(A[np.ix_(train, train)], Y[train] - mean)
+        expected.append(K[np.ix_(test, train)] @ coef + mean)
+    np.testing.assert_array_equal(fit.tested, np.concatenate([test for _, test in splits]))
     np.testing.assert_allclose(fit.predictions, np.concatenate(expected), atol=1e-9)
 
 
@@ -70,7 +71,7 @@ def test_gradients_match_finite_differences(pairs, n_targets, classes):
     def at(t):
         parts = zip(metrics, points, ways, strict=True)
         moved = tuple(replace(metric, parameters=x + t * way) for metric, x, way in parts)
-        model = Model(moved, TargetMap(), 0.05 * np.exp(t))
+        model = Draft(moved, TargetMap(), 0.05 * np.exp(t))
         fit = model.cross_validate(data)
         return model, fit, *loss(fit.predictions, Y[fit.tested], w[fit.tested])
 
@@ -96,7 +97,7 @@ def test_following_gradients_finds_a_single_index():
     X = np.random.default_rng(0).normal(size=(300, 6))
     direction = np.array([1, -1, 1, 0, 0, 0]) / 3**0.5
     rows = Rows(X, np.sin(X @ direction)[:, None], np.ones(300), np.arange(300))
-    model = Model((Metric("matern32", plain_map(X, "matern32", 1), np.arange(6)),), TargetMap())
+    model = Draft((Metric("matern32", plain_map(X, "matern32", 1), np.arange(6)),), TargetMap())
     matrix = follow_gradients(model, Sample(rows, None, get_backend()), 3).metrics[0].columns.matrix
     assert abs(np.linalg.svd(matrix)[0][:, 0] @ direction) > 0.999
 
@@ -125,7 +126,8 @@ def test_blend_weights_solve_the_constrained_problem(seed, scale):
         constraints={"type": "eq", "fun": lambda v: v.sum() - 1},
         tol=1e-12,
     ).x
-    np.testing.assert_allclose(blend_weights(scale * residuals, w), expected, atol=1e-4)
+    found = blend_weights(scale * residuals, np.zeros((200, 1)), w, classes=False)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 @quick

@@ -1,49 +1,42 @@
 """What the Auto regressor and classifier share."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Tags, check_consistent_length
 from sklearn.utils.validation import check_is_fitted
 
 from eigenfit._backends import Backend, get_backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array, check_choice, is_dask
-from eigenfit._data.stream import hash_rows
 from eigenfit._estimators import inputs
 from eigenfit._estimators.auto_batches import Batches, RawRows, RowSource, target_name
-from eigenfit._estimators.auto_design import Blueprint, Designer
+from eigenfit._estimators.auto_budget import affordable_members
+from eigenfit._estimators.auto_design import Designer
 from eigenfit._estimators.auto_effects import effects, importances
 from eigenfit._estimators.auto_members import (
-    SMALLEST_ITERATED_ALPHA,
     Encoded,
-    affordable_centers,
-    affordable_members,
-    affordable_reg,
     align,
-    fit_foreign,
+    fit_designed,
+    fit_given,
+    given_member,
     member_scores,
-    tile_rows,
 )
+from eigenfit._estimators.auto_stream import fit_on_stream
 from eigenfit._estimators.batches import require_rereadable
 from eigenfit._estimators.model import Model, forget_fit
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._tables import TableEncoder, as_table, column_names, take_rows
-from eigenfit._tuning.blend import blend_weights
+from eigenfit._tuning.blend import blend_weights, heaviest
 from eigenfit._tuning.maps import ColumnMap, JoinedMap, TargetMap
 from eigenfit._tuning.noise import NoiseModel
-from eigenfit._tuning.recipe import Design
 from eigenfit._tuning.split_sum import SplitSum
-from eigenfit.kernels import Kernel
 
 #: The classes in a fitted model besides the encoder's, for the model file.
 STATE_CLASSES = (ColumnMap, JoinedMap, TargetMap, NoiseModel, SplitSum)
-
-_REHEARSAL_ROWS, _HELD_BACK_ROWS = 8000, 4000
 
 
 class AutoModel(BaseEstimator):
@@ -149,7 +142,7 @@ class AutoModel(BaseEstimator):
             if survey.n_rows == len(survey.sample):
                 self._fit_members(data, backend, seed)
             else:
-                self._fit_stream(source, data, survey.n_rows, backend, seed)
+                fit_on_stream(self, source, data, survey.n_rows, backend, seed)
             self._describe(data, survey.n_rows, survey.target_name, seed)
         return self
 
@@ -157,8 +150,12 @@ class AutoModel(BaseEstimator):
         """A spectral model for this task."""
         raise NotImplementedError
 
-    def _keep_targets(self, labeller: Model) -> None:
-        raise NotImplementedError
+    def _keep_classes(self, labeller: Model) -> None:
+        """Take over what a spectral model has learnt about y."""
+
+    def _targets(self, y: Array) -> Array:
+        """Checked y as least-squares targets (n, k)."""
+        return y.reshape(len(y), -1)
 
     def _calibrate(
         self, held_out: Observations, scores: Array, Z: Array, honest: Array, backend: Backend
@@ -200,7 +197,7 @@ class AutoModel(BaseEstimator):
         inputs.require_weight(rows.w)
         labeller = self._spectral()
         codes, Y, w = labeller._encoder([(rows.y, rows.w)])(rows.y, rows.w)
-        self._keep_targets(labeller)
+        self._keep_classes(labeller)
         self._n_targets_, self._one_target_ = Y.shape[1], labeller._one_target_
         self._encoder_ = TableEncoder(type(self).__name__)
         Z = self._encoder_.fit_transform(rows.X, Y, w, rows.groups)
@@ -217,47 +214,34 @@ class AutoModel(BaseEstimator):
             *arrays, cv=self.cv, groups=data.groups, classifier=classes, seed=seed
         )
         m = training.data.n_distinct
-        if self.estimator is None:
-            about = data.groups, len(data.Z), self._encoder_.sources, self.effort, classes
-            plan = Designer(training, *about, backend).blueprint()
+        if self.estimator is not None:
+            self.estimators_ = [given_member(self)]
+            self._column_maps_: list[ColumnMap | JoinedMap] = [ColumnMap()]
+            self._target_maps_ = [TargetMap()]
+            positions, scores = align([fit_given(self.estimators_[0], training, data)])
+            honest = np.ones(len(positions), dtype=bool)
+        else:
+            plan = Designer(
+                training,
+                groups=data.groups,
+                n_given=len(data.Z),
+                sources=self._encoder_.sources,
+                effort=self.effort,
+                classes=classes,
+                backend=backend,
+            ).blueprint()
             designs = plan.designs[: affordable_members(max(m, n_later))]
             options = {name: getattr(self, name) for name in ("cv", "device", "n_jobs", "verbose")}
-            members = [
-                self._spectral(kernel=d.kernel, random_state=seed, **options) for d in designs
+            self.estimators_ = [self._spectral(random_state=seed, **options) for _ in designs]
+            self._column_maps_ = [design.columns for design in designs]
+            self._target_maps_ = [design.targets for design in designs]
+            found = [
+                fit_designed(self.estimators_[j], design, data, plan.watched, m, leading=j == 0)
+                for j, design in enumerate(designs)
             ]
-        else:
-            plan = Blueprint([Design(Kernel())], np.ones(len(data.Z), dtype=bool))
-            members, designs = [self._given_estimator()], plan.designs
-
-        held_out: list[tuple[Array, Array]] = []
-        for member, design in zip(members, designs, strict=True):
-            if isinstance(member, Model):
-                X, y = design.columns(data.Z), design.targets.forward(data.y)
-                if self.estimator is None:
-                    X, leading = tile_rows(X, m), not held_out
-                    member.reg = affordable_reg(design.alpha, m)
-                    member.centers = affordable_centers(design.kernel, m, X.shape[1], leading)
-                found = member._fit(X, y, data.given_w, data.groups, plan.watched)
-                held_out.append((found.positions, design.targets.back(found.predictions)))
-            else:
-                held_out.append(fit_foreign(member, training, data))
-        self.estimators_ = members
-        self._column_maps_ = [design.columns for design in designs]
-        self._target_maps_ = [design.targets for design in designs]
-        positions, scores = plan.held_out or align(held_out)
-        scores = scores[: len(members)]
-        distinct = m / np.count_nonzero(data.w)
-        self._blend(data, positions, scores, plan.watched[positions], distinct, backend)
-
-    def _given_estimator(self) -> Any:
-        """A clone, with those of our options that were set and that it shares."""
-        member = clone(self.estimator)
-        if isinstance(member, Model):
-            ours, defaults = self.get_params(deep=False), type(self)().get_params(deep=False)
-            for name in set(ours) & set(member.get_params(deep=False)):
-                if not (type(ours[name]) is type(defaults[name]) and ours[name] == defaults[name]):
-                    member.set_params(**{name: ours[name]})
-        return member
+            positions, scores = plan.held_out or align(found)
+            scores, honest = scores[: len(designs)], plan.watched[positions]
+        self._blend(data, positions, scores, honest, m / np.count_nonzero(data.w), backend)
 
     def _blend(
         self,
@@ -270,68 +254,16 @@ class AutoModel(BaseEstimator):
     ) -> None:
         """Weigh the members by their held-out scores, drop the useless ones, and calibrate."""
         Y, w = data.Y[positions], data.w[positions]
-        weights = blend_weights(Y - scores, w)
-        kept = [j for j in np.argsort(-weights, kind="stable") if weights[j] > 0]
+        weights = blend_weights(scores, Y, w, is_classifier(self))
+        kept = heaviest(weights)
         for name in ("estimators_", "_column_maps_", "_target_maps_"):
             setattr(self, name, [getattr(self, name)[j] for j in kept])
         self.weights_, scores = weights[kept], scores[kept]
-        honest = honest if honest.any() else ~honest
+        honest = honest if honest.any() else ~honest  # where cv holds out a row or two
         self._n_validation_rows_ = int(honest.sum())
         n_independent = max(1, round(distinct_share * self._n_validation_rows_))
-        blended = np.tensordot(self.weights_, scores, 1)
-        held_out = Observations(blended, Y, w, n_independent, positions)
+        held_out = Observations(self._blended(scores), Y, w, n_independent, positions)
         self._calibrate(held_out, scores, data.Z[positions], honest, backend)
-
-    def _fit_stream(
-        self, source: RowSource, sample: Encoded, n_rows: int, backend: Backend, seed: int
-    ) -> None:
-        """Rehearse the fit on some of the sample, then refit its members on all rows."""
-        if not (self.estimator is None or isinstance(self.estimator, Model)):
-            raise ValueError(
-                f"These {n_rows:,} rows are too many to collect, and only a spectral estimator "
-                "can be fitted on a stream. Call fit on a sample."
-            )
-        if not (self.cv is None or inputs.is_count(self.cv) or hasattr(self.cv, "split")):
-            raise ValueError("Streamed rows have no fixed positions. Give cv as a splitter.")
-        order = np.random.default_rng(seed).permutation(len(sample.Z))
-        rehearsed = order[:_REHEARSAL_ROWS]
-        if is_classifier(self):
-            rehearsed = np.append(rehearsed, np.unique(sample.codes, return_index=True)[1])
-        rehearsed = np.unique(rehearsed)
-        parts = [None if part is None else part[rehearsed] for part in vars(sample).values()]
-        self._fit_members(Encoded(*parts), backend, seed, n_rows)  # type: ignore[arg-type]
-
-        # Single rows held back say nothing about new groups or a later time. The rehearsal's
-        # errors then stand, which overstate those of the larger fit.
-        hashes = hash_rows(sample.Z, seed)
-        spare = order[~np.isin(hashes[order], hashes[rehearsed])][:_HELD_BACK_ROWS]
-        alone = np.unique(hashes, return_counts=True)[1].max() < 0.001 * len(hashes)
-        if self.cv is not None or sample.groups is not None or not alone or len(spare) < 1000:
-            spare = spare[:0]
-        for j, member in enumerate(self.estimators_):
-            if self.estimator is None:
-                reg = max(member.reg_ * len(rehearsed), SMALLEST_ITERATED_ALPHA) / n_rows
-                centers = affordable_centers(member.kernel_, n_rows, member.n_features_in_, j == 0)
-                member.set_params(kernel=member.kernel_, reg=reg, centers=centers)
-            elif not (member.cv is None or inputs.is_count(member.cv)):
-                member.set_params(reg=member.reg_ * len(rehearsed) / n_rows, selection="auto")
-            if self.estimator is None or not inputs.is_count(member.cv):
-                member.set_params(cv=None)
-            source.fit(member, partial(self._prepare, j, hashes[spare], seed))
-        if len(spare):
-            scores = self._member_scores(sample.Z[spare])
-            self._blend(sample, spare, scores, np.ones(len(spare), dtype=bool), 1.0, backend)
-
-    def _prepare(self, member: int, held_back: Array, seed: int, rows: RawRows) -> tuple:
-        """A raw batch as one member is fitted on it."""
-        Z = self._encoder_.transform_training(rows.X, self._targets(rows.y), rows.groups)
-        w = np.where(np.isin(hash_rows(Z, seed), held_back), 0.0, rows.w)
-        extras = {"sample_weight": w, "groups": None if self.estimator is None else rows.groups}
-        return self._column_maps_[member](Z), self._target_maps_[member].forward(rows.y), extras
-
-    def _targets(self, y: Array) -> Array:
-        """Checked y as least-squares targets (n, k)."""
-        return y.reshape(len(y), -1)
 
     def _describe(self, data: Encoded, n_rows: int, name: str | None, seed: int) -> None:
         said = [text for member in self.estimators_ for text in getattr(member, "_warnings_", [])]
@@ -340,7 +272,7 @@ class AutoModel(BaseEstimator):
         Z = data.Z[np.random.default_rng(seed).choice(len(data.Z), 256, p=data.w / data.w.sum())]
 
         def predict(rows: Array) -> Array:
-            return self._outputs(np.tensordot(self.weights_, self._member_scores(rows), 1))
+            return self._outputs(self._blended(self._member_scores(rows)))
 
         shares = importances(predict, Z, self._encoder_)
         self._effects_ = effects(predict, Z, self._encoder_, shares)
@@ -356,6 +288,10 @@ class AutoModel(BaseEstimator):
             ]
         )
 
+    def _blended(self, values: Array) -> Array:
+        """The weighted mean (n, k) of the members' values (n_members, n, k)."""
+        return np.tensordot(self.weights_, values, 1)
+
     def _encoded_blocks(self, X: Any) -> Iterable[Array]:
         """New rows, encoded a bounded number at a time."""
         check_is_fitted(self)
@@ -367,8 +303,8 @@ class AutoModel(BaseEstimator):
 
     def _scores(self, X: Any) -> Array:
         """The blend at raw rows, of shape (n, k)."""
-        scores = [self._member_scores(Z) for Z in self._encoded_blocks(X)]
-        return np.tensordot(self.weights_, np.concatenate(scores, axis=1), 1)
+        parts = [self._blended(self._member_scores(Z)) for Z in self._encoded_blocks(X)]
+        return np.concatenate(parts)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "feature_importances_")

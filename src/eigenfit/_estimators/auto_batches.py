@@ -67,14 +67,20 @@ class Batches:
     def __init__(self, batches: Iterable, check: Callable[..., RawRows]) -> None:
         self._batches, self._check = batches, check
 
+    @classmethod
+    def sample_size(cls, n_columns: int) -> int:
+        """The most rows that a survey draws."""
+        return min(cls.most_rows, max(cls.most_cells // n_columns, 5000))
+
     def survey(self, classes: bool, seed: int) -> Survey:
+        """Give each row a random priority, and keep the lowest. A class's first row gets 0."""
         random = np.random.default_rng(seed)
         parts: list[RawRows] = []
         priorities = np.empty(0)
         n_rows, name, cutoff, seen = 0, None, 1.0, set()
         for batch in unpacked(self._batches):
             rows, name = self._check(*batch), target_name(batch[1])
-            size = min(self.most_rows, max(self.most_cells // rows.X.shape[1], 5000))
+            size = self.sample_size(rows.X.shape[1])
             used = np.flatnonzero(rows.w)
             n_rows += len(used)
             drawn = random.random(len(used))

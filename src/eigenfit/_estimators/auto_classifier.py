@@ -92,7 +92,7 @@ class AutoClassifier(ClassifierMixin, AutoModel):
     def _spectral(self, **options: Any) -> Model:
         return SpectralClassifier(class_weight=self.class_weight, **options)
 
-    def _keep_targets(self, labeller: Any) -> None:
+    def _keep_classes(self, labeller: Any) -> None:
         self.classes_ = labeller.classes_
 
     def _targets(self, y: Array) -> Array:

@@ -38,7 +38,7 @@ class _DaskRows:
         n_rows = int(starts[-1])
         if not n_rows:
             raise ValueError("There are no rows of positive weight to fit.")
-        size = min(n_rows, Batches.most_rows, max(Batches.most_cells // widths[0], 5000))
+        size = min(n_rows, Batches.sample_size(widths[0]))
         drawn = np.random.default_rng(seed).choice(n_rows, size, replace=False)
         one_of_each = {
             label: start + row

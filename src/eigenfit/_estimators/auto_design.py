@@ -4,28 +4,24 @@ Cross-validation flatters a metric on the rows that it was learnt from. So a fif
 watched: they take no part in learning it, and their held-out predictions are honest.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._data.dataset import Table
+from eigenfit._data.rows import Rows
+from eigenfit._estimators.labels import winning_codes
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._solvers.problem import HeldOut
-from eigenfit._tuning.blend import blend_weights
+from eigenfit._tuning import recipe
+from eigenfit._tuning.blend import blend_weights, heaviest
 from eigenfit._tuning.held_out import Sample
 from eigenfit._tuning.maps import TargetMap, standardize
-from eigenfit._tuning.metric import Model
-from eigenfit._tuning.recipe import (
-    FEWEST_ROWS,
-    Design,
-    as_design,
-    held_out_scores,
-    learn_models,
-    refine,
-    sample_rows,
-)
+from eigenfit._tuning.metric import Draft
+from eigenfit._tuning.recipe import FEW_ROWS, FEWEST_ROWS, Design
 from eigenfit.kernels import Laplacian
 
 _PARTS = 5
@@ -49,11 +45,21 @@ class Blueprint:
 
 
 class Designer:
-    """Draws up the blueprint for a training set whose rows have these `groups` and `sources`."""
+    """Draws up the blueprint for a training set.
+
+    Parameters
+    ----------
+    groups : ndarray of shape (n_given,) or None
+    n_given : int
+        The rows that were given, before any was dropped or merged.
+    sources : ndarray of shape (d,)
+        The raw column of each encoded one.
+    """
 
     def __init__(
         self,
         training: TrainingSet,
+        *,
         groups: Array | None,
         n_given: int,
         sources: Array,
@@ -65,7 +71,7 @@ class Designer:
         self._training, self._table, self._positions = training, training.data, training.positions
         self._groups, self._n_given, self._sources = groups, n_given, sources
         self._effort, self._classes, self._backend = effort, classes, backend
-        self._most_rows = sample_rows(effort, len(sources))
+        self._most_rows = recipe.sample_rows(effort, len(sources))
 
     def blueprint(self) -> Blueprint:
         table = self._table
@@ -79,40 +85,57 @@ class Designer:
         """Learn on a sample. The members' own fits then predict the watched rows."""
         m, order = self._table.n_rows, self._table.order
         watched = self._parts(min(max(m // _PARTS, m - self._most_rows), _MOST_WATCHED))[0]
-        sample = self._sample(order[~watched[order]][: self._most_rows])
-        models = learn_models(sample, self._sources, self._effort)
-        if len(models) > 1:
-            tested, scores = _scores(models, sample)
-            weights = blend_weights(sample.rows.Y[tested] - scores, sample.rows.w[tested])
-            heaviest = np.argsort(-weights, kind="stable")
-            models = [models[j] for j in heaviest if weights[j] >= _SMALLEST_WEIGHT_AT_SCALE]
-        return Blueprint([as_design(model) for model in models], self._as_given(watched))
+        sample = self._sample(self._stand_in(self._table.rows(order[~watched[order]])))
+        drafts = recipe.first_drafts(sample, self._sources, self._effort)
+        drafts = [recipe.learn(draft, sample, self._effort) for draft in drafts]
+        if len(drafts) > 1:
+            drafts, tested, scores = _hold_out(drafts, sample)
+            rows = sample.rows[tested]
+            weights = blend_weights(scores, rows.Y, rows.w, self._classes)
+            drafts = [drafts[j] for j in heaviest(weights, _SMALLEST_WEIGHT_AT_SCALE)]
+        return Blueprint([recipe.as_design(draft) for draft in drafts], self._as_given(watched))
+
+    def _stand_in(self, rows: Rows) -> Rows:
+        """As many rows as a metric is learnt on, with weights that make them stand for all.
+
+        A plain sample would miss heavy rows, and nearly all of a rare class.
+        """
+        if not self._classes:
+            return Table.of(rows).stand_in(self._most_rows)
+        codes = winning_codes(rows.Y)
+        totals = np.bincount(codes, rows.w)
+        drawn = Table.of(replace(rows, w=rows.w / totals[codes])).stand_in(self._most_rows)
+        return replace(drawn, w=drawn.w * totals[winning_codes(drawn.Y)])
 
     def _whole(self) -> Blueprint:
         """Watch one part after another until there are enough rows, then learn on from all."""
         order = self._table.order
-        whole, honest = self._sample(order), np.zeros(len(order), dtype=bool)
-        for watched in self._parts(-(-len(order) // _PARTS)):
-            models = learn_models(whole[~watched[order]], self._sources, self._effort)
-            tested, found = _scores(models, whole)
-            if not honest.any():
-                scores = found
-            scores[:, watched[order[tested]]] = found[:, watched[order[tested]]]
-            honest |= watched
-            if honest.sum() >= _ENOUGH_WATCHED:
-                break
-        rows = whole.rows[tested]
-        weights = blend_weights(rows.Y - scores, rows.w)
-        kept = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
-        seen = [self._training.observations(HeldOut(rows, rows.Y - scores[j])) for j in kept]
-        held_out = seen[0].positions, np.array([found.predictions for found in seen])
-        designs = [as_design(refine(models[j], whole)) for j in kept]
-        return Blueprint(designs, self._as_given(honest), held_out)
+        whole = self._sample(self._table.rows(order))
+        parts = self._parts(-(-len(order) // _PARTS))
+        parts = parts[: 1 + np.searchsorted(np.sum(parts, axis=1).cumsum(), _ENOUGH_WATCHED)]
+        first_drafts = recipe.first_drafts(whole, self._sources, self._effort)
 
-    def _sample(self, which: Array) -> Sample:
-        return Sample(self._table.rows(which), self._training.folds, self._backend, self._classes)[
-            :
-        ]
+        def learn_without(task: tuple[Draft, Array]) -> Draft:
+            return recipe.learn(task[0], whole[~task[1][order]], self._effort)
+
+        # Threads gain little within one small factorization, so each takes whole tasks.
+        tasks, few = list(product(first_drafts, parts)), len(order) * 0.8 <= FEW_ROWS
+        learnt = self._backend.map(learn_without, tasks) if few else [*map(learn_without, tasks)]
+        rounds = [_hold_out(learnt[j :: len(parts)], whole) for j in range(len(parts))]
+        _, tested, scores = rounds[0]
+        for watched, (_, _, found) in zip(parts, rounds, strict=True):
+            scores[:, watched[order[tested]]] = found[:, watched[order[tested]]]
+
+        rows, designs, seen = whole.rows[tested], [], []
+        for j in heaviest(blend_weights(scores, rows.Y, rows.w, self._classes)):
+            versions = [drafts[j] for drafts, _, _ in rounds]
+            designs.append(recipe.as_design(recipe.refine(versions, whole)))
+            seen.append(self._training.observations(HeldOut(rows, rows.Y - scores[j])))
+        held_out = seen[0].positions, np.array([found.predictions for found in seen])
+        return Blueprint(designs, self._as_given(np.any(parts, axis=0)), held_out)
+
+    def _sample(self, rows: Rows) -> Sample:
+        return Sample.of(rows, self._training.folds, self._backend, self._classes)
 
     def _parts(self, size: int) -> list[Array]:
         """Masks of about `size` rows that some split holds out. They do not overlap.
@@ -126,14 +149,17 @@ class Designer:
         units = np.arange(m)
         if self._groups is not None:  # rows are then never merged
             groups = np.unique(self._groups[self._positions], return_inverse=True)[1]
-            sizes = np.bincount(groups)
-            if len(sizes) >= _FEWEST_GROUPS and sizes.max() <= m / 4:
+            sizes = np.bincount(groups[candidates])
+            n_groups = np.count_nonzero(sizes)
+            if n_groups >= _FEWEST_GROUPS and sizes.max() <= len(candidates) / 4:
                 # A few large groups would make a poor sample of all groups.
-                units, size = groups, max(size, min(m // _PARTS, 50 * m // len(sizes)))
+                units, size = groups, max(size, min(m // _PARTS, 50 * len(candidates) // n_groups))
+        # The metric needs held-out rows of its own, or it could not follow the given splits.
+        size = min(size, len(candidates) // 2 + 1)
         queue = units[candidates][np.sort(np.unique(units[candidates], return_index=True)[1])]
-        sizes = np.bincount(units)[queue]
+        sizes = np.bincount(units[candidates])[queue]
         part = np.full(m, -1)
-        part[queue] = (np.cumsum(sizes) - sizes) // min(size, m // 2 + 1)
+        part[queue] = (np.cumsum(sizes) - sizes) // size
         return [part[units] == number for number in np.unique(part[queue])[:_PARTS]]
 
     def _as_given(self, mask: Array) -> Array:
@@ -143,8 +169,7 @@ class Designer:
         return given
 
 
-def _scores(models: list[Model], sample: Sample) -> tuple[Array, Array]:
-    """The sample's rows that were held out, each once, and the scores (n_models, n, k)."""
-    found = [held_out_scores(model, sample) for model in models]
-    tested, first = np.unique(found[0][0], return_index=True)
-    return tested, np.array([scores[first] for _, scores in found])
+def _hold_out(drafts: list[Draft], sample: Sample) -> tuple[list[Draft], Array, Array]:
+    """`recipe.held_out_scores` for several drafts. The scores have shape (n_drafts, n, k)."""
+    found = [recipe.held_out_scores(draft, sample) for draft in drafts]
+    return [draft for draft, _, _ in found], found[0][1], np.array([s for _, _, s in found])

@@ -1,6 +1,5 @@
 """Fitting the members of a blend on all rows, with predictions for rows that each held out."""
 
-from bisect import bisect_left
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -10,17 +9,13 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 from eigenfit._common import Array
-from eigenfit._data.splits import Folds
+from eigenfit._estimators import auto_budget
 from eigenfit._estimators.model import Model
 from eigenfit._estimators.training_set import TrainingSet
-from eigenfit._solvers.plan import FEW_CENTERS, MANY_CENTERS, MOST_CHOLESKY_ROWS
-from eigenfit._tuning.split_sum import SplitSum
+from eigenfit._tuning.recipe import Design
 
-# The work of one product with the kernel matrix that the heaviest member may take, and each other
-# one, in entries of a kernel on few columns. The planner alone would allow hours for a blend.
-_LEADING_WORK, _SUPPORTING_WORK = 7e9, 2e9
-SMALLEST_ITERATED_ALPHA = 3e-3  # any less needs float64 tiles, and many more iterations
-_ROWS_FOR_FEWER_MEMBERS = 100_000, 1_000_000
+# Positions of rows, and the scores (n, k) that each got from a fit without it.
+HeldOutScores = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -35,35 +30,46 @@ class Encoded:
     Y: Array  # (n, k) least-squares targets
     w: Array  # with the class weights
 
-
-def affordable_members(n_rows: int) -> int:
-    """How many members, heaviest first, to fit on so many rows."""
-    return 3 - bisect_left(_ROWS_FOR_FEWER_MEMBERS, n_rows)
-
-
-def affordable_centers(kernel: Any, n_rows: int, n_columns: int, leading: bool) -> int | str:
-    """The `centers` of a member."""
-    work = _LEADING_WORK if leading else _SUPPORTING_WORK
-    work_per_center = n_rows * (1 + isinstance(kernel, SplitSum) + n_columns / 16)
-    if n_rows <= MOST_CHOLESKY_ROWS or n_rows * work_per_center <= work:
-        return "auto"
-    # With fewer centres than rows, an iteration takes two products and achieves less.
-    return int(np.clip(round(work / 3 / work_per_center, -2), FEW_CENTERS, MANY_CENTERS))
+    def __getitem__(self, rows: Array) -> "Encoded":
+        parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
+        return Encoded(*parts)
 
 
-def affordable_reg(alpha: float | None, n_rows: int) -> float | str:
-    """The `reg` of a member. Where the solver will iterate, the sample's alpha is kept."""
-    if alpha is None or n_rows <= MOST_CHOLESKY_ROWS:
-        return "auto"
-    return max(alpha, SMALLEST_ITERATED_ALPHA) / n_rows
+def fit_designed(
+    member: Model, design: Design, data: Encoded, watched: Array, n_distinct: int, leading: bool
+) -> HeldOutScores:
+    """Fit a spectral model as a member of our own design."""
+    X = auto_budget.affordable_precision(design.columns(data.Z), n_distinct)
+    member.set_params(
+        kernel=design.kernel,
+        reg=auto_budget.affordable_reg(design.alpha, n_distinct),
+        centers=auto_budget.affordable_centers(design.kernel, n_distinct, X.shape[1], leading),
+    )
+    found = member._fit(X, design.targets.forward(data.y), data.given_w, data.groups, watched)
+    return found.positions, design.targets.back(found.predictions)
 
 
-def tile_rows(X: Array, n_rows: int) -> Array:
-    """A member's rows, in float32 where the solver will iterate and can then go twice as fast."""
-    return X.astype(np.float32) if n_rows > MOST_CHOLESKY_ROWS else X
+def given_member(owner: Any) -> Any:
+    """A clone of the owner's `estimator`. One of ours takes over the options that were set."""
+    member = clone(owner.estimator)
+    if isinstance(member, Model):
+        options, defaults = owner.get_params(deep=False), type(owner)().get_params(deep=False)
+        for name in set(options) & set(member.get_params(deep=False)):
+            value, default = options[name], defaults[name]
+            if not (type(value) is type(default) and value == default):
+                member.set_params(**{name: value})
+    return member
 
 
-def align(held_out: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+def fit_given(member: Any, training: TrainingSet, data: Encoded) -> HeldOutScores:
+    """Fit the user's estimator on the encoded columns."""
+    if not isinstance(member, Model):
+        return _fit_foreign(member, training, data)
+    found = member._fit(data.Z, data.y, data.given_w, data.groups)
+    return found.positions, found.predictions
+
+
+def align(held_out: list[HeldOutScores]) -> tuple[Array, Array]:
     """The positions that every member held out, and their scores (n_members, n, k) there."""
     common = np.unique(reduce(np.intersect1d, [positions for positions, _ in held_out]))
     aligned = []
@@ -79,15 +85,21 @@ def member_scores(member: Any, Z: Array, n_targets: int) -> Array:
         return member._scores(Z)
     if not is_classifier(member):
         return np.reshape(member.predict(Z), (len(Z), -1))
-    if not hasattr(member, "predict_proba"):
-        return np.reshape(member.decision_function(Z), (len(Z), -1))
-    shares = np.zeros((len(Z), max(n_targets, 2)))
-    shares[:, member.classes_] = member.predict_proba(Z)
-    return 2 * shares[:, -n_targets:] - 1
+    scores = np.full((len(Z), max(n_targets, 2)), -1.0)  # a fold may lack a rare class
+    if hasattr(member, "predict_proba"):
+        scores[:, member.classes_] = 2 * member.predict_proba(Z) - 1
+    elif hasattr(member, "decision_function"):
+        found = member.decision_function(Z)
+        found = np.column_stack([-found, found]) if found.ndim == 1 else found
+        scores[:] = np.minimum(found.min(axis=1, keepdims=True), 0) - 1
+        scores[:, member.classes_] = found
+    else:
+        scores[np.arange(len(Z)), member.predict(Z)] = 1
+    return scores[:, -n_targets:]
 
 
-def fit_foreign(member: Any, training: TrainingSet, data: Encoded) -> tuple[Array, Array]:
-    """Fit an estimator from another library. Return positions, and cross-validated scores."""
+def _fit_foreign(member: Any, training: TrainingSet, data: Encoded) -> HeldOutScores:
+    """Cross-validate and fit an estimator from another library."""
     positions = training.positions
     assert positions is not None
     weighted = np.ptp(data.w[positions]) > 0
@@ -102,7 +114,7 @@ def fit_foreign(member: Any, training: TrainingSet, data: Encoded) -> tuple[Arra
         return model.fit(data.Z[rows], data.codes[rows], **extra)
 
     ids = np.arange(len(positions)) if training.given is None else training.given[0]
-    folds: Folds = training.folds or training.data.random_folds()
+    folds = training.folds or training.data.random_folds()
     tests, scores = [], []
     for split in folds.splits:
         tests.append(positions[split.test_counts(ids) > 0])

@@ -89,7 +89,7 @@ class AutoRegressor(RegressorMixin, AutoModel):
         parts, backend = [], get_backend(self.device, self.n_jobs)
         for Z in self._encoded_blocks(X):
             scores = self._member_scores(Z)
-            predicted = np.tensordot(self.weights_, scores, 1)
+            predicted = self._blended(scores)
             seen, gaps = self._column_maps_[0](Z), self._disagreement(scores, predicted)
             sizes = np.ones_like(predicted)
             for j, noise in enumerate(self._noise_):
@@ -100,13 +100,10 @@ class AutoRegressor(RegressorMixin, AutoModel):
         return intervals[:, 0] if self._one_target_ else intervals
 
     def _disagreement(self, scores: Array, predicted: Array) -> Array:
-        return np.tensordot(self.weights_, np.abs(scores - predicted), 1)
+        return self._blended(np.abs(scores - predicted))
 
     def _spectral(self, **options: Any) -> Model:
         return SpectralRegressor(**options)
-
-    def _keep_targets(self, labeller: Model) -> None:
-        pass
 
     def _calibrate(
         self, held_out: Observations, scores: Array, Z: Array, honest: Array, backend: Backend

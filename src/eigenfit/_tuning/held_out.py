@@ -8,7 +8,7 @@ rows. Summed over folds and targets, the gradient in A is ``U Cᵀ``, of low ran
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from eigenfit._data.splits import Folds
 from eigenfit._solvers.cholesky import NotDefinite
 
 _MOST_FOLDS, _FEWEST_FOLDS = 24, 5
-_MOST_RANK = 130
-_MOST_DOUBLE_ROWS = 500
+_MOST_RANK = 130  # folds times targets
+_FEWEST_SINGLE_ROWS = 250  # with fewer, float32 saves no time
+SMALLEST_SINGLE_ALPHA = 2e-4  # a float32 factor resolves no smaller one
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,13 @@ class Sample:
     n_random_folds: int | None = None  # None is as many as gradients can afford
 
     def __getitem__(self, which: Array | slice) -> "Sample":
-        rows = self.rows[which]
-        folds = self.folds and self.folds.for_sample(rows)
-        return replace(self, rows=rows, folds=folds if folds and folds.splits else None)
+        return self.of(self.rows[which], self.folds, self.backend, self.classes)
+
+    @staticmethod
+    def of(rows: Rows, folds: Folds | None, backend: Backend, classes: bool) -> "Sample":
+        """Some rows of a table, with a few of its splits."""
+        folds = folds and folds.for_sample(rows)
+        return Sample(rows, folds if folds and folds.splits else None, backend, classes)
 
     def cross_validate(self, terms: list[Term], Y: Array, alpha: float) -> "CrossFit":
         """Fit the targets Y, which stand for the rows' own."""
@@ -70,7 +75,8 @@ class CrossFit(ABC):
     def __init__(self, sample: Sample, terms: list[Term], Y: Array, alpha: float) -> None:
         w = sample.rows.w
         self._sample, self._backend, self._terms = sample, sample.backend, terms
-        self._dtype = np.float64 if len(Y) <= _MOST_DOUBLE_ROWS else np.float32
+        single = len(Y) >= _FEWEST_SINGLE_ROWS and alpha >= 0.99 * SMALLEST_SINGLE_ALPHA
+        self._dtype = np.float32 if single else np.float64
         self._ridge = alpha * np.minimum(w.mean() / w, 1e12)
         mean = np.average(Y, axis=0, weights=w)
         self._unit = np.abs(Y - mean).max() or 1.0  # keeps float32 clear of overflow
@@ -141,11 +147,15 @@ class _RandomFolds(CrossFit):
         self._coef = backend.cholesky_solve(factor, Y, self._dtype)
         self._root = backend.invert_lower(factor)  # P = rootᵀ root
 
-        def corner(fold: slice) -> Array:
-            columns = self._root[fold.start :, fold]
-            return backend.to_numpy(columns.T @ columns).astype(np.float64)
+        # One stack, solved in one call. The last fold may be short, and is padded.
+        self._corners = np.tile(np.eye(self._folds[0].stop), (len(self._folds), 1, 1))
 
-        self._corners = backend.map(corner, self._folds)
+        def fill_corner(j: int) -> None:
+            fold = self._folds[j]
+            columns, size = self._root[fold.start :, fold], fold.stop - fold.start
+            self._corners[j, :size, :size] = backend.to_numpy(columns.T @ columns)
+
+        backend.map(fill_corner, range(len(self._folds)))
         self._residuals = self._solve_corners(self._coef)
         self.tested, self.predictions = np.arange(n), Y - self._residuals
 
@@ -153,8 +163,9 @@ class _RandomFolds(CrossFit):
         return self._coef
 
     def _solve_corners(self, right: Array) -> Array:
-        pairs = zip(self._corners, self._folds, strict=True)
-        return np.concatenate([np.linalg.solve(corner, right[fold]) for corner, fold in pairs])
+        padded = np.zeros((*self._corners.shape[:2], right.shape[1]))
+        padded.reshape(-1, right.shape[1])[: len(right)] = right
+        return np.linalg.solve(self._corners, padded).reshape(-1, right.shape[1])[: len(right)]
 
     def _spread(self, values: Array) -> Array:
         """``P[:, g] values[g]`` for each fold g, side by side."""
@@ -176,15 +187,18 @@ class _GivenFolds(CrossFit):
 
     def _fit(self, Y: Array) -> None:
         assert self._sample.folds is not None
-        ids, self._splits = self._sample.rows.ids, []
+        rows, self._splits = self._sample.rows, []
         predictions, coefs = [], []
         for split in self._sample.folds.splits:
-            train = np.flatnonzero(split.train_counts(ids))
-            test = np.flatnonzero(split.test_counts(ids))
+            train = np.flatnonzero(split.train_counts(rows.ids))
+            test = np.flatnonzero(split.test_counts(rows.ids))
             factor = self._factor(train)
-            coefs.append(np.zeros_like(Y))
-            coefs[-1][train] = self._backend.cholesky_solve(factor, Y[train], self._dtype)
-            predictions.append(self._times(test, train, coefs[-1][train]))
+            # The mean of all rows would give away the level of a new group or of a later time.
+            mean = np.average(Y[train], axis=0, weights=rows.w[train])
+            coef = np.zeros_like(Y)
+            coef[train] = self._backend.cholesky_solve(factor, Y[train] - mean, self._dtype)
+            coefs.append(coef)
+            predictions.append(mean + self._times(test, train, coef[train]))
             self._splits.append((train, test, factor))
         self._coefs = coefs
         self.tested = np.concatenate([test for _, test, _ in self._splits])

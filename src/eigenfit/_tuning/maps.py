@@ -1,6 +1,6 @@
 """What stands before and after one member of a blend: maps of its columns and of its targets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import boxcox, inv_boxcox
@@ -78,6 +78,14 @@ class TargetMap:
             Y = inv_boxcox(inside, self.power)
             scores = Y + (scores - inside) * Y ** (1 - self.power)
         return self.origin + self.gain * self.unit * scores
+
+    def with_gain(self, scores: Array, Y: Array, w: Array) -> "TargetMap":
+        """The map that takes these held-out scores back to the mean of Y."""
+        if self.limits is None:
+            return self
+        actual, predicted = (w @ (y[:, 0] - self.origin) for y in (Y, self.back(scores)))
+        gain = np.clip(self.gain * actual / predicted, 0.5, 4) if predicted > 0 else 1
+        return replace(self, gain=float(gain))
 
 
 def even_out(Y: Array, w: Array) -> TargetMap:

@@ -11,7 +11,7 @@ import numpy as np
 from eigenfit._backends.gradients import kernel_gradients
 from eigenfit._common import Array
 from eigenfit._solvers.cholesky import NotDefinite
-from eigenfit._tuning.held_out import CrossFit, Sample, Term
+from eigenfit._tuning.held_out import SMALLEST_SINGLE_ALPHA, CrossFit, Sample, Term
 from eigenfit._tuning.losses import evidence, log_loss, squared_loss
 from eigenfit._tuning.maps import ColumnMap, TargetMap
 
@@ -28,8 +28,8 @@ class Priors:
 
 _MOST_DIRECTIONS, _MOST_FOLLOWED_TARGETS = 256, 32
 _FREE = 3.0  # for the overall scale, the amplitudes and alpha
-# float32 factors resolve no smaller alpha.
-_SMALLEST_ALPHA, _SMALLEST_DOUBLE_ALPHA = 2e-4, 1e-6
+# A smaller alpha than float32 resolves doubles the time of a step, which only few rows can afford.
+_SMALLEST_ALPHA, _MOST_DOUBLE_ROWS = 1e-6, 1500
 
 
 @dataclass(frozen=True)
@@ -103,8 +103,8 @@ class Metric:
 
 
 @dataclass(frozen=True)
-class Model:
-    """Ridge regression with a sum of kernels whose amplitudes add up to 1."""
+class Draft:
+    """A member in the making: ridge regression with kernels whose amplitudes add up to 1."""
 
     metrics: tuple[Metric, ...]
     targets: TargetMap
@@ -140,28 +140,30 @@ def plain_map(Z: Array, profile: str, n_pieces: int) -> ColumnMap:
     return ColumnMap(knots, np.full((Z.shape[1], n_pieces), 0.5 / typical_distance(Z, profile)))
 
 
-def descend(model: Model, sample: Sample, n_steps: int, pace: float = 1.0) -> Model:
+def descend(draft: Draft, sample: Sample, n_steps: int, pace: float = 1.0) -> Draft:
     """Take shrinking steps of Adam on the loss and the priors.
 
     With no line search each step costs one factorization, and rounding cannot stall it.
     """
-    Z, Y, w = sample.rows.X, model.targets.forward(sample.rows.Y), sample.rows.w
+    Z, Y, w = sample.rows.X, draft.targets.forward(sample.rows.Y), sample.rows.w
     loss = log_loss if sample.classes else squared_loss
-    spreads = np.concatenate([[_FREE], *[metric.spreads for metric in model.metrics]])
-    x = np.concatenate([[0.0], *[metric.values for metric in model.metrics]])
-    cuts = np.cumsum([len(metric.values) for metric in model.metrics])[:-1]
+    spreads = np.concatenate([[_FREE], *[metric.spreads for metric in draft.metrics]])
+    x = np.concatenate([[0.0], *[metric.values for metric in draft.metrics]])
+    cuts = np.cumsum([len(metric.values) for metric in draft.metrics])[:-1]
     precisions = np.where(spreads > 0, 1 / np.maximum(spreads, 1e-9) ** 2, 0)
     sizes = pace * np.minimum(0.45 * spreads, 0.6)
-    floor = np.log((_SMALLEST_ALPHA if len(Z) > 500 else _SMALLEST_DOUBLE_ALPHA) / model.alpha)
+    smallest_alpha = _SMALLEST_ALPHA if len(Z) <= _MOST_DOUBLE_ROWS else SMALLEST_SINGLE_ALPHA
+    floor = np.log(smallest_alpha / draft.alpha)
+    x[0] = max(x[0], floor)
 
-    def model_at(x: Array) -> Model:
-        pairs = zip(model.metrics, np.split(x[1:], cuts), strict=True)
+    def draft_at(x: Array) -> Draft:
+        pairs = zip(draft.metrics, np.split(x[1:], cuts), strict=True)
         metrics = tuple(replace(metric, parameters=part) for metric, part in pairs)
-        return Model(metrics, model.targets, float(model.alpha * np.exp(x[0])))
+        return Draft(metrics, draft.targets, float(draft.alpha * np.exp(x[0])))
 
     mean, mean_square = np.zeros_like(x), np.zeros_like(x)
     for step in range(1, n_steps + 1):
-        here = model_at(x)
+        here = draft_at(x)
         fit = here.cross_validate(sample)
         slopes = loss(fit.predictions, Y[fit.tested], w[fit.tested])[1]
         count = evidence(fit.predictions - Y[fit.tested], w[fit.tested], sample.classes)
@@ -176,26 +178,34 @@ def descend(model: Model, sample: Sample, n_steps: int, pace: float = 1.0) -> Mo
         typical = np.sqrt(mean_square / (1 - 0.9**step)) + np.sqrt(precisions) + 1e-12
         x = x - sizes * (1 - 0.8 * step / n_steps) * mean / (1 - 0.6**step) / typical
         x[0] = max(x[0], floor)
-    return model_at(x)
+    return draft_at(x)
 
 
-def follow_gradients(model: Model, sample: Sample, n_rounds: int) -> Model:
+def average(drafts: list[Draft]) -> Draft:
+    """The mean of the parameters of drafts that have descended from one start."""
+    metrics = [
+        replace(same[0], parameters=np.mean([metric.values for metric in same], axis=0))
+        for same in zip(*[draft.metrics for draft in drafts], strict=True)
+    ]
+    alpha = np.exp(np.mean([np.log(draft.alpha) for draft in drafts]))
+    return Draft(tuple(metrics), drafts[0].targets, float(alpha))
+
+
+def follow_gradients(draft: Draft, sample: Sample, n_rounds: int) -> Draft:
     """Set the metric to the root of the mean outer product of the fitted function's gradients.
 
     This is the update of recursive feature machines (Radhakrishnan, Beaglehole, Pandit and
-    Belkin, 2024). The typical distance is held. The model must have one kernel.
+    Belkin, 2024). The typical distance is held. The draft must have one kernel.
     """
-    (metric,) = model.metrics
+    (metric,) = draft.metrics
     columns, backend, w = metric.columns, sample.backend, sample.rows.w
     stretched = replace(columns, matrix=None)(sample.rows.X)
     stretched -= stretched.mean(axis=0)
     matrix = np.eye(stretched.shape[1]) if columns.matrix is None else columns.matrix
     distance = typical_distance(stretched @ matrix, metric.profile)
     for _ in range(n_rounds):
-        X, coef = (
-            backend.host_matmul(stretched, matrix),
-            model.cross_validate(sample).coefficients(),
-        )
+        X = backend.host_matmul(stretched, matrix)
+        coef = draft.cross_validate(sample).coefficients()
         n = min(len(X), max(200, 2400 // coef.shape[1]))
         products = np.zeros((X.shape[1], X.shape[1]))
         for column in coef.T[:_MOST_FOLLOWED_TARGETS]:
@@ -207,5 +217,5 @@ def follow_gradients(model: Model, sample: Sample, n_rounds: int) -> Model:
         matrix = np.ascontiguousarray(matrix[:, -_MOST_DIRECTIONS:])
         matrix *= distance / typical_distance(stretched @ matrix, metric.profile)
         metric = Metric(metric.profile, replace(columns, matrix=matrix), metric.sources)
-        model = replace(model, metrics=(metric,))
-    return model
+        draft = replace(draft, metrics=(metric,))
+    return draft

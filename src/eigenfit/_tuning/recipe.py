@@ -15,12 +15,21 @@ import numpy as np
 from eigenfit._common import Array
 from eigenfit._tuning.held_out import Sample
 from eigenfit._tuning.maps import ColumnMap, JoinedMap, TargetMap, even_out, standardize
-from eigenfit._tuning.metric import Metric, Model, Priors, descend, follow_gradients, plain_map
+from eigenfit._tuning.metric import (
+    Draft,
+    Metric,
+    Priors,
+    average,
+    descend,
+    follow_gradients,
+    plain_map,
+)
 from eigenfit._tuning.split_sum import SplitSum
 from eigenfit.kernels import Kernel, Laplacian, Matern
 
 FEWEST_ROWS = 40  # for learning a metric
 _FIRST_ROWS, _MOST_ROWS = 800, 4000  # the first steps are taken on fewer rows
+FEW_ROWS = 1000  # up to here all steps are taken on all rows
 _MOST_STEP_WORK = 1.5e9  # rows² × columns
 _PIECES = 6
 _MOST_MIXED_COLUMNS, _MOST_FOLLOWED_COLUMNS = 200, 2000
@@ -43,65 +52,72 @@ def sample_rows(effort: str, n_columns: int) -> int:
     return int(np.clip(np.sqrt(work * _MOST_STEP_WORK / n_columns), 400, most))
 
 
-def learn_models(sample: Sample, sources: Array, effort: str) -> list[Model]:
-    """`sources` gives the raw column of each encoded one."""
+def first_drafts(sample: Sample, sources: Array, effort: str) -> list[Draft]:
+    """Where learning starts. `sources` gives the raw column of each encoded one."""
     rows, d = sample.rows, len(sources)
     targets = TargetMap() if sample.classes else standardize(rows.Y, rows.w)
 
     def metric(profile: str, priors: Priors, n_pieces: int = _PIECES) -> Metric:
         return Metric(profile, plain_map(rows.X, profile, n_pieces), sources, priors)
 
-    def learn(model: Model, n_first: int, n_last: int) -> Model:
-        if len(rows) <= 1.25 * _FIRST_ROWS:
-            return descend(model, sample, n_first + n_last)
-        return descend(descend(model, sample[:_FIRST_ROWS], n_first), sample, n_last, pace=0.6)
-
     rough = metric("laplacian", _STRETCHED)
     if effort == "fast":
-        return [learn(Model((rough,), targets), 12, 0)]
+        return [Draft((rough,), targets)]
     mixing = min(0.15, 0.5 / np.sqrt(d)) * (d <= _MOST_MIXED_COLUMNS)
     smooth = metric("matern32", replace(_STRETCHED, piece=0.5, mixing=mixing))
-    models = [learn(Model((rough, smooth), targets), 14, 6), learn(Model((rough,), targets), 12, 3)]
+    drafts = [Draft((rough, smooth), targets), Draft((rough,), targets)]
     if d <= _MOST_FOLLOWED_COLUMNS:
         targets = targets if sample.classes else even_out(rows.Y, rows.w)
-        model = Model((metric("matern32", Priors(), 1),), targets)
-        model = descend(model, sample[: _FIRST_ROWS // 2], 8)
-        model = follow_gradients(replace(model, alpha=max(model.alpha, 0.003)), sample, 3)
-        models.append(learn(model, 5, 2))
-    return [_with_gain(model, sample) for model in models]
+        drafts.append(Draft((metric("matern32", Priors(), 1),), targets))
+    return drafts
 
 
-def refine(model: Model, sample: Sample) -> Model:
-    """Go on with more rows, once these have served for validation."""
-    if model.metrics[0].priors == Priors():
-        return _with_gain(follow_gradients(model, sample, 1), sample)
-    return descend(model, sample, 3 * len(model.metrics), pace=0.5)
+def learn(draft: Draft, sample: Sample, effort: str) -> Draft:
+    """Learn a first draft's metric and alpha."""
+    if _follows_gradients(draft):
+        draft = descend(draft, sample[: _FIRST_ROWS // 2], 8)
+        draft = follow_gradients(replace(draft, alpha=max(draft.alpha, 0.003)), sample, 3)
+        n_first, n_last = 5, 2
+    elif effort == "fast":
+        n_first, n_last = 12, 0
+    else:
+        n_first, n_last = (14, 6) if len(draft.metrics) > 1 else (12, 3)
+    if len(sample.rows) <= FEW_ROWS:
+        return descend(draft, sample, n_first + n_last)
+    return descend(descend(draft, sample[:_FIRST_ROWS], n_first), sample, n_last, pace=0.6)
 
 
-def held_out_scores(model: Model, sample: Sample) -> tuple[Array, Array]:
-    """The rows that were held out, nearly one at a time, and their scores."""
-    fit = model.cross_validate(replace(sample, n_random_folds=200))
-    return fit.tested, model.targets.back(fit.predictions)
+def refine(versions: list[Draft], sample: Sample) -> Draft:
+    """Join what one first draft learnt from different parts of the rows, and go on with all."""
+    if _follows_gradients(versions[0]):
+        return follow_gradients(versions[-1], sample, 1)
+    draft = average(versions)
+    return descend(draft, sample, 3 * len(draft.metrics), pace=0.5)
 
 
-def _with_gain(model: Model, sample: Sample) -> Model:
-    """Make the predictions of a transformed target right on average."""
-    targets, rows = model.targets, sample.rows
-    if targets.limits is None:
-        return model
-    tested, scores = held_out_scores(model, sample)
-    actual, predicted = (
-        rows.w[tested] @ (Y[:, 0] - targets.origin) for Y in (rows.Y[tested], scores)
-    )
-    gain = np.clip(targets.gain * actual / predicted, 0.5, 4) if predicted > 0 else 1
-    return replace(model, targets=replace(targets, gain=float(gain)))
+def _follows_gradients(draft: Draft) -> bool:
+    """Whether descent leaves the shape of the metric to `follow_gradients`."""
+    return draft.metrics[0].priors == Priors()
 
 
-def as_design(model: Model) -> Design:
-    kernels = [Laplacian(1.0) if m.profile == "laplacian" else Matern(1.0) for m in model.metrics]
+def held_out_scores(draft: Draft, sample: Sample) -> tuple[Draft, Array, Array]:
+    """Hold out the rows, nearly one at a time.
+
+    Returns the draft, with the gain that makes its predictions of a transformed target right on
+    average; the numbers of the rows that were held out, each once; and their scores (n, k).
+    """
+    fit = draft.cross_validate(replace(sample, n_random_folds=200))
+    tested, first = np.unique(fit.tested, return_index=True)
+    rows, scores = sample.rows[tested], fit.predictions[first]
+    targets = draft.targets.with_gain(scores, rows.Y, rows.w)
+    return replace(draft, targets=targets), tested, targets.back(scores)
+
+
+def as_design(draft: Draft) -> Design:
+    kernels = [Laplacian(1.0) if m.profile == "laplacian" else Matern(1.0) for m in draft.metrics]
     if len(kernels) == 1:
-        return Design(kernels[0], model.metrics[0].columns, model.targets, model.alpha)
-    first, second = model.metrics
+        return Design(kernels[0], draft.metrics[0].columns, draft.targets, draft.alpha)
+    first, second = draft.metrics
     share = first.weight / (first.weight + second.weight)
     kernel = SplitSum(kernels[0], kernels[1], len(first.sources), share)
-    return Design(kernel, JoinedMap(first.columns, second.columns), model.targets, model.alpha)
+    return Design(kernel, JoinedMap(first.columns, second.columns), draft.targets, draft.alpha)
