@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from eigenfit import AutoClassifier, AutoRegressor, SpectralRegressor
@@ -142,6 +143,58 @@ def test_groups_and_time_order_give_the_error_on_new_ones():
     assert in_time.estimators_[0].selection_ == "cv"
 
 
+def test_a_new_group_does_not_know_its_own_level():
+    groups = np.repeat([0, 1], 40)
+    X = np.random.default_rng(0).normal(size=(80, 2))
+    model = AutoRegressor(effort="fast").fit(X, 10.0 * groups, groups=groups)
+    assert model.validation_error_ == pytest.approx(10)
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    """Those that a metric is learnt on."""
+    found, learn = [], recipe.learn
+    monkeypatch.setattr(recipe, "learn", lambda *given: found.append(given[1]) or learn(*given))
+    return found
+
+
+@pytest.mark.parametrize("n", [100, 1000])
+def test_the_metric_follows_a_single_split(n, samples):
+    X, _, y = table(n)
+    past, future = np.split(np.arange(n), [9 * n // 10])
+    AutoRegressor(effort="fast", cv=[(past, future)]).fit(X, y)
+    assert samples
+    for sample in samples:
+        (split,) = sample.folds.splits
+        assert split.train(sample.rows).ids.max() < future[0] <= split.test(sample.rows).ids.min()
+
+
+def test_the_metric_sees_a_rare_class_at_its_true_weight(samples):
+    X = np.random.default_rng(0).normal(size=(3000, 3))
+    rare = X[:, 0] > 2.2
+    assert AutoClassifier(effort="fast").fit(X, rare).feature_importances_[0] > 0.9
+    rows = samples[0].rows
+    assert np.count_nonzero(rows.Y > 0) > 1.4 * rare.mean() * len(rows)
+    assert np.average(rows.Y[:, 0] > 0, weights=rows.w) == pytest.approx(rare.mean(), rel=0.3)
+
+
+@pytest.mark.parametrize("estimator", [None, SpectralRegressor()])
+def test_cv_may_be_a_generator(estimator):
+    X, _, y = table(30)
+    found, expected = (
+        AutoRegressor(estimator, cv=cv).fit(X, y) for cv in (KFold(3).split(X), KFold(3))
+    )
+    np.testing.assert_array_equal(found.predict(NEW[:5]), expected.predict(NEW[:5]))
+
+
+@pytest.mark.usefixtures("one_round")
+def test_a_smooth_function_without_noise_is_fitted_closely():
+    X = np.random.default_rng(0).uniform(-1, 1, (1200, 3))
+    y = np.sin(2 * X[:, 0]) * X[:, 1] + X[:, 2]
+    model = AutoRegressor().fit(X[:200], y[:200])
+    assert rmse(model.predict(X[200:]), y[200:]) < 0.008
+
+
 def test_intervals_follow_the_noise():
     random = np.random.default_rng(0)
     X = random.uniform(-1, 1, (5500, 3))
@@ -199,6 +252,14 @@ def test_a_given_estimator_is_fitted_on_the_encoded_columns():
     np.testing.assert_array_equal(
         logistic.predict(X), LogisticRegression().fit(Z, y > 0).predict(Z)
     )
+
+
+def test_a_given_classifier_without_probabilities_keeps_a_rare_class():
+    X = np.linspace(-1, 1, 60)[:, None]
+    y = np.where(np.arange(60) == 0, "once", np.where(X[:, 0] > 0, "high", "low"))
+    model = AutoClassifier(LinearSVC()).fit(X, y)
+    assert model.predict([[-0.5], [0.5]]).tolist() == ["low", "high"]
+    assert model.validation_error_ < 0.1
 
 
 def test_bad_options_are_refused():

@@ -130,6 +130,13 @@ def test_blend_weights_solve_the_constrained_problem(seed, scale):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+def test_blend_weights_ignore_the_units_of_each_target():
+    random = np.random.default_rng(0)
+    Y, w, units = random.normal(size=(100, 2)), np.ones(100), np.array([1, 1e6])
+    scores = Y + random.normal(size=(2, 100, 2)) * [[[0.1, 1]], [[1, 0.1]]]
+    np.testing.assert_allclose(blend_weights(units * scores, units * Y, w, False), 0.5, atol=0.1)
+
+
 @quick
 @given(st.integers(0, 1000), st.booleans())
 def test_a_target_map_is_undone_even_outside_its_range(seed, counts):

@@ -1,6 +1,6 @@
 """What the Auto regressor and classifier share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array, check_choice, is_dask
 from eigenfit._estimators import inputs
 from eigenfit._estimators.auto_batches import Batches, RawRows, RowSource, target_name
-from eigenfit._estimators.auto_budget import affordable_members
+from eigenfit._estimators.auto_budget import affordable_members, is_direct
 from eigenfit._estimators.auto_design import Designer
 from eigenfit._estimators.auto_effects import effects, importances
 from eigenfit._estimators.auto_members import (
@@ -210,12 +210,11 @@ class AutoModel(BaseEstimator):
         """`n_later` counts the rows that the members will be refitted on, if any."""
         classes = is_classifier(self)
         arrays = data.Z, data.codes, data.Y, data.w
-        training = TrainingSet.of(
-            *arrays, cv=self.cv, groups=data.groups, classifier=classes, seed=seed
-        )
+        cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv  # it is read many times
+        training = TrainingSet.of(*arrays, cv=cv, groups=data.groups, classifier=classes, seed=seed)
         m = training.data.n_distinct
         if self.estimator is not None:
-            self.estimators_ = [given_member(self)]
+            self.estimators_ = [given_member(self, cv)]
             self._column_maps_: list[ColumnMap | JoinedMap] = [ColumnMap()]
             self._target_maps_ = [TargetMap()]
             positions, scores = align([fit_given(self.estimators_[0], training, data)])
@@ -227,12 +226,15 @@ class AutoModel(BaseEstimator):
                 n_given=len(data.Z),
                 sources=self._encoder_.sources,
                 effort=self.effort,
+                direct=is_direct(m) and not n_later,
                 classes=classes,
                 backend=backend,
             ).blueprint()
             designs = plan.designs[: affordable_members(max(m, n_later))]
-            options = {name: getattr(self, name) for name in ("cv", "device", "n_jobs", "verbose")}
-            self.estimators_ = [self._spectral(random_state=seed, **options) for _ in designs]
+            options = {name: getattr(self, name) for name in ("device", "n_jobs", "verbose")}
+            self.estimators_ = [
+                self._spectral(cv=cv, random_state=seed, **options) for _ in designs
+            ]
             self._column_maps_ = [design.columns for design in designs]
             self._target_maps_ = [design.targets for design in designs]
             found = [

@@ -54,6 +54,8 @@ class Designer:
         The rows that were given, before any was dropped or merged.
     sources : ndarray of shape (d,)
         The raw column of each encoded one.
+    direct : bool
+        Whether the members will be solved by a factorization.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class Designer:
         n_given: int,
         sources: Array,
         effort: str,
+        direct: bool,
         classes: bool,
         backend: Backend,
     ) -> None:
@@ -71,7 +74,7 @@ class Designer:
         self._training, self._table, self._positions = training, training.data, training.positions
         self._groups, self._n_given, self._sources = groups, n_given, sources
         self._effort, self._classes, self._backend = effort, classes, backend
-        self._most_rows = recipe.sample_rows(effort, len(sources))
+        self._direct, self._most_rows = direct, recipe.sample_rows(effort, len(sources))
 
     def blueprint(self) -> Blueprint:
         table = self._table
@@ -85,27 +88,32 @@ class Designer:
         """Learn on a sample. The members' own fits then predict the watched rows."""
         m, order = self._table.n_rows, self._table.order
         watched = self._parts(min(max(m // _PARTS, m - self._most_rows), _MOST_WATCHED))[0]
-        sample = self._sample(self._stand_in(self._table.rows(order[~watched[order]])))
-        drafts = recipe.first_drafts(sample, self._sources, self._effort)
+        rows, reweighted = self._stand_in(self._table.rows(order[~watched[order]]))
+        sample = self._sample(rows)
+        drafts = recipe.first_drafts(sample, self._sources, self._effort, self._direct)
         drafts = [recipe.learn(draft, sample, self._effort) for draft in drafts]
         if len(drafts) > 1:
             drafts, tested, scores = _hold_out(drafts, sample)
-            rows = sample.rows[tested]
-            weights = blend_weights(scores, rows.Y, rows.w, self._classes)
+            weights = blend_weights(scores, rows.Y[tested], rows.w[tested], self._classes)
             drafts = [drafts[j] for j in heaviest(weights, _SMALLEST_WEIGHT_AT_SCALE)]
-        return Blueprint([recipe.as_design(draft) for draft in drafts], self._as_given(watched))
+        designs = [recipe.as_design(draft) for draft in drafts]
+        if reweighted:  # the sample's alpha then does not carry over
+            designs = [replace(design, alpha=None) for design in designs]
+        return Blueprint(designs, self._as_given(watched))
 
-    def _stand_in(self, rows: Rows) -> Rows:
-        """As many rows as a metric is learnt on, with weights that make them stand for all.
+    def _stand_in(self, rows: Rows) -> tuple[Rows, bool]:
+        """The rows to learn a metric on, and whether they were reweighted to stand for all.
 
         A plain sample would miss heavy rows, and nearly all of a rare class.
         """
         if not self._classes:
-            return Table.of(rows).stand_in(self._most_rows)
+            pool = Table.of(rows)
+            return pool.stand_in(self._most_rows), pool.is_uneven
         codes = winning_codes(rows.Y)
         totals = np.bincount(codes, rows.w)
-        drawn = Table.of(replace(rows, w=rows.w / totals[codes])).stand_in(self._most_rows)
-        return replace(drawn, w=drawn.w * totals[winning_codes(drawn.Y)])
+        pool = Table.of(replace(rows, w=rows.w / totals[codes]))
+        drawn = pool.stand_in(self._most_rows)
+        return replace(drawn, w=drawn.w * totals[winning_codes(drawn.Y)]), pool.is_uneven
 
     def _whole(self) -> Blueprint:
         """Watch one part after another until there are enough rows, then learn on from all."""
@@ -113,7 +121,7 @@ class Designer:
         whole = self._sample(self._table.rows(order))
         parts = self._parts(-(-len(order) // _PARTS))
         parts = parts[: 1 + np.searchsorted(np.sum(parts, axis=1).cumsum(), _ENOUGH_WATCHED)]
-        first_drafts = recipe.first_drafts(whole, self._sources, self._effort)
+        first_drafts = recipe.first_drafts(whole, self._sources, self._effort, self._direct)
 
         def learn_without(task: tuple[Draft, Array]) -> Draft:
             return recipe.learn(task[0], whole[~task[1][order]], self._effort)
@@ -150,7 +158,7 @@ class Designer:
         if self._groups is not None:  # rows are then never merged
             groups = np.unique(self._groups[self._positions], return_inverse=True)[1]
             sizes = np.bincount(groups[candidates])
-            n_groups = np.count_nonzero(sizes)
+            n_groups = int(np.count_nonzero(sizes))
             if n_groups >= _FEWEST_GROUPS and sizes.max() <= len(candidates) / 4:
                 # A few large groups would make a poor sample of all groups.
                 units, size = groups, max(size, min(m // _PARTS, 50 * len(candidates) // n_groups))

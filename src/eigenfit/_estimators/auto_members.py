@@ -49,11 +49,12 @@ def fit_designed(
     return found.positions, design.targets.back(found.predictions)
 
 
-def given_member(owner: Any) -> Any:
+def given_member(owner: Any, cv: Any) -> Any:
     """A clone of the owner's `estimator`. One of ours takes over the options that were set."""
     member = clone(owner.estimator)
     if isinstance(member, Model):
-        options, defaults = owner.get_params(deep=False), type(owner)().get_params(deep=False)
+        options = owner.get_params(deep=False) | {"cv": cv}
+        defaults = type(owner)().get_params(deep=False)
         for name in set(options) & set(member.get_params(deep=False)):
             value, default = options[name], defaults[name]
             if not (type(value) is type(default) and value == default):

@@ -19,7 +19,7 @@ class RegressorMixin(base.RegressorMixin):
 class ClassifierMixin(base.ClassifierMixin):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows of X whose predicted class is the one in y."""
-        predicted = np.asarray(self.predict(X))  # type: ignore[attr-defined]
+        predicted = np.asarray(self.predict(X))
         y = plain_labels(on_host(y))
         if y.dtype.kind == predicted.dtype.kind == "O":  # scikit-learn takes no object but text
             codes = np.unique(np.append(y, predicted), return_inverse=True)[1]

@@ -28,8 +28,6 @@ class Priors:
 
 _MOST_DIRECTIONS, _MOST_FOLLOWED_TARGETS = 256, 32
 _FREE = 3.0  # for the overall scale, the amplitudes and alpha
-# A smaller alpha than float32 resolves doubles the time of a step, which only few rows can afford.
-_SMALLEST_ALPHA, _MOST_DOUBLE_ROWS = 1e-6, 1500
 
 
 @dataclass(frozen=True)
@@ -109,6 +107,7 @@ class Draft:
     metrics: tuple[Metric, ...]
     targets: TargetMap
     alpha: float = 0.03
+    smallest_alpha: float = SMALLEST_SINGLE_ALPHA  # a smaller one doubles the time of a step
 
     def cross_validate(self, sample: Sample) -> CrossFit:
         """Its predictions are of the mapped targets."""
@@ -152,14 +151,12 @@ def descend(draft: Draft, sample: Sample, n_steps: int, pace: float = 1.0) -> Dr
     cuts = np.cumsum([len(metric.values) for metric in draft.metrics])[:-1]
     precisions = np.where(spreads > 0, 1 / np.maximum(spreads, 1e-9) ** 2, 0)
     sizes = pace * np.minimum(0.45 * spreads, 0.6)
-    smallest_alpha = _SMALLEST_ALPHA if len(Z) <= _MOST_DOUBLE_ROWS else SMALLEST_SINGLE_ALPHA
-    floor = np.log(smallest_alpha / draft.alpha)
-    x[0] = max(x[0], floor)
+    floor = np.log(draft.smallest_alpha / draft.alpha)
 
     def draft_at(x: Array) -> Draft:
         pairs = zip(draft.metrics, np.split(x[1:], cuts), strict=True)
         metrics = tuple(replace(metric, parameters=part) for metric, part in pairs)
-        return Draft(metrics, draft.targets, float(draft.alpha * np.exp(x[0])))
+        return replace(draft, metrics=metrics, alpha=float(draft.alpha * np.exp(x[0])))
 
     mean, mean_square = np.zeros_like(x), np.zeros_like(x)
     for step in range(1, n_steps + 1):
@@ -188,7 +185,8 @@ def average(drafts: list[Draft]) -> Draft:
         for same in zip(*[draft.metrics for draft in drafts], strict=True)
     ]
     alpha = np.exp(np.mean([np.log(draft.alpha) for draft in drafts]))
-    return Draft(tuple(metrics), drafts[0].targets, float(alpha))
+    smallest = min(draft.smallest_alpha for draft in drafts)
+    return Draft(tuple(metrics), drafts[0].targets, float(alpha), smallest)
 
 
 def follow_gradients(draft: Draft, sample: Sample, n_rounds: int) -> Draft:
