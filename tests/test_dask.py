@@ -207,7 +207,7 @@ def test_auto_estimators_make_their_final_fit_on_the_cluster(client, monkeypatch
 
 def test_the_auto_recipe_refits_its_members_on_the_cluster(client, monkeypatch):
     monkeypatch.setattr(Batches, "most_rows", 600)
-    monkeypatch.setattr("eigenfit._estimators.auto_budget.affordable_centers", lambda *_: 100)
+    monkeypatch.setattr("eigenfit._estimators.auto_budget.affordable_centers", lambda *_, **__: 100)
     table = raw_table(N)
     frame = dd.from_pandas(table, npartitions=3)
     model = AutoRegressor(effort="fast").fit(frame.drop(columns="price"), frame.price)
