@@ -10,11 +10,13 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold, TimeSeriesSplit, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from eigenfit import AutoClassifier, AutoRegressor, SpectralRegressor
-from eigenfit._estimators import auto, auto_design
+from eigenfit._estimators import auto_design, auto_stream
 from eigenfit._estimators.auto_batches import Batches
+from eigenfit._tuning import recipe
 
 
 def table(n, seed=0):
@@ -113,17 +115,19 @@ def test_errors_are_honest_among_columns_of_noise(n):
 def test_watched_groups_never_reach_the_metric(n, monkeypatch):
     X, _, y = table(n)
     groups, learnt_from, plans = np.arange(n) % 30, [], []
-    learn, draw = auto_design.learn_models, auto_design.Designer.blueprint
+    learn, draw = recipe.learn, auto_design.Designer.blueprint
 
-    def spy(sample, *rest):
+    def spy(draft, sample, effort):
         learnt_from.append(set(groups[sample.rows.ids]))
         for split in sample.folds.splits:
             sides = split.train(sample.rows), split.test(sample.rows)
             assert not set(groups[sides[0].ids]) & set(groups[sides[1].ids])
-        return learn(sample, *rest)
+        return learn(draft, sample, effort)
 
-    monkeypatch.setattr(auto_design, "learn_models", spy)
-    monkeypatch.setattr(auto.Designer, "blueprint", lambda d: plans.append(draw(d)) or plans[0])
+    monkeypatch.setattr(recipe, "learn", spy)
+    monkeypatch.setattr(
+        auto_design.Designer, "blueprint", lambda d: plans.append(draw(d)) or plans[0]
+    )
     AutoRegressor(effort="fast").fit(X, y, groups=groups)
     assert set(groups[plans[0].watched]) == set(groups) - set.intersection(*learnt_from)
 
@@ -137,6 +141,58 @@ def test_groups_and_time_order_give_the_error_on_new_ones():
     in_time = AutoRegressor(cv=TimeSeriesSplit(3)).fit(X, y)
     assert in_time.validation_error_ > 0.7 * y.std()
     assert in_time.estimators_[0].selection_ == "cv"
+
+
+def test_a_new_group_does_not_know_its_own_level():
+    groups = np.repeat([0, 1], 40)
+    X = np.random.default_rng(0).normal(size=(80, 2))
+    model = AutoRegressor(effort="fast").fit(X, 10.0 * groups, groups=groups)
+    assert model.validation_error_ == pytest.approx(10)
+
+
+@pytest.fixture
+def samples(monkeypatch):
+    """Those that a metric is learnt on."""
+    found, learn = [], recipe.learn
+    monkeypatch.setattr(recipe, "learn", lambda *given: found.append(given[1]) or learn(*given))
+    return found
+
+
+@pytest.mark.parametrize("n", [100, 1000])
+def test_the_metric_follows_a_single_split(n, samples):
+    X, _, y = table(n)
+    past, future = np.split(np.arange(n), [9 * n // 10])
+    AutoRegressor(effort="fast", cv=[(past, future)]).fit(X, y)
+    assert samples
+    for sample in samples:
+        (split,) = sample.folds.splits
+        assert split.train(sample.rows).ids.max() < future[0] <= split.test(sample.rows).ids.min()
+
+
+def test_the_metric_sees_a_rare_class_at_its_true_weight(samples):
+    X = np.random.default_rng(0).normal(size=(3000, 3))
+    rare = X[:, 0] > 2.2
+    assert AutoClassifier(effort="fast").fit(X, rare).feature_importances_[0] > 0.9
+    rows = samples[0].rows
+    assert np.count_nonzero(rows.Y > 0) > 1.4 * rare.mean() * len(rows)
+    assert np.average(rows.Y[:, 0] > 0, weights=rows.w) == pytest.approx(rare.mean(), rel=0.3)
+
+
+@pytest.mark.parametrize("estimator", [None, SpectralRegressor()])
+def test_cv_may_be_a_generator(estimator):
+    X, _, y = table(30)
+    found, expected = (
+        AutoRegressor(estimator, cv=cv).fit(X, y) for cv in (KFold(3).split(X), KFold(3))
+    )
+    np.testing.assert_array_equal(found.predict(NEW[:5]), expected.predict(NEW[:5]))
+
+
+@pytest.mark.usefixtures("one_round")
+def test_a_smooth_function_without_noise_is_fitted_closely():
+    X = np.random.default_rng(0).uniform(-1, 1, (1200, 3))
+    y = np.sin(2 * X[:, 0]) * X[:, 1] + X[:, 2]
+    model = AutoRegressor().fit(X[:200], y[:200])
+    assert rmse(model.predict(X[200:]), y[200:]) < 0.008
 
 
 def test_intervals_follow_the_noise():
@@ -198,6 +254,14 @@ def test_a_given_estimator_is_fitted_on_the_encoded_columns():
     )
 
 
+def test_a_given_classifier_without_probabilities_keeps_a_rare_class():
+    X = np.linspace(-1, 1, 60)[:, None]
+    y = np.where(np.arange(60) == 0, "once", np.where(X[:, 0] > 0, "high", "low"))
+    model = AutoClassifier(LinearSVC()).fit(X, y)
+    assert model.predict([[-0.5], [0.5]]).tolist() == ["low", "high"]
+    assert model.validation_error_ < 0.1
+
+
 def test_bad_options_are_refused():
     X, _, y = table(30)
     with pytest.raises(ValueError, match="Did you mean 'fast'"):
@@ -224,7 +288,7 @@ def test_few_batches_give_the_model_of_fit():
 @pytest.mark.parametrize("cv", [None, TimeSeriesSplit(2)])
 def test_a_sorted_stream_is_sampled_throughout_and_fitted_whole(cv, monkeypatch):
     monkeypatch.setattr(Batches, "most_rows", 1500)
-    monkeypatch.setattr(auto, "_REHEARSAL_ROWS", 300)
+    monkeypatch.setattr(auto_stream, "_REHEARSAL_ROWS", 300)
     X, _, y = table(2500)
     order = np.argsort(X.day if cv else X.colour.to_numpy())
     model = AutoRegressor(effort="fast", cv=cv).fit_batches(batches(X.iloc[order], y[order], 300))

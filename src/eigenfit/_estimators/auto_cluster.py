@@ -9,7 +9,7 @@ import numpy as np
 from eigenfit._common import Array
 from eigenfit._data.cluster import Partitions
 from eigenfit._data.dask_input import loaded
-from eigenfit._estimators.auto_batches import Batches, RawRows, Survey, target_name
+from eigenfit._estimators.auto_batches import Batches, RawRows, Survey, TargetName, target_name
 from eigenfit._estimators.distributed import fit_partitions
 from eigenfit._estimators.inputs import require_target
 
@@ -27,7 +27,7 @@ def fit_dask_table(model: Any, X: Any, y: Any, sample_weight: Any, groups: Any) 
 class _DaskRows:
     """Partitions of RawRows as a `RowSource`."""
 
-    def __init__(self, rows: Partitions, n_rows: int, target_name: str | None) -> None:
+    def __init__(self, rows: Partitions, n_rows: int, target_name: TargetName) -> None:
         self._rows, self._n_rows, self._target_name = rows, n_rows, target_name
 
     def survey(self, classes: bool, seed: int) -> Survey:
@@ -38,7 +38,7 @@ class _DaskRows:
         n_rows = int(starts[-1])
         if not n_rows:
             raise ValueError("There are no rows of positive weight to fit.")
-        size = min(n_rows, Batches.most_rows, max(Batches.most_cells // widths[0], 5000))
+        size = min(n_rows, Batches.sample_size(widths[0]))
         drawn = np.random.default_rng(seed).choice(n_rows, size, replace=False)
         one_of_each = {
             label: start + row

@@ -70,8 +70,8 @@ class Regression(RegressorMixin, Model):
 
     def _keep_held_out(self, observations: Observations) -> None:
         residuals = observations.Y - observations.predictions
-        count = observations.n_independent if observations.n_independent > 1 else 0
-        self._residual_sizes_ = residual_table(residuals, observations.w, max(count, 1))[:count]
+        count = observations.n_independent
+        self._residual_sizes_ = residual_table(residuals, observations.w, count)
         self._held_out_ = observations.for_display()
 
     def __sklearn_tags__(self) -> Tags:

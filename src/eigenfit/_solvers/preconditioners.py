@@ -16,7 +16,6 @@ from eigenfit._solvers.features import Features
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Expansion, Problem
 from eigenfit._solvers.systems import AllRows, FewerCenters, System, by_column
-from eigenfit.kernels._radial import Radial
 
 Inverse = Callable[[Array], Array]
 
@@ -48,7 +47,7 @@ class LowRank(Preconditioner):
         single = (
             problem.tol is None
             and smallest_reg >= fair_reg
-            and isinstance(problem.kernel, Radial)
+            and problem.kernel._suits_float32
             and (table.dtype == np.float32 or table.n_rows > 10_000)
         )
         self.smallest_reg = single * fair_reg / 10
