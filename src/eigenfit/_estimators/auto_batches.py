@@ -57,8 +57,8 @@ class RowSource(Protocol):
 
 
 def target_name(y: Any) -> TargetName:
-    if len(columns := getattr(y, "columns", ())):
-        return [str(name) for name in columns] if len(columns) > 1 else str(columns[0])
+    if names := [str(name) for name in getattr(y, "columns", [])]:
+        return names if len(names) > 1 else names[0]
     name = getattr(y, "name", None)
     return name if isinstance(name, str) and name else None
 

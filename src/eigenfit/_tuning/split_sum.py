@@ -79,3 +79,7 @@ class _SumTiles(Tiles):
     def times(self, X: Array, coef: Array) -> Array:
         parts = [share * tiles.times(X[:, part], coef) for tiles, part, share in self._terms]
         return parts[0] + parts[1]
+
+    def times_own(self, Z: Array, coef: Array) -> Array:
+        parts = [share * tiles.times_own(Z[:, part], coef) for tiles, part, share in self._terms]
+        return parts[0] + parts[1]
