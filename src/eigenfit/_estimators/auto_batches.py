@@ -10,6 +10,8 @@ from eigenfit._common import Array
 from eigenfit._estimators.batches import unpacked
 from eigenfit._tables import concat_rows, take_rows
 
+TargetName = str | list[str] | None
+
 
 @dataclass(frozen=True)
 class RawRows:
@@ -41,7 +43,7 @@ class Survey:
 
     sample: RawRows  # in the order of the source, with a row of every class
     n_rows: int  # of positive weight
-    target_name: str | None
+    target_name: TargetName
 
 
 class RowSource(Protocol):
@@ -54,7 +56,9 @@ class RowSource(Protocol):
         """Fit a spectral model on the (X, y, extras) that `prepare` makes of each batch."""
 
 
-def target_name(y: Any) -> str | None:
+def target_name(y: Any) -> TargetName:
+    if names := [str(name) for name in getattr(y, "columns", [])]:
+        return names if len(names) > 1 else names[0]
     name = getattr(y, "name", None)
     return name if isinstance(name, str) and name else None
 
@@ -67,14 +71,20 @@ class Batches:
     def __init__(self, batches: Iterable, check: Callable[..., RawRows]) -> None:
         self._batches, self._check = batches, check
 
+    @classmethod
+    def sample_size(cls, n_columns: int) -> int:
+        """The most rows that a survey draws."""
+        return min(cls.most_rows, max(cls.most_cells // n_columns, 5000))
+
     def survey(self, classes: bool, seed: int) -> Survey:
+        """Give each row a random priority, and keep the lowest. A class's first row gets 0."""
         random = np.random.default_rng(seed)
         parts: list[RawRows] = []
         priorities = np.empty(0)
         n_rows, name, cutoff, seen = 0, None, 1.0, set()
         for batch in unpacked(self._batches):
             rows, name = self._check(*batch), target_name(batch[1])
-            size = min(self.most_rows, max(self.most_cells // rows.X.shape[1], 5000))
+            size = self.sample_size(rows.X.shape[1])
             used = np.flatnonzero(rows.w)
             n_rows += len(used)
             drawn = random.random(len(used))
