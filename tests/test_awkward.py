@@ -46,8 +46,7 @@ def test_shifted_scaled_and_constant_columns(route):
     assert_allclose(predictions(X + 1e9, y, new=NEW + 1e9, **options), expected, atol=1e-4)
     assert_allclose(predictions(X * [1e5, 1], y, new=NEW * [1e5, 1], **options), expected, 0, 1e-6)
     wider, new = np.insert(X, 1, 0.1, axis=1), np.insert(NEW, 1, 7, axis=1)
-    # Rounding in the single-precision search for reg can move it by a fraction of a percent.
-    assert_allclose(predictions(wider, y, new=new, **options), expected, atol=3e-4)
+    assert_allclose(predictions(wider, y, new=new, **options), expected, atol=1e-6)
 
 
 def test_a_linear_kernel_far_from_the_origin():
@@ -309,3 +308,11 @@ def test_frame_columns_in_another_order():
 def test_a_matrix_beyond_memory_is_refused():
     with pytest.raises(MemoryError, match=r"3,840\.\d GB.*centers="):
         SpectralRegressor(centers="all", solver="eigh").fit(*sine_data(400_000))
+
+
+@pytest.mark.parametrize("m", [40, 450])
+@pytest.mark.parametrize("filter", ["tikhonov", "landweber"])
+def test_no_regularization_with_an_automatic_scale(m, filter):
+    X, y = sine_data(m, noise=0)
+    model = SpectralRegressor(filter=filter, reg=0).fit(X, y)
+    assert rmse(model.predict(NEW), clean(NEW)) < 0.1

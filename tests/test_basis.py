@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracles import FILTERS, NEW, dense_predict, refit_error, sine_data, weights
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
@@ -81,3 +82,9 @@ def test_a_basis_adds_to_a_kernel():
 def test_a_bad_basis_is_refused(basis, message):
     with pytest.raises(ValueError, match=message):
         SpectralRegressor(basis).fit(*sine_data())
+
+
+def test_a_transformer_that_needs_the_target_gets_it():
+    X = np.random.default_rng(0).standard_normal((80, 4))
+    basis = Basis(SelectKBest(f_regression, k=1))
+    assert_allclose(SpectralRegressor(basis, reg=1e-12).fit(X, 3 * X[:, 2]).coef_, [3])

@@ -8,7 +8,7 @@ from eigenfit._data.rows import Rows
 from eigenfit._data.splits import Split
 from eigenfit._solvers.features import Features
 from eigenfit._solvers.moments import Moments, moments_of
-from eigenfit._solvers.problem import Problem
+from eigenfit._solvers.problem import LeastSquares
 from eigenfit._solvers.validation import require_training_rows
 
 MOST_STORED_FOLDS = 10
@@ -17,7 +17,7 @@ MOST_STORED_FOLDS = 10
 class FoldMoments:
     total: Moments
 
-    def __init__(self, problem: Problem, features: Features) -> None:
+    def __init__(self, problem: LeastSquares, features: Features) -> None:
         self._problem, self._features = problem, features
         self._held: dict[int, Moments | None] = {}
         folds = problem.folds

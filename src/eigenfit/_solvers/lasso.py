@@ -3,19 +3,20 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lars_path, lasso_path
 
-from eigenfit._backends import Backend
 from eigenfit._backends.memory import require_memory
 from eigenfit._common import EPS, Array
-from eigenfit._data.dataset import Table, add
+from eigenfit._data.dataset import Table
 from eigenfit._data.rows import Rows, Summary
 from eigenfit._selection.sparse_eric import sparse_eric
-from eigenfit._solvers.moments import Moments, moments_of
+from eigenfit._solvers.features import Features
+from eigenfit._solvers.fold_moments import MOST_STORED_FOLDS, FoldMoments
+from eigenfit._solvers.moments import Moments
 from eigenfit._solvers.problem import (
     HELD_OUT_ROWS,
     Curve,
@@ -28,7 +29,6 @@ from eigenfit._solvers.problem import (
 from eigenfit._solvers.validation import Validation, pooled, require_training_rows
 
 _POINTS_PER_DECADE = 12
-_MOST_STORED_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _systems(problem: LeastSquares, expansion: Expansion) -> Iterator[_System]:
     tiles = expansion.tiles(backend)
     n = tiles.width
     wide = isinstance(data, Table) and n >= data.n_rows
-    entries = 6 * n * data.n_rows if wide else (8 + min(len(splits), _MOST_STORED_FOLDS)) * n**2
+    entries = 6 * n * data.n_rows if wide else (8 + min(len(splits), MOST_STORED_FOLDS)) * n**2
     needed = 8 * (entries + 300 * n * data.n_targets)
     job = f"An l1 path over {n:,} functions"
     require_memory(needed, backend.free_memory(), job, "Use a basis of fewer functions.")
@@ -136,23 +136,10 @@ def _systems(problem: LeastSquares, expansion: Expansion) -> Iterator[_System]:
             yield _System.of_rows(F[split.train_counts(rows.ids) > 0], part, problem.intercept)
         return
 
-    def moments(selectors: list) -> tuple:
-        return data.reduce(partial(_moments, expansion, selectors), backend)
-
-    # Folds that share out the rows need a single pass: any set of them is a sum.
-    stored = folds is not None and folds.is_partition and len(splits) <= _MOST_STORED_FOLDS
-    held = moments([split.test for split in splits] if stored else [None])
-    yield _System.of_moments(reduce(add, held), problem.intercept)
-    for i, split in enumerate(splits):
-        found = reduce(add, held[:i] + held[i + 1 :] if stored else moments([split.train]), None)
-        require_training_rows(found.count if found else 0)
-        assert found is not None
-        yield _System.of_moments(found, problem.intercept)
-
-
-def _moments(expansion: Expansion, selectors: list, rows: Rows, backend: Backend) -> tuple:
-    parts = (select(rows) if select else rows for select in selectors)
-    return tuple(moments_of(expansion.tiles(backend), p, backend) if p else None for p in parts)
+    moments = FoldMoments(problem, Features(expansion))
+    yield _System.of_moments(moments.total, problem.intercept)
+    for split in splits:
+        yield _System.of_moments(moments.training(split), problem.intercept)
 
 
 def _l1_path(A: Array, gram: Array | None, z: Array, regs: Array) -> tuple[Array, Array]:

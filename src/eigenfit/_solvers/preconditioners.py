@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from eigenfit._common import EPS, Array
 from eigenfit._solvers.centers import Centers
@@ -128,20 +129,24 @@ class SquaredKernel(Preconditioner):
     """
 
     def __init__(self, problem: Problem, centers: Centers, reg: float) -> None:
-        backend, points, self._centers = problem.backend, centers.points, centers
-        self._shift = len(points) * max(reg / 2, 10 * EPS * problem.kappa2)
+        self._centers = centers
+        self._shift = len(centers.points) * max(reg / 2, 10 * EPS * problem.kappa2)
         single = problem.data.dtype == np.float32 and problem.tol is None
-        for dtype in [np.float32] * single + [np.float64]:
-            expansion, self._factor = Expansion(problem.kernel, points, dtype), None
-            self._factor = expansion.tiles(backend).matrix(points, lower=True)
-            backend.add_to_diagonal(self._factor, self._shift, dtype)
-            definite = backend.cholesky(self._factor)
-            # Rounding in float32 tiles is harmless only if the factor does not magnify it much.
-            if definite and float(self._factor.diagonal().min()) ** 2 > 1e-3 * problem.kappa2:
-                break
-        if not definite:
+        # Rounding in float32 tiles is harmless only if the factor does not magnify it much.
+        if single and self._set_up(problem, np.float32, 1e-3 * problem.kappa2):
+            return
+        if not self._set_up(problem, np.float64, 0.0):
             raise ValueError("The centres' kernel matrix is indefinite. Use filter='coefficient'.")
-        self.system = FewerCenters(problem, expansion, self._times_kernel)
+
+    def _set_up(self, problem: Problem, dtype: DTypeLike, smallest_pivot: float) -> bool:
+        expansion = Expansion(problem.kernel, self._centers.points, dtype)
+        system = FewerCenters(problem, expansion, self._times_kernel)
+        L = system.kernel_of_centers(self._centers.rows)
+        problem.backend.add_to_diagonal(L, self._shift, dtype)
+        if not problem.backend.cholesky(L) or float(L.diagonal().min()) ** 2 <= smallest_pivot:
+            return False
+        self.system, self._factor = system, L
+        return True
 
     def _times_kernel(self, coef: Array) -> Array:
         backend = self.system.problem.backend

@@ -29,11 +29,13 @@ class System(ABC):
         assert problem.folds is not None
         self.problem, self.expansion, self.splits = problem, expansion, problem.folds.splits
         self._shift = problem.data.targets.mean * problem.intercept
-        # Tiles are kept where they cost more to compute than to read, if they fit.
+        # Tiles are kept where they cost more to compute than to read, if they fit beside a
+        # preconditioner.
         data, backend = problem.data, problem.backend
         self._tiles, self._stored = expansion.tiles(backend), None
         costly = data.n_columns > 32 or not problem.kernel._definite
-        size = data.n_rows * self._tiles.width * self._tiles.dtype.itemsize
+        width = self._tiles.width
+        size = (data.n_rows + width * (width < data.n_rows)) * width * self._tiles.dtype.itemsize
         if costly and isinstance(data, Table) and size < 0.6 * backend.free_memory():
             with backend.progress.stage("Computing the kernel"):
                 self._stored = self._tiles.matrix(data.rows().X)
@@ -149,6 +151,13 @@ class FewerCenters(System):
         super().__init__(problem, expansion)
         assert expansion.centers is not None
         self._times_penalty = penalty or partial(self._tiles.times_own, expansion.centers)
+
+    def kernel_of_centers(self, rows: Rows | None) -> DeviceArray:
+        """A new matrix with a valid lower triangle. `rows` are the centres, if they are rows."""
+        if self._stored is not None and rows is not None:
+            return self._stored[rows.ids]
+        assert self.expansion.centers is not None
+        return self._tiles.matrix(self.expansion.centers, lower=True)
 
     def _pass(self, coef: Array, with_targets: bool) -> Array:
         """The covariance of each function with the residual, by one pass over the rows."""

@@ -150,7 +150,7 @@ class _Search:
         curve = curve_of(search_reg(sample, guess / n, "rough", ratio), n)
         best, scores = int(curve.best[0]), dict(enumerate(curve.scores[:, 0]))
         position, score = vertex(best, scores) if sample.regs is None else (best, scores[best])
-        self._alphas[octave] = curve.regs[best] * n * ratio ** (best - position)
+        self._alphas[octave] = curve.regs[best] * n * ratio ** (best - _rounded(position, 8))
         self._dimensions[octave] = curve.dimensions[best]
         return score * _caution(self._alphas[octave], sample), curve
 
@@ -202,7 +202,7 @@ def _caution(alpha: float, sample: Problem) -> float:
     Long scales with tiny alphas form a flat valley. Its far end scores no better but by chance,
     extrapolates wildly and costs precision.
     """
-    decades = max(0.0, np.log10(0.01 * sample.kappa2 / alpha))
+    decades = max(0.0, np.log10(0.01 / max(alpha / sample.kappa2, 1e-16)))
     return 1 + 2 * decades / sample.data.n_distinct
 
 

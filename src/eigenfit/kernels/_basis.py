@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import linalg, sparse
 from sklearn.base import clone
-from sklearn.utils import get_tags
 
 from eigenfit._backends import Backend, DeviceArray, Tiles
 from eigenfit._common import Array
@@ -47,15 +46,13 @@ class Basis(Kernel):
         X, Y = columns.rows()
         transformer = self.transformer
         if hasattr(transformer, "fit"):
-            transformer = clone(transformer)
-            last = transformer[-1] if hasattr(transformer, "steps") else transformer
-            # Only a transformer that insists sees the target, since it leaks into held-out scores.
-            parts = [last, *(step for _, step in getattr(transformer, "steps", []))]
-            supervised = any(
-                hasattr(part, "__sklearn_tags__") and get_tags(part).target_tags.required
-                for part in parts
-            )
-            transformer.fit(X.copy(), Y.squeeze(1) if supervised and Y.shape[1] == 1 else None)
+            try:
+                transformer = clone(self.transformer).fit(X.copy(), None)
+            except (TypeError, ValueError):
+                # Only one that insists sees the target, since it leaks into held-out scores.
+                transformer = clone(self.transformer).fit(
+                    X.copy(), Y[:, 0] if Y.shape[1] == 1 else Y
+                )
         fitted = Basis(transformer, self.penalty)
         fitted.n_functions_ = fitted._values(X[:1]).shape[1]
         fitted._penalty_factor(fitted.n_functions_)
