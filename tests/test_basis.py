@@ -86,5 +86,6 @@ def test_a_bad_basis_is_refused(basis, message):
 
 def test_a_transformer_that_needs_the_target_gets_it():
     X = np.random.default_rng(0).standard_normal((80, 4))
-    basis = Basis(SelectKBest(f_regression, k=1))
-    assert_allclose(SpectralRegressor(basis, reg=1e-12).fit(X, 3 * X[:, 2]).coef_, [3])
+    y = 3 * X[:, 2] + X[:, 0] / 10
+    model = SpectralRegressor(Basis(SelectKBest(f_regression, k=1)), reg=1e-12).fit(X, y)
+    assert_allclose(model.coef_, np.polyfit(X[:, 2], y, 1)[:1])

@@ -41,14 +41,16 @@ class Tuned:
     curve: Curve | None  # over reg, on a sample
 
 
-def fine_rows(m: int) -> int:
+def fine_rows(m: int, n_centers: int | None) -> int:
     """A sample on which the search costs about as much as the final solve, at most."""
-    return min(m, int(np.clip(22 * np.sqrt(m), 1000, MOST_FINE_ROWS)))
+    # Few centres could not hold the detail that more rows would show.
+    most = min(MOST_FINE_ROWS, max(3 * (n_centers or m), 1500))
+    return min(m, int(np.clip(22 * np.sqrt(m), 1000, most)))
 
 
 def tune(problem: Problem, plan: Plan, needs_reg: bool) -> Tuned:
     """Settle the kernel. With `needs_reg`, also search reg with care."""
-    search, m = _Search(problem), problem.data.n_distinct
+    search, m = _Search(problem, plan.n_centers), problem.data.n_distinct
     refine = problem.data.n_rows > search.coarse_rows and not search.indefinite
     octave = 0.0
     if problem.kernel._has_automatic_scale:
@@ -64,14 +66,14 @@ def tune(problem: Problem, plan: Plan, needs_reg: bool) -> Tuned:
 
 
 class _Search:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, n_centers: int | None) -> None:
         data, filter = problem.data, problem.filter
         self.indefinite = filter._takes_negative_eigenvalues and not problem.kernel._definite
         self._filter = Coefficient() if self.indefinite else Tikhonov()
         self._problem = problem
         self.coarse_rows = data.n_rows if data.n_rows <= 400 else COARSE_ROWS
         self._coarse_sample = self._sample(self.coarse_rows)
-        self._fine_sample = cache(lambda: self._sample(fine_rows(data.n_rows)))
+        self._fine_sample = cache(lambda: self._sample(fine_rows(data.n_rows, n_centers)))
         self.coarse = cache(self._coarse)
         self._alphas: dict[float, float] = {}  # found on the fine sample, by octave
         self._dimensions: dict[float, float] = {}
