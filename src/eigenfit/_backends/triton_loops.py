@@ -2,8 +2,8 @@
 """Compiled GPU loops of the radial kernels. Importing this needs Triton.
 
 Each thread keeps a few points in its registers and walks along the other set, whose points all
-threads read at once. Distances are summed from differences, which is exact near zero. Points
-arrive stretched as `profiles.STRETCH` says. Triton reads annotations itself, so pointers have none.
+threads read at once. Points arrive stretched as `profiles.STRETCH` says. Triton reads annotations
+itself, so pointers have none.
 """
 
 import triton
@@ -14,6 +14,8 @@ from eigenfit._backends import profiles
 _GAUSSIAN, _MATERN32 = tl.constexpr(profiles.GAUSSIAN), tl.constexpr(profiles.MATERN32)
 _MATERN52, _LAPLACIAN = tl.constexpr(profiles.MATERN52), tl.constexpr(profiles.LAPLACIAN)
 _LN2 = tl.constexpr(profiles.LN2)
+# A Gaussian whose points are extended, so that their dot product is the exponent.
+BY_PRODUCT = tl.constexpr(-1)
 # A long running sum in float32 would lose more than the terms' own rounding.
 RUN = tl.constexpr(32)
 
@@ -32,9 +34,14 @@ def _kernel(held, point, N_COLUMNS: tl.constexpr, PROFILE: tl.constexpr):
     """Between the held points and one other."""
     t = tl.zeros_like(held[0])
     for c in tl.static_range(N_COLUMNS):
-        gap = held[c] - tl.load(point + c)
-        t += tl.abs(gap) if PROFILE == _LAPLACIAN else gap * gap
-    if PROFILE != _GAUSSIAN and PROFILE != _LAPLACIAN:
+        x, z = held[c], tl.load(point + c)
+        if PROFILE == BY_PRODUCT:
+            t -= x * z
+        elif PROFILE == _LAPLACIAN:
+            t += tl.abs(x - z)
+        else:
+            t += (x - z) * (x - z)
+    if PROFILE != _GAUSSIAN and PROFILE != _LAPLACIAN and PROFILE != BY_PRODUCT:
         t = tl.sqrt(tl.minimum(t, 1e6))
     value = tl.exp2(-t)
     ln2 = tl.full((), _LN2, t.dtype)  # a bare constant would be rounded to float32

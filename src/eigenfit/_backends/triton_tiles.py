@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from eigenfit._backends.base import Block, blocks
-from eigenfit._backends.torch_tiles import TorchTiles
+from eigenfit._backends.torch_tiles import TorchTiles, extend_rows
 from eigenfit._common import Array
 
 # Each profile, type and count of columns or vectors compiles once, which a small job never repays.
@@ -48,23 +48,32 @@ class FusedTiles(TorchTiles):
         large = n_rows * self.width >= _FEWEST_ENTRIES
         return large and n_vectors <= _MOST_VECTORS and _triton_works()
 
+    def _operands(self, X: Array) -> tuple[Tensor, Tensor, int]:
+        """Rows, centres and profile. A product is quicker than differences, where it is safe."""
+        from eigenfit._backends.triton_loops import BY_PRODUCT
+
+        rows, (extended, repairs) = self._scaled(X), self._extended
+        if repairs or X.shape[1] <= 2:
+            return rows, self._centers, self._profile
+        return extend_rows(rows), extended, BY_PRODUCT.value
+
     def _tile(self, X: Array) -> Tensor:
         if not self._fuses(len(X)):
             return super()._tile(X)
         from eigenfit._backends.triton_loops import RUN, fill
 
-        rows = self._scaled(X)
+        rows, centers, profile = self._operands(X)
         out, held = rows.new_empty((len(X), self.width)), _points_held(rows, 0)
         grid = -(-len(X) // RUN.value), -(-self.width // held)
         with torch.cuda.device_of(rows):
-            constants = X.shape[1], self._profile, held
-            fill[grid](rows, self._centers, out, *out.shape, *constants, num_warps=_WARPS)
+            constants = rows.shape[1], profile, held
+            fill[grid](rows, centers, out, *out.shape, *constants, num_warps=_WARPS)
         return out
 
     def block(self, X: Array, n_vectors: int) -> Block:
         if not self._fuses(len(X), n_vectors):
             return super().block(X, n_vectors)
-        return _FusedBlock(self._scaled(X), self._centers, self._profile)
+        return _FusedBlock(*self._operands(X))
 
     def block_size(self, n_columns: int, n_vectors: int) -> int:
         size = max(1, self.backend.tile_entries // (4 * (n_columns + n_vectors)))
@@ -113,7 +122,7 @@ class _FusedBlock(Block):
 
 
 def _points_held(points: Tensor, n_vectors: int) -> int:
-    """The points of one program: as many as leave each thread about 128 registers in use."""
+    """The points of one program: as many as leave each thread about 144 registers in use."""
     words = points.element_size() // 4
-    each = 128 // (words * points.shape[1] + (words + 2) * n_vectors)
+    each = 144 // (words * points.shape[1] + (words + 2) * n_vectors)
     return 32 * _WARPS * 2 ** int(np.log2(np.clip(each, 1, 8)))
