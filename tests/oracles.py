@@ -87,3 +87,16 @@ def nystrom_kernel(kernel, centers):
     """The kernel that a model with these centres fits exactly."""
     inverse = np.linalg.inv(kernel(centers, centers))
     return lambda X, Z: kernel(X, centers) @ inverse @ kernel(centers, Z)
+
+
+def assert_error_sums(block, K, k, backend, dtype):
+    """A block's one product, for k functions and one further row of errors."""
+    random = np.random.default_rng(k)
+    coef = random.standard_normal((k, K.shape[1]))
+    start, w = random.random((2, k + 1, len(K)))
+    expected = (start + np.vstack([coef @ K.T, np.zeros(len(K))])) * w
+    coef, errors, w = (backend.copy(backend.asarray(part), dtype) for part in (coef, start, w))
+    sums = block.error_sums(coef, errors, w)
+    for found, wanted in ((errors, expected), (sums, expected @ K)):
+        tolerance = 200 * np.finfo(dtype).eps * max(np.abs(wanted).max(), 1)
+        np.testing.assert_allclose(backend.to_numpy(found), wanted, rtol=0, atol=tolerance)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from oracles import laplacian, sine_data
+from oracles import assert_error_sums, laplacian, sine_data
 from scipy.linalg import solve_triangular
 
 from eigenfit import SpectralRegressor
@@ -20,14 +20,13 @@ from eigenfit.kernels import RBF
 TYPES = st.sampled_from([np.float32, np.float64])
 
 
-@given(rows=st.integers(1, 30), width=st.integers(1, 2500), k=st.integers(1, 5), dtype=TYPES)
+@given(rows=st.integers(1, 50), width=st.integers(1, 2500), k=st.integers(1, 5), dtype=TYPES)
 def test_thin_products(rows, width, k, dtype):
     random = np.random.default_rng(width)
-    K = random.standard_normal((rows, width)).astype(dtype)
-    block = cpu_thin.ThinBlock(K)
-    for product, matrix in ((block.at_rows, K.T), (block.at_centers, K)):
-        V = random.standard_normal((k, len(matrix))).astype(dtype)
-        assert_allclose(product(V), V.astype(float) @ matrix, atol=1000 * np.finfo(dtype).eps)
+    X, Z, backend = random.random((rows, 3)), random.random((width, 3)), get_backend()
+    tiles = backend.radial(Z, np.ones(3), "laplacian", dtype)
+    for block in (tiles.block(X, k + 1), cpu_thin.ThinBlock(tiles(X))):
+        assert_error_sums(block, laplacian(X, Z, 1), k, backend, dtype)
 
 
 @given(n=st.integers(1, 700), k=st.sampled_from([1, 3, 30]), dtype=TYPES)

@@ -15,6 +15,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import assert_error_sums
 from scipy.spatial.distance import cdist
 from sklearn.base import clone, is_classifier
 from sklearn.gaussian_process import kernels as reference
@@ -116,16 +117,13 @@ def test_tiles_match_the_formula_near_and_far(card, profile, d, spread, offset, 
     assert_allclose(backend.to_numpy(tiles(Z)).diagonal(), 1, atol=1e-5 if single else 1e-14)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("profile", "dtype"), [("gaussian", np.float64), ("matern32", np.float32)])
 @pytest.mark.parametrize(("n", "width", "k"), [(1, 1, 1), (3001, 777, 3), (70, 5003, 7)])
-def test_products_with_a_block_match_the_formula(card, n, width, k, dtype):
+def test_products_with_a_block_match_the_formula(card, n, width, k, profile, dtype):
     random, backend = np.random.default_rng(n), get_backend(card)
     X, Z = random.standard_normal((n, 5)), random.standard_normal((width, 5))
-    block, K = backend.radial(Z, np.ones(5), "matern32", dtype).block(X, k), dense(X, Z, "matern32")
-    for product, matrix in ((block.at_rows, K.T), (block.at_centers, K)):
-        vectors = random.standard_normal((k, len(matrix)))
-        found = backend.to_numpy(product(backend.asarray(vectors, dtype)))
-        assert_allclose(found, vectors @ matrix, atol=2000 * np.finfo(dtype).eps)
+    tiles, K = backend.radial(Z, np.full(5, 0.5), profile, dtype), dense(X / 2, Z / 2, profile)
+    assert_error_sums(tiles.block(X, k + 1), K, k, backend, dtype)
 
 
 @pytest.mark.parametrize("n", [1, 96, 250])

@@ -29,9 +29,18 @@ def origin_of(Z: Array) -> Array:
     return few[len(few) // 2].astype(np.float64)
 
 
-class Block:
-    """The kernel K between r rows and the centres, for products with a few vectors."""
+class Block(ABC):
+    """The kernel K between r rows and the centres, as one step of an iteration needs it."""
 
+    @abstractmethod
+    def error_sums(self, coef: DeviceArray, errors: DeviceArray, w: DeviceArray) -> DeviceArray:
+        """Add ``coef @ K.T`` to the first rows of `errors` (n, r) and multiply all by w, in place.
+
+        Returns ``errors @ K``.
+        """
+
+
+class MatrixBlock(Block):
     def __init__(self, K: DeviceArray) -> None:
         self._K = K
 
@@ -42,6 +51,11 @@ class Block:
     def at_centers(self, weights: DeviceArray) -> DeviceArray:
         """``weights @ K``, of shape (n, width)."""
         return weights @ self._K
+
+    def error_sums(self, coef: DeviceArray, errors: DeviceArray, w: DeviceArray) -> DeviceArray:
+        errors[: len(coef)] += self.at_rows(coef)
+        errors *= w
+        return self.at_centers(errors)
 
 
 class Tiles:
@@ -204,8 +218,8 @@ class Backend(ABC):
     def argsort(self, values: DeviceArray) -> DeviceArray:
         """The positions in increasing order of value. Ties keep their order."""
 
-    def block(self, K: DeviceArray, n_vectors: int) -> Block:
-        return Block(K)
+    def block(self, K: DeviceArray, n_vectors: int) -> MatrixBlock:
+        return MatrixBlock(K)
 
     def copy(self, A: DeviceArray, dtype: DTypeLike = np.float64) -> DeviceArray:
         """A new row-major array."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eigenfit._backends import cpu_thin, lapack, threads
-from eigenfit._backends.base import Backend, Block, Item, Result, Tiles, blocks
+from eigenfit._backends.base import Backend, Item, MatrixBlock, Result, Tiles, blocks
 from eigenfit._backends.cpu_tiles import DifferenceTiles, ProductTiles
 from eigenfit._backends.memory import aligned_empty, free_host_memory
 from eigenfit._backends.progress import Progress
@@ -137,8 +137,8 @@ class CpuBackend(Backend):
         ordered = values[order]
         return order if (ordered[1:] > ordered[:-1]).all() else np.argsort(values, kind="stable")
 
-    def block(self, K: Array, n_vectors: int) -> Block:
-        return cpu_thin.ThinBlock(K) if n_vectors <= cpu_thin.MOST_VECTORS else Block(K)
+    def block(self, K: Array, n_vectors: int) -> MatrixBlock:
+        return cpu_thin.ThinBlock(K) if n_vectors <= cpu_thin.MOST_VECTORS else MatrixBlock(K)
 
     def _by_rows(self, work: Callable[[slice], object], n_rows: int, cost_each: int) -> None:
         """Share rows evenly among the threads, in pieces that take well under a second."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from eigenfit._backends import lapack
-from eigenfit._backends.base import Block, blocks
+from eigenfit._backends.base import MatrixBlock, blocks
 from eigenfit._backends.memory import aligned_copy, aligned_empty
 from eigenfit._backends.numba_products import add_dots, add_mixtures
 from eigenfit._common import Array
@@ -13,7 +13,7 @@ _SMALLEST_TRIANGLE = 4000
 _PANEL = 128
 
 
-class ThinBlock(Block):
+class ThinBlock(MatrixBlock):
     def __init__(self, K: Array) -> None:
         super().__init__(np.ascontiguousarray(K))
 

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eigenfit._backends import numba_tiles, profiles
-from eigenfit._backends.base import Backend, Tiles, blocks, origin_of
+from eigenfit._backends.base import Backend, Block, Tiles, blocks, origin_of
+from eigenfit._backends.cpu_thin import MOST_VECTORS
 from eigenfit._backends.memory import aligned_copy, aligned_empty
+from eigenfit._backends.numba_products import add_error_sums
 from eigenfit._backends.numba_tiles import STRIP
 from eigenfit._common import Array
 
@@ -59,6 +61,21 @@ class DifferenceTiles(RadialTiles):
         rows = self._scaled(X, self._n_columns)
         numba_tiles.fill(rows, self._strips, self._profile, width, self._room(), out)
 
+    def block(self, X: Array, n_vectors: int) -> Block:
+        if n_vectors > MOST_VECTORS:
+            return super().block(X, n_vectors)
+        return _NarrowBlock(self._scaled(X, self._n_columns), self._strips, self._profile)
+
+    def block_size(self, n_columns: int, n_vectors: int) -> int:
+        if n_vectors > MOST_VECTORS:
+            return super().block_size(n_columns, n_vectors)
+        return self._rows_per_call
+
+    @property
+    def _rows_per_call(self) -> int:
+        """Enough that threads seldom wait for the GIL."""
+        return int(np.clip(2**22 // self.width, 128, 2048))
+
     def times(self, X: Array, coef: Array) -> Array:
         if coef.shape[1] > self._most_fused_targets:
             return super().times(X, coef)
@@ -69,7 +86,7 @@ class DifferenceTiles(RadialTiles):
             rows = self._scaled(X[part], self._n_columns)
             numba_tiles.multiply(rows, self._strips, self._profile, strips, self._room(), out[part])
 
-        self.backend.map(multiply, blocks(len(X), int(np.clip(2**22 // self.width, 128, 2048))))
+        self.backend.map(multiply, blocks(len(X), self._rows_per_call))
         return out
 
     def times_own(self, Z: Array, coef: Array) -> Array:
@@ -89,6 +106,20 @@ class DifferenceTiles(RadialTiles):
 
         total = np.sum(self.backend.spread(multiply, range(len(self._strips))), axis=0)
         return total.reshape(len(strips), -1).T[: len(Z)]
+
+
+class _NarrowBlock(Block):
+    """Never stores more of the kernel than fits in the cache."""
+
+    def __init__(self, rows: Array, strips: Array, profile: int) -> None:
+        self._operands = rows, strips, profile
+
+    def error_sums(self, coef: Array, errors: Array, w: Array) -> Array:
+        rows, strips, _ = self._operands
+        room = aligned_empty((17, len(strips) * STRIP), rows.dtype)
+        out = aligned_empty((len(errors), coef.shape[1]), rows.dtype, np.zeros)
+        add_error_sums(*self._operands, coef, errors, w, room, out)
+        return out
 
 
 class ProductTiles(RadialTiles):

@@ -3,9 +3,13 @@
 BLAS copies the large matrix into its own layout first, which takes longer than so few products.
 These loops read it in place, once. They take whole row-major arrays and the number of columns to
 use, because a slice of columns would not vectorise.
+
+Numba's cache watches only this file: touch it after a change to `numba_tiles.fill`.
 """
 
-from eigenfit._backends.numba_tiles import compiled
+import numpy as np
+
+from eigenfit._backends.numba_tiles import compiled, fill
 from eigenfit._common import Array
 
 _STRIP_BYTES = 4096  # of each row, so that the rows in hand stay in the first-level cache
@@ -57,3 +61,28 @@ def add_mixtures(V: Array, K: Array, width: int, out: Array) -> None:
                 v0, sums = V[a, i], out[a, part]
                 for j in range(len(sums)):
                     sums[j] += v0 * row[j]
+
+
+@compiled
+def add_error_sums(
+    X: Array,
+    strips: Array,
+    profile: int,
+    coef: Array,
+    errors: Array,
+    w: Array,
+    room: Array,
+    out: Array,
+) -> None:
+    """`Block.error_sums` from tiles that stay in the cache. `room` holds one, and a spare row."""
+    width, size = out.shape[1], len(room) - 1
+    for first in range(0, len(X), size):
+        rows = X[first : first + size]
+        K, own = room[: len(rows)], np.zeros((len(errors), len(rows)), X.dtype)
+        fill(rows, strips, profile, width, room[size, : strips.shape[2]], K)
+        add_dots(coef, K, width, own)
+        for a in range(len(errors)):
+            for i in range(len(rows)):
+                own[a, i] = (errors[a, first + i] + own[a, i]) * w[a, first + i]
+                errors[a, first + i] = own[a, i]
+        add_mixtures(own, K, width, out)

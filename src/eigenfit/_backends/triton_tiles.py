@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eigenfit._backends.base import Block, blocks
+from eigenfit._backends.base import Block, MatrixBlock, blocks
 from eigenfit._backends.torch_tiles import TorchTiles, extend_rows
 from eigenfit._common import Array
 
@@ -85,14 +85,14 @@ class FusedTiles(TorchTiles):
         out, on_device = np.empty((len(X), coef.shape[1])), self.backend.asarray(coef.T, self.dtype)
 
         def multiply(part: slice) -> None:
-            block = self.block(X[part], coef.shape[1])
+            block = _FusedBlock(*self._operands(X[part]))
             out[part] = self.backend.to_numpy(block.at_rows(on_device).T)
 
         self.backend.map(multiply, blocks(len(X), self.block_size(X.shape[1], coef.shape[1])))
         return out
 
 
-class _FusedBlock(Block):
+class _FusedBlock(MatrixBlock):
     """Evaluates the kernel anew in each product, which is quicker than storing and reading it."""
 
     def __init__(self, rows: Tensor, centers: Tensor, profile: int) -> None:

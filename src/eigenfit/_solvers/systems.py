@@ -204,7 +204,8 @@ def _sums(
     tiles, (width, n), k = expansion.tiles(backend), coef.shape, rows.Y.shape[1]
     w = _training_weights(splits, rows)
     Y = None if target_shift is None else (rows.Y - target_shift).T
-    # Each column of the sums takes the weights of one split.
+    # Each column of the sums takes one target, and the weights of one split.
+    target_of = np.arange(n) % k
     split_of = np.append(np.arange(n) * len(w) // n, np.arange(0 if Y is None else len(w)))
     on_device = backend.copy(backend.asarray(-coef.T), tiles.dtype)
     first = int(rows.ids[0])  # stored tiles belong to a table, whose ids number its rows
@@ -216,13 +217,12 @@ def _sums(
                 K = tiles.block(rows.X[part], len(split_of))
             else:
                 K = backend.block(stored[first + part.start : first + part.stop], len(split_of))
-            weighted = backend.asarray(w[:, part], tiles.dtype)[split_of]
-            errors = K.at_rows(on_device)
+            errors = backend.zeros((len(split_of), part.stop - part.start), tiles.dtype)
             if Y is not None:
-                errors += backend.asarray(Y[:, part], tiles.dtype)[np.arange(n) % k]
-            weighted[:n] *= errors
-            sums += K.at_centers(weighted)
-            error_sums += weighted[:n].sum(1)
+                errors[:n], errors[n:] = backend.asarray(Y[:, part], tiles.dtype)[target_of], 1
+            weights = backend.asarray(w[:, part], tiles.dtype)[split_of]
+            sums += K.error_sums(on_device, errors, weights)
+            error_sums += errors[:n].sum(1)
         return sums, error_sums
 
     if stored is None:
