@@ -13,6 +13,8 @@ from eigenfit._backends import Backend, get_backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array, check_choice, is_dask
 from eigenfit._estimators import inputs
+from eigenfit._estimators.advice import advise_on_targets, announce
+from eigenfit._estimators.auto_advice import advise_on_time
 from eigenfit._estimators.auto_batches import Batches, RawRows, RowSource, TargetName, target_name
 from eigenfit._estimators.auto_budget import affordable_members, is_direct
 from eigenfit._estimators.auto_design import Designer
@@ -104,6 +106,8 @@ class AutoModel(BaseEstimator):
             data = self._encode(rows)
             self._fit_members(data, backend, seed)
             self._describe(data, int(np.count_nonzero(rows.w)), target_name(y), seed)
+            odd_target = [] if is_classifier(self) else advise_on_targets(data.Y, data.w)
+            announce(self, odd_target or advise_on_time(self, rows.X, data))
         return self
 
     def fit_batches(self, batches: Iterable) -> Self:

@@ -12,6 +12,7 @@ from eigenfit._common import Array, is_dask
 from eigenfit._data.splits import DEFAULT_FOLDS, Folds
 from eigenfit._data.stream import Scattered
 from eigenfit._estimators import inputs
+from eigenfit._estimators.advice import advise_on_targets, announce
 from eigenfit._estimators.batches import fit_stream
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit.kernels import Kernel
@@ -66,8 +67,12 @@ class Model(BaseEstimator):
             from eigenfit._estimators.distributed import fit_dask
 
             fit_dask(self, X, y, sample_weight, groups)
-        else:
-            self._fit(X, y, sample_weight, groups)
+            return self
+        self._fit(X, y, sample_weight, groups)
+        if not is_classifier(self):
+            Y = self._check_targets(inputs.on_host(y))
+            w = inputs.check_weights(sample_weight, len(Y))
+            announce(self, advise_on_targets(Y.reshape(len(Y), -1), w))
         return self
 
     def _fit(
