@@ -133,3 +133,16 @@ def test_a_warning_is_one_line(run):
     result = run("fit", "t.csv", "--target", "y", "-o", "m", *FAST)
     assert result.stderr.count("Warning: ") == 1 and ".py" not in result.stderr
     assert_allclose(run.table("predict", "m", "t.csv")["prediction"], np.full(9, 4.5))
+
+
+def test_notes_on_a_derived_column_a_useless_model_and_row_numbers(run, houses):
+    def notes(**columns):
+        houses[["rooms", "price"]].assign(**columns).to_csv("t.csv", index=False)
+        return run.json("fit", "t.csv", "--target", "price", "--kernel", "rbf", "-o", "m")["notes"]
+
+    assert notes(area=houses["area"], year=1900 + houses.index) == []
+    [derived] = notes(fee=0.035 * houses["price"])
+    assert "almost perfectly" in derived and "--drop 'fee'" in derived
+    noise = houses["price"].sample(frac=1, random_state=0).to_numpy()
+    useless, counter = notes(lot=500 + houses.index, price=noise)
+    assert "no better than a constant" in useless and "--drop 'lot'" in counter

@@ -162,3 +162,18 @@ def test_a_first_row_of_whole_numbers_is_no_header(run):
     assert "Add a header" in run.error("predict", "m", "t.csv")
     Path("t.csv").write_text("0,1\n5,6\n")
     assert len(run.table("predict", "m", "t.csv")) == 1
+
+
+def test_another_unit_than_in_training_is_refused(run, houses):
+    def save(area, price):
+        written = {"area": houses["area"].map(area.format), "y": houses["price"].map(price.format)}
+        pd.DataFrame(written).to_csv("units.csv", index=False)
+
+    save("{} m²", "${}")
+    run("fit", "units.csv", "--target", "y", "--kernel", "linear", "-o", "m")
+    save("{}", "{} USD")
+    run("evaluate", "m", "units.csv")
+    save("{} ft²", "${}")
+    assert "'area': the unit is 'ft2', but was 'm2'" in run.error("predict", "m", "units.csv")
+    save("{} m²", "¥{}")
+    assert "'y': the unit is '¥', but was '$'" in run.error("evaluate", "m", "units.csv")

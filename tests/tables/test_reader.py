@@ -235,8 +235,36 @@ def test_prediction_files_saved_differently(save, tmp_path):
     for path in (typed, tmp_path / "row.parquet", tmp_path / "row.xlsx"):
         frame = TableFile(path).scan(list(encoder.kinds), encoder.kinds).read()
         assert_array_equal(encoder.transform(frame), encoder.transform(training)[:1])
-    with pytest.raises(ValueError, match="'45304' is not a date"):
-        TableFile(save("day\n45304\n")).scan(kinds={"day": "date"})
+
+
+def test_excel_serials_are_dates_among_dates_or_where_dates_are_expected(save):
+    table = TableFile(save("day;n\n2024-01-13;1\n45304,5;1\n45292;1\n")).scan()
+    expected = [dt.datetime(2024, 1, 13), dt.datetime(2024, 1, 13, 12), dt.datetime(2024, 1, 1)]
+    assert table.read()["day"].tolist() == expected
+    assert "2 numbers in 'day' as Excel's dates" in table.notes[0]
+    file = TableFile(save("day\n45304\n"))
+    assert file.scan(kinds={"day": "date"}).read()["day"].tolist() == expected[:1]
+    assert file.scan().kinds == {"day": "number"}
+    with pytest.raises(ValueError, match=r"'99999' is not a date.*date format\)\.$"):
+        TableFile(save("day\n" + "2024-01-13\n" * 5 + "99999\n")).scan()
+    with pytest.raises(ValueError, match="'2024-01-13' is not a number"):
+        TableFile(save("price\n" + "45304\n" * 20 + "2024-01-13\n")).scan()
+
+
+def test_a_currency_is_a_unit_that_some_cells_may_lack(save):
+    table = TableFile(save("a,b\n$5,1 EUR\n7,€2\n8,3 €\n9,4\nUSD 4,0\n")).scan()
+    assert table.units == {"a": "$", "b": "€"}
+    assert cells(table.read()) == {"a": [5, 7, 8, 9, 4], "b": [1, 2, 3, 4, 0]}
+    for signs in ("$$$¥", "$€£¥"):
+        with pytest.raises(ValueError, match="Convert the column to one unit"):
+            read_table(save("a\n" + "".join(f"{signs[i % 4]}{i}\n" for i in range(40))))
+
+
+def test_a_frame_must_have_the_unit_of_training():
+    encoder = TableEncoder().fit(pd.DataFrame({"w": ["1 kg", "5 kg"]}))
+    assert_array_equal(*(encoder.transform(pd.DataFrame({"w": [w]})) for w in ("2 KG", 2)))
+    with pytest.raises(ValueError, match="the unit is 'lb', but was 'kg' in training"):
+        encoder.transform(pd.DataFrame({"w": ["2 lb"]}))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

@@ -41,6 +41,8 @@ def evaluate(
         raise ValueError(f"{target!r} is an input of the model or the weight, not the target.")
     kinds = {target: tally.kind} | ({weight: "number"} if weight else {}) | features.kinds
     rows = scan(file, list(kinds), kinds)
+    features.units[target] = getattr(model, "_target_unit_", "")
+    features.check_units(rows)
 
     n_used, skipped = 0, {"empty": rows.n_empty_rows, "no_target": 0, "zero_weight": 0}
     with progress("Predicting", rows.n_rows) as advance:

@@ -37,6 +37,8 @@ class Examples:
     task : {"regression", "classification"}
     labels : ndarray
         For classification, the distinct values of the target.
+    counters : list of str
+        The features that number the rows.
     n_used : int
     skipped : dict
         The number of rows for each reason.
@@ -136,7 +138,9 @@ class Examples:
         self.n_used = n_missing = 0
         self.in_time_order, latest = True, None
         values: set[Any] = set()
+        self.counters = [n for n in self.features if self.table.kinds.get(n) == "number"]
         for frame in self.table if self._whole is None else [self._whole]:
+            self.counters = [name for name in self.counters if _is_consecutive(frame[name])]
             n_missing += int(frame[self.target].isna().sum())
             frame = self._usable(frame)
             self.n_used += len(frame)
@@ -188,6 +192,13 @@ class Examples:
                 f"{counted(self.n_used, 'row')}, too many for classes. Merge rare ones, or pass "
                 "--task regression if they are numbers."
             )
+
+
+def _is_consecutive(cells: pd.Series) -> bool:
+    """Whether these are whole numbers without a gap or a repeat, and not years."""
+    low, high = cells.min(), cells.max()
+    spans = high - low == len(cells) - 1 and not 1800 <= low < high <= 2100
+    return bool(spans and cells.is_unique and (cells % 1 == 0).all())
 
 
 def require_cells(file: TableFile, cells: pd.Series, role: str) -> None:

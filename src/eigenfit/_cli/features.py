@@ -9,8 +9,9 @@ import pandas as pd
 import eigenfit
 from eigenfit._cli.examples import require_cells
 from eigenfit._cli.terminal import note
-from eigenfit._tables import TableFile
+from eigenfit._tables import Table, TableFile
 from eigenfit._tables.codings import CategoryCoding
+from eigenfit._tables.convert import CellError, check_unit
 from eigenfit._tables.names import find_columns
 from eigenfit._text import counted
 
@@ -37,6 +38,8 @@ class Features:
     ----------
     kinds : dict
         The kind of each column that is needed, by the file's spelling.
+    units : dict
+        The unit that each had in training, or "".
     select : callable
         From a frame to those columns, under the model's names.
     """
@@ -60,8 +63,10 @@ class Features:
             spellings = _by_position(file, len(names), apart)
             found = [c.kind if c.coding else "category" for c in columns] or ["number"] * len(names)
         self.kinds = dict(zip(spellings, found, strict=True))
-        by_name: dict[Any, Any] = {c.name if known else j: c.coding for j, c in enumerate(columns)}
-        self._codings = dict(zip(spellings, map(by_name.get, names), strict=True))
+        by_name: dict[Any, Any] = {c.name if known else j: c for j, c in enumerate(columns)}
+        used = {s: by_name[name] for s, name in zip(spellings, names, strict=True) if columns}
+        self._codings = {name: column.coding for name, column in used.items()}
+        self.units = {name: column.unit for name, column in used.items()}
         self.select = partial(_select, spellings, names)
 
     def __call__(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -80,6 +85,14 @@ class Features:
                 limit = _FAR * coding.spread
                 self._far[name] += int((distances > limit).sum() - (distances <= limit).sum())
         return X
+
+    def check_units(self, table: Table) -> None:
+        for name, unit in table.units.items():
+            try:
+                check_unit(unit, self.units.get(name, ""))
+            except CellError as error:
+                where = f"{self._file.path}, column {name!r}"
+                raise ValueError(f"{where}: {error}. {error.remedy}.") from None
 
     def note_surprises(self) -> None:
         for name, (line, count) in list(self._gaps.items())[:_MOST_NOTES]:

@@ -10,7 +10,7 @@ from eigenfit._cli import cluster
 from eigenfit._cli.examples import Examples
 from eigenfit._cli.files import check_outputs, open_table
 from eigenfit._cli.spelling import with_flags
-from eigenfit._cli.summary import show_summary, summarise
+from eigenfit._cli.summary import advice, show_summary, summarise
 from eigenfit._cli.terminal import note, on_terminal, show, show_json
 from eigenfit._text import counted
 
@@ -58,6 +58,8 @@ def fit(
         show_json(summary)
     else:
         show_summary(summary)
+        for text in advice(model, examples):
+            note(text)
     note(f"Wrote {output}{f' and {page}' if page else ''}.")
 
 
@@ -95,6 +97,7 @@ def certify(
         model, X, y, delta=delta, y_range=y_range, random_state=settings["seed"]
     )
     if output:
+        _keep_units(found.estimator, examples)
         eigenfit.save(found.estimator.set_params(verbose=False), output)
     if as_json:
         about = {"task": examples.task, "target": examples.target, "rows_used": examples.n_used}
@@ -115,6 +118,16 @@ def _annotate(model: Any, examples: Examples) -> None:
         )
     if "weight" in examples.roles:
         model._weight_name_ = examples.roles["weight"]
+    _keep_units(model, examples)
+
+
+def _keep_units(model: Any, examples: Examples) -> None:
+    """The model was given bare numbers, and later files are checked against their units."""
+    units = examples.table.units
+    for column in model._encoder_.columns:
+        column.unit = units.get(column.name, column.unit)
+    if examples.target in units:
+        model._target_unit_ = units[examples.target]
 
 
 def _check_model_name(path: str | None) -> None:

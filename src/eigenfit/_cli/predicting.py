@@ -60,6 +60,7 @@ def predict(
             write_table(counting(frames, None), output)
     else:
         rows = scan(file, list(features.kinds), features.kinds)
+        features.check_units(rows)
         frames = (results(features(frame), text) for frame, text in rows.with_text(kept))
         write_table(counting(frames, rows.n_rows), output)
     features.note_surprises()

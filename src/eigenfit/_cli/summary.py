@@ -8,6 +8,8 @@ from eigenfit._text import counted
 
 _REASONS = {"empty": "empty", "no_target": "without a target", "zero_weight": "of weight zero"}
 _MOST_LISTED = 40
+#: With fewer rows, a column can count them or predict them perfectly by chance.
+_FEW_ROWS = 20
 
 
 def summarise(model: Any, examples: Examples) -> dict[str, Any]:
@@ -24,7 +26,7 @@ def summarise(model: Any, examples: Examples) -> dict[str, Any]:
         "validation_error": model.validation_error_,
         "baseline_error": model._baseline_error_,
         "validation_rows": model._n_validation_rows_,
-        "notes": examples.table.notes,
+        "notes": examples.table.notes + advice(model, examples),
         "warnings": model._warnings_,
     }
 
@@ -52,6 +54,31 @@ def show_summary(summary: dict[str, Any]) -> None:
         f"Held-out {metric}: {error}, against {baseline} for a constant prediction "
         f"(on {counted(summary['validation_rows'], 'row')})."
     )
+
+
+def advice(model: Any, examples: Examples) -> list[str]:
+    """What a user should check before trusting the fit."""
+    if model._n_validation_rows_ < _FEW_ROWS:
+        return []
+    used, notes = model._encoder_.kinds, []
+    error, baseline = model.validation_error_, model._baseline_error_
+    unexplained = (error / baseline if baseline else 1) ** (1 + (examples.task == "regression"))
+    top = model._encoder_.columns[model.feature_importances_.argmax()].name
+    if unexplained < 0.01 and model.feature_importances_.max() > 0.9 and len(used) > 1:
+        notes.append(
+            f"{top!r} alone predicts {examples.target!r} almost perfectly. If it is derived from "
+            f"the target, or is known only afterwards, pass --drop {top!r}."
+        )
+    if unexplained > 0.98 and baseline:
+        notes.append(
+            "The model is little or no better than a constant prediction. It needs more rows, or "
+            f"columns that say more about {examples.target!r}."
+        )
+    return notes + [
+        f"{name!r} numbers the rows. Unless it stands for time or the like, pass --drop {name!r}."
+        for name in examples.counters
+        if name in used and name != examples.roles.get("time")
+    ]
 
 
 def rows_text(n_used: int, skipped: dict[str, int]) -> str:

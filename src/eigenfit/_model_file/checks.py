@@ -134,7 +134,8 @@ def _check_auto(model: Any, n_columns: int) -> int:
     target = _get(model, "_target_name_", str | list | None)
     if isinstance(target, list):
         _require(len(target) == n_targets > 1 and _all(target, str), "_target_name_")
-    _require(isinstance(getattr(model, "_weight_name_", ""), str), "_weight_name_")
+    for name in ("_weight_name_", "_target_unit_"):
+        _require(isinstance(getattr(model, name, ""), str), name)
     for effect in _get(model, "_effects_", list):
         _require(_get(effect, "kind", str) in _CODINGS, "_effects_")
         _get(effect, "name", str)

@@ -8,6 +8,8 @@ from eigenfit._common import Array
 from eigenfit._tables.names import MISSING
 from eigenfit._tables.parsing import (
     cast_plain,
+    from_serials,
+    is_currency,
     parse_dates,
     parse_durations,
     parse_numbers,
@@ -21,12 +23,15 @@ MICROSECONDS = pa.timestamp("us")
 
 
 class CellError(ValueError):
-    """A cell that cannot be read. The caller adds where the row is, and the remedy."""
+    """A cell that cannot be read. The caller adds where the row is, and the usual remedy."""
 
-    def __init__(self, row: int, problem: str, could_be_category: bool = False) -> None:
+    def __init__(
+        self, row: int, problem: str, could_be_category: bool = False, remedy: str = ""
+    ) -> None:
         super().__init__(problem)
         self.row = row
         self.could_be_category = could_be_category
+        self.remedy = remedy  # Where it is not just to correct the cell.
 
 
 def distinct_cells(text: pa.Array) -> tuple[Array, pa.Array]:
@@ -69,8 +74,17 @@ def seconds(values: pa.Array) -> Array:
     return to_numpy(ticks) / _TICKS[values.type.unit]
 
 
-def to_floats(values: pa.Array, kind: str, convention: str | None = None, unit: str = "") -> Array:
-    """A column as finite numbers or seconds, with NaN where missing. Raises CellError."""
+def to_floats(
+    values: pa.Array,
+    kind: str,
+    convention: str | None = None,
+    unit: str = "",
+    serials: bool = False,
+) -> Array:
+    """A column as finite numbers or seconds, with NaN where missing. Raises CellError.
+
+    With `serials`, Excel's day numbers count as dates.
+    """
     if kind != "number" and typed_kind(values) == kind:
         return seconds(values)
     if kind == "number" and (typed_kind(values) == kind or pa.types.is_boolean(values.type)):
@@ -87,12 +101,16 @@ def to_floats(values: pa.Array, kind: str, convention: str | None = None, unit: 
     if kind == "number":
         point, comma, units = parse_numbers(distinct)
         chosen, other = (comma, point) if convention == "," else (point, comma)
-        floats = np.where(to_numpy(pc.equal(units, unit)) | (chosen == 0), chosen, np.nan)
+        allowed = pa.array([unit, "" if is_currency(unit) else unit])
+        floats = np.where(to_numpy(pc.is_in(units, allowed)) | (chosen == 0), chosen, np.nan)
         style = "a decimal comma" if convention == "," else "a decimal point"
     elif kind == "date":
         dmy, mdy, _ = parse_dates(cells)
         chosen, other = (mdy, dmy) if convention == "mdy" else (dmy, mdy)
         floats = chosen
+        if serials:
+            point, comma, _ = parse_numbers(distinct)
+            floats = np.fmin(chosen, from_serials(np.fmin(point, comma)))
         style = "the month first" if convention == "mdy" else "the day first"
     else:
         floats = chosen = other = parse_durations(cells)
@@ -100,12 +118,23 @@ def to_floats(values: pa.Array, kind: str, convention: str | None = None, unit: 
     if stray.any():
         row = int(np.argmax(stray[codes]))
         problem = f"{shown(text[row].as_py())} is not a {kind}"
+        if kind == "date" and cast_plain(text.slice(row, 1), pa.float64()) is not None:
+            remedy = "Write it as a date, such as 2024-01-31 (in Excel, give it a date format)"
+            raise CellError(row, problem, remedy=remedy)
         if not np.isnan(chosen[codes[row]]):
             problem += f" in {shown(unit)} like the others" if unit else " without a unit"
-        elif not np.isnan(other[codes[row]]):
+            raise CellError(row, problem, True, "Convert the column to one unit")
+        if not np.isnan(other[codes[row]]):
             problem += f" with {style}"
         raise CellError(row, problem, could_be_category=True)
     return check_finite(floats[codes])
+
+
+def check_unit(unit: str, trained: str) -> None:
+    """Refuse a unit other than that of training. Bare numbers are taken to be in the same."""
+    if unit and trained and unit != trained:
+        problem = f"the unit is {shown(unit)}, but was {shown(trained)} in training"
+        raise CellError(0, problem, remedy=f"Convert the column to {shown(trained)}")
 
 
 def check_finite(values: Array) -> Array:

@@ -55,6 +55,7 @@ class EncodedColumn:
     coding: NumberCoding | DateCoding | CategoryCoding | None = None
     convention: str | None = None  # The decimal mark or date order of its text in training.
     zone: str | None = None
+    unit: str = ""  # The unit or currency that its numbers were written with in training.
 
     def grid(self) -> tuple[Array | list[str], Array]:
         """Typical raw values, and their encodings of shape (n_values, stop - start).
@@ -85,7 +86,7 @@ class EncodedColumn:
             return read_categories(values)
         if self.kind == "boolean":
             return truth_values(read_categories(values))
-        return read_floats(values, self.kind, self.convention, self.zone)
+        return read_floats(values, self.kind, self.convention, self.zone, self.unit)
 
 
 @dataclass
@@ -157,9 +158,9 @@ class TableEncoder:
         find_columns(names or [], names or [], "X")  # Refuses a name that occurs twice.
         self.named, self.columns, data = names is not None, [], []
         for j, values in enumerate(get_columns(X, list(range(X.shape[1])))):
-            kind, convention, zone = infer_kind(values)
+            kind, convention, zone, unit = infer_kind(values)
             column = EncodedColumn(names[j] if names else f"x{j}", kind)
-            column.convention, column.zone = convention, zone
+            column.convention, column.zone, column.unit = convention, zone, unit
             with _naming_the_cell(X, column, fitting=True):
                 cells = column.read(values)
             if isinstance(cells, Categories) and is_yes_or_no(cells.keys):
@@ -314,7 +315,7 @@ def _naming_the_cell(X: Any, column: EncodedColumn, fitting: bool = False) -> It
     try:
         yield
     except CellError as error:
-        remedy = "Correct it or make it a missing value"
+        remedy = error.remedy or "Correct it or make it a missing value"
         if fitting and error.could_be_category:
             remedy += ', or give the column the type "category"'
         where = f"Column {column.name!r}, row {row_label(X, error.row)}"

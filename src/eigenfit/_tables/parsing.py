@@ -4,6 +4,7 @@
 reading is impossible, and leave the choice to the survey of the whole column.
 """
 
+import unicodedata
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,11 +19,14 @@ DAY = 86400.0
 
 _ABSENT = pa.array(sorted(MISSING | MAYBE_MISSING))
 _CURRENCY = r"(?:(?:us|r|a|c)?\p{Sc}|usd|eur|gbp|chf)"
+_SIGNS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£"}
+#: Excel's day numbers for 1970 and 2100.
+_FIRST_SERIAL, _LAST_SERIAL = 25_569, 73_051
 _NUMBER = (
-    rf"^(?P<open>\(?)(?P<sign>[-+]?) ?{_CURRENCY}? ?(?P<inner>[-(]?)"
+    rf"^(?P<open>\(?)(?P<sign>[-+]?) ?(?P<before>{_CURRENCY}?) ?(?P<inner>[-(]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>(?:e[-+]?\d+)?)"
-    rf"(?P<minus>-?)(?P<close>\)?) ?(?:{_CURRENCY}|(?P<unit>[%°\pL][\pL/]{{0,7}}[23]?))?"
-    r"(?P<end>\)?)$"
+    rf"(?P<minus>-?)(?P<close>\)?) ?"
+    rf"(?:(?P<after>{_CURRENCY})|(?P<unit>[%°\pL][\pL/]{{0,7}}[23]?))?(?P<end>\)?)$"
 )
 _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
@@ -51,7 +55,7 @@ _DURATION = (
 
 
 class Numbers(NamedTuple):
-    """Each cell with a decimal point and with a decimal comma, and the unit written after it."""
+    """Each cell with a decimal point and with a decimal comma, and its unit or currency."""
 
     point: Array
     comma: Array
@@ -126,7 +130,22 @@ def parse_numbers(cells: pa.Array) -> Numbers:
     point[infinite] = comma[infinite] = np.inf
     # Letter case is ignored in a unit, except where it tells mega from milli.
     unit, mega = parts["unit"], pc.match_substring_regex(cells, r"\d[\s\p{Z}]*M")
-    return Numbers(point, comma, pc.if_else(mega, pc.utf8_capitalize(unit), unit).fill_null(""))
+    unit = pc.if_else(mega, pc.utf8_capitalize(unit), unit)
+    currency = pc.if_else(pc.equal(parts["after"], ""), parts["before"], parts["after"])
+    for code, sign in _SIGNS.items():
+        currency = pc.if_else(pc.equal(currency, code), sign, currency)
+    return Numbers(point, comma, pc.binary_join_element_wise(currency, unit, "").fill_null(""))
+
+
+def is_currency(unit: str) -> bool:
+    """Unlike other units, a currency is often written in only some cells of a column."""
+    return unit == "chf" or (unit != "" and unicodedata.category(unit[-1]) == "Sc")
+
+
+def from_serials(numbers: Array) -> Array:
+    """Excel's day numbers as seconds since 1970, with NaN for those that are implausible."""
+    plausible = (numbers >= _FIRST_SERIAL) & (numbers < _LAST_SERIAL)
+    return np.rint((np.where(plausible, numbers, np.nan) - _FIRST_SERIAL) * DAY)
 
 
 def parse_dates(text: pa.Array) -> Dates:

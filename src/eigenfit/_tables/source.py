@@ -73,7 +73,7 @@ class Source(ABC):
     delimiter: str | None = None
     #: Columns whose text is known to have decimal points, because we made it from numbers.
     point_columns: Container[int] = ()
-    #: Whether people edit such files by hand, and may add a last row of totals.
+    #: Whether people edit such files by hand, and may add rows of totals.
     may_hold_totals = True
 
     path: str

@@ -20,7 +20,9 @@ from eigenfit._tables.names import (
 )
 from eigenfit._tables.parsing import (
     cast_plain,
+    from_serials,
     has_byte,
+    is_currency,
     parse_dates,
     parse_durations,
     parse_numbers,
@@ -69,6 +71,7 @@ class Survey:
         self.n_filled = 0
         self.numbers = Tally((".", ","))
         self.dates = Tally(("dmy", "mdy"))
+        self.n_serials = 0  # Numbers that could be dates as Excel counts them.
         self.n_durations = 0
         self.n_words = 0
         self.n_distinct_words = 0
@@ -77,25 +80,30 @@ class Survey:
         self.units: Counter[str] = Counter()
         self.spellings: Counter[str] = Counter()
 
-    def add(self, text: pa.Array, lines: Array) -> None:
-        """Take in a batch of cells and the line on which each stands."""
+    def add(self, text: pa.Array, lines: Array) -> tuple[Array, Array]:
+        """Take in a batch of cells and the line on which each stands.
+
+        Returns the cells as numbers with a decimal point and with a decimal comma, or NaN.
+        """
         if self.n_distinct_words > _MAX_SPELLINGS and self.n_words > 0.9 * self.n_filled:
-            return  # Free text or identifiers: no later cell would change the verdict.
+            # Free text or identifiers: no later cell would change the verdict.
+            return (np.full(len(text), np.nan),) * 2
         plain = self._add_plain(text)
-        if not plain:
-            self._add_any(text, lines)
-        limit = _PLAIN_SPELLINGS if plain else _MAX_SPELLINGS
+        numbers = self._add_any(text, lines) if plain is None else (plain, plain)
+        self.n_serials += int(np.isfinite(from_serials(np.fmin(*numbers))).sum())
+        limit = _MAX_SPELLINGS if plain is None else _PLAIN_SPELLINGS
         if len(self.spellings) < limit:
             cells, counts = pc.value_counts(text.drop_null()).slice(0, limit).flatten()
             self.spellings.update(dict(zip(cells.to_pylist(), counts.to_pylist(), strict=True)))
+        return numbers
 
-    def _add_plain(self, text: pa.Array) -> bool:
-        """The fast path for bare numbers and ISO dates."""
+    def _add_plain(self, text: pa.Array) -> Array | None:
+        """The fast path for bare numbers and ISO dates. None if any cell needs more care."""
         convention = self.numbers.convention
         if (plain := cast_plain(text, pa.float64(), convention)) is not None:
             if convention is None and has_byte(text, "."):
                 if not (n_certain := pc.sum(pc.match_substring_regex(text, _POINT)).as_py()):
-                    return False
+                    return None
                 self.numbers.only["."] += n_certain
             values, tally = to_numpy(plain), self.numbers
             self.infinite |= bool(np.isinf(values).any())
@@ -103,15 +111,16 @@ class Survey:
         elif (plain := cast_plain(text, MICROSECONDS)) is not None:
             values, tally = seconds(plain), self.dates
         else:
-            return False
+            return None
+        numbers = values if tally is self.numbers else np.full(len(text), np.nan)
         values = values[~np.isnan(values)]
         self.n_filled += len(values)
         tally.n_valid += len(values)
         if tally.n_distinct <= _FEW_VALUES:
             tally.n_distinct = max(tally.n_distinct, len(pd.unique(values)))
-        return True
+        return numbers
 
-    def _add_any(self, text: pa.Array, lines: Array) -> None:
+    def _add_any(self, text: pa.Array, lines: Array) -> tuple[Array, Array]:
         codes, cells = distinct_cells(text)
         _, first, counts = np.unique(codes, return_index=True, return_counts=True)
         numbers, cells, lines = parse_numbers(cells), tidy(cells), lines[first]
@@ -134,11 +143,13 @@ class Survey:
         words = np.isnan(dates.dmy) & np.isnan(dates.mdy) & ~timed
         self.n_words += int(counts[words].sum())
         self.n_distinct_words = max(self.n_distinct_words, int(words.sum()))
+        return numbers.point[codes], numbers.comma[codes]
 
     @property
     def unit(self) -> str:
-        """The unit that most numbers carry, such as "%" or "kg"."""
-        return min(self.units, key=lambda unit: (-self.units[unit], unit), default="")
+        """The unit that most numbers carry, such as "%" or "kg", or the commonest currency."""
+        ranked = sorted(+self.units, key=lambda unit: (-self.units[unit], unit))
+        return next((unit for unit in ranked if is_currency(unit) or unit == ranked[0] != ""), "")
 
     def tally(self, kind: str) -> Tally:
         """The evidence on the date order for dates, and otherwise on the decimal mark."""
@@ -148,14 +159,19 @@ class Survey:
         """How many filled cells are not of this kind."""
         if kind == "number":
             other_units = self.units.total() - self.units[self.unit]
+            other_units -= self.units[""] * is_currency(self.unit)
             return self.n_filled - self.numbers.n_valid + other_units
-        return self.n_filled - (self.dates.n_valid if kind == "date" else self.n_durations)
+        return self.n_filled - (
+            self.dates.n_valid + self.n_serials if kind == "date" else self.n_durations
+        )
 
     def kind(self) -> str:
         """What the column holds. If a few cells spoil it, converting it will name the first."""
         if self.n_filled == 0:
             return "number"
-        kind = min(("number", "date", "duration"), key=self.n_strays)
+        # One stray date must not turn a column of prices into serials.
+        dated = 10 * self.dates.n_valid > self.n_serials
+        kind = min(("number", *["date"] * dated, "duration"), key=self.n_strays)
         strays = self.n_strays(kind)
         valid = self.n_filled - strays
         if strays == 0 or strays <= 0.01 * valid or (strays == 1 and valid > 2):
@@ -163,7 +179,8 @@ class Survey:
         if kind != "number":
             return kind if valid > strays or (valid and self.n_distinct_words <= 5) else "category"
         # Many different numbers beside a few words ("unknown", "<0.1") or units are measurements.
-        few_words = self.n_distinct_words <= 5 and len(+self.units) <= 3
+        few_units = len(+self.units) <= 3 or is_currency(self.unit)
+        few_words = self.n_distinct_words <= 5 and few_units
         rare_words = self.n_distinct_words <= _FEW_VALUES and strays <= 0.25 * valid
         measured = self.numbers.n_distinct > _FEW_VALUES and (few_words or rare_words)
         return kind if measured else "category"

@@ -15,19 +15,16 @@ import pyarrow as pa
 from eigenfit._common import Array
 from eigenfit._tables.convert import (
     CellError,
-    as_text,
     is_text,
     to_categories,
     to_floats,
     typed_kind,
 )
-from eigenfit._tables.names import category_key, find_columns, name_key, spelling
-from eigenfit._tables.parsing import parse_numbers, tidy
+from eigenfit._tables.names import category_key, find_columns, spelling
 from eigenfit._tables.source import Batch, ReadOptions, Source
 from eigenfit._tables.survey import Survey
+from eigenfit._tables.totals import Totals, ends_in_totals
 from eigenfit._text import counted, shown
-
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt):?")
 
 
 @dataclass
@@ -41,6 +38,7 @@ class _Column:
     convention: str | None = None
     unit: str = ""
     zone: str | None = None
+    serials: bool = False  # Whether some of its dates are Excel's day numbers.
     mismatched: bool = False  # Whether several cells are filled, and none is of the given kind.
     labels: dict[str, str | None] = field(default_factory=dict)
 
@@ -55,6 +53,8 @@ class Table:
     ----------
     kinds : dict
         "number", "date", "duration" or "category" for each column.
+    units : dict
+        The unit or currency of each column whose numbers are written with one.
     n_rows, n_empty_rows : int
         Rows that are yielded, and wholly blank rows that are not.
     notes : list of str
@@ -66,11 +66,14 @@ class Table:
     ) -> None:
         self._source, self._options = source, options
         self.notes = list(source.notes)
-        self.n_rows = self.n_empty_rows = 0
-        self._first_line = self._total_line = 0
+        self._first_line, self._skipped = 0, np.empty(0, np.int64)
         names = list(dict.fromkeys(names))
         positions = self._find(names)
-        surveys = self._survey(positions)
+        # A row of totals shows in columns that may not have been asked for.
+        by_hand, width = source.may_hold_totals, len(source.names)
+        surveys = self._survey(range(width), Totals(width)) if by_hand else {}
+        if not by_hand or len(self._skipped):  # What is skipped must not count as evidence.
+            surveys = self._survey(positions)
 
         given = dict(zip(self._find(list(kinds)), kinds.values(), strict=True))
         given = dict.fromkeys(self._find(options.categorical), "category") | given
@@ -96,6 +99,7 @@ class Table:
             if c.position in surveys and c.kind in ("number", "date")
         }
         suspects = [c for c in self._columns if self._settle(c, surveys.get(c.position), evident)]
+        self.units = {column.name: column.unit for column in self._columns if column.unit}
         if suspects:  # Converting them names the first bad cell.
             for batch in self._batches([column.position for column in suspects]):
                 self._convert(suspects, batch)
@@ -133,39 +137,60 @@ class Table:
         return find_columns(names, self._source.names, self._source.path)
 
     def _batches(self, positions: list[int]) -> Iterator[Batch]:
-        for batch in self._source.batches(positions):
-            if len(batch.lines) and batch.lines[-1] == self._total_line:
-                batch = _without_last_row(batch)
-            if len(batch.lines):
-                yield batch
+        batches = map(self._without_skipped, self._source.batches(positions))
+        return (batch for batch in batches if len(batch.lines))
 
-    def _survey(self, positions: list[int]) -> dict[int, Survey]:
-        """Count the rows and look at every cell of the text columns."""
+    def _without_skipped(self, batch: Batch) -> Batch:
+        if not len(self._skipped):
+            return batch
+        kept = (
+            self._skipped.take(self._skipped.searchsorted(batch.lines), mode="clip") != batch.lines
+        )
+        return Batch([c.filter(kept) for c in batch.columns], batch.lines[kept], batch.n_empty)
+
+    def _survey(self, positions: Iterable[int], totals: Totals | None = None) -> dict[int, Survey]:
+        """Count the rows, look at every cell of the text columns, and find any `totals`."""
         surveys = {j: Survey() for j in positions if is_text(self._source.schema[j])}
-
-        def take_in(batch: Batch) -> None:
-            self.n_rows += len(batch.lines)
-            for j, column in zip(read, batch.columns, strict=True):
-                if j in surveys and len(column):
-                    surveys[j].add(column, batch.lines)
-
-        # A line of totals shows in columns that may not have been asked for.
-        by_hand = self._source.may_hold_totals
-        read = list(range(len(self._source.names)) if by_hand else surveys)
+        self.n_rows = self.n_empty_rows = 0
         last = None
-        for batch in self._source.batches(read):
+        for batch in map(self._without_skipped, self._source.batches(list(surveys))):
             self.n_empty_rows += batch.n_empty
-            if len(batch.lines):
-                self._first_line = self._first_line or batch.lines[0]
-                if last is not None:
-                    take_in(last)
-                last = batch
-        if last is not None:
-            if by_hand and self.n_rows + len(last.lines) > 2 and _ends_in_totals(last):
-                self._total_line, last = last.lines[-1], _without_last_row(last)
-                self.notes.append(f"Skipped {self._source.row_word} {self._total_line}: totals.")
-            take_in(last)
+            if not len(batch.lines):
+                continue
+            self.n_rows += len(batch.lines)
+            self._first_line, last = self._first_line or batch.lines[0], batch
+            numbers = []
+            for (j, survey), column in zip(surveys.items(), batch.columns, strict=True):
+                point, comma = survey.add(column, batch.lines)
+                mark = self._decimal(j) or survey.numbers.convention
+                has_comma = mark == "," if mark else self._source.delimiter == ";"
+                numbers.append(comma if has_comma else point)
+            if totals:
+                totals.add(batch, np.column_stack(numbers))
+        if totals and last:
+            self._skip(totals, [last.lines[-1]] if self.n_rows > 2 and ends_in_totals(last) else [])
         return surveys
+
+    def _decimal(self, position: int) -> str | None:
+        return "." if position in self._source.point_columns else self._options.decimal
+
+    def _skip(self, totals: Totals, labelled: list[int]) -> None:
+        found = sorted({*totals.lines, *labelled})
+        self._skipped = np.array(sorted(found + totals.footnotes), np.int64)
+        for lines, text in (
+            (found, "Skipped {}: totals."),
+            (totals.footnotes, "Skipped {}: text below totals."),
+            (
+                sorted(set(totals.doubtful) - set(found)),
+                "Kept {}, where a number is the sum of those above it. Remove any row of totals "
+                "from the file, since it would spoil the result.",
+            ),
+        ):
+            if lines:
+                listed = ", ".join(map(str, lines[:5]))
+                listed += f" and {len(lines) - 5:,} more" * (len(lines) > 5)
+                word = self._source.row_word + "s" * (len(lines) > 1)
+                self.notes.append(text.format(f"{word} {listed}"))
 
     def _merge_spellings(self, column: _Column, survey: Survey) -> None:
         """Choose the column's labels, and say which alike spellings were merged or kept apart."""
@@ -197,13 +222,18 @@ class Table:
             return survey.n_strays("duration") > 0
 
         if column.kind == "number":
-            tally, chosen = survey.numbers, options.decimal
-            chosen = "." if column.position in self._source.point_columns else chosen
+            tally, chosen = survey.numbers, self._decimal(column.position)
             column.unit = survey.unit
             if column.unit == "%":
                 self.notes.append(f"Read the percentages in {column.name!r} as fractions of 1.")
         else:
             tally, chosen = survey.dates, options.date_order
+            column.serials = survey.n_serials > 0
+            if column.serials:
+                self.notes.append(
+                    f"Read {counted(survey.n_serials, 'number')} in {column.name!r} as Excel's "
+                    "dates, in which 45292 is 2024-01-01."
+                )
         column.convention = chosen or tally.convention
         if column.convention is None and tally.doubtful:
             elsewhere = evident & set(tally.conventions)
@@ -242,7 +272,9 @@ class Table:
                 converted.append(_typed(column, values))
             except CellError as error:
                 remedy = "Correct or empty the cell"
-                if column.mismatched:
+                if error.remedy:
+                    remedy = error.remedy
+                elif column.mismatched:
                     remedy = f"The model or an option needs {column.kind}s in this column"
                 elif error.could_be_category and batch.lines[error.row] <= self._first_line + 1:
                     remedy += " (above the data, remove a row of units or see --skip-rows)"
@@ -256,7 +288,7 @@ class Table:
 def _typed(column: _Column, values: pa.Array) -> pa.Array:
     if column.kind == "category":
         return to_categories(values, column.labels)
-    floats = to_floats(values, column.kind, column.convention, column.unit)
+    floats = to_floats(values, column.kind, column.convention, column.unit, column.serials)
     if column.kind == "number":
         return pa.array(floats)
     ticks = pa.array(np.rint(floats * 1e6), from_pandas=True).cast(pa.int64(), safe=False)
@@ -270,18 +302,3 @@ def _frame(names: Iterable[str], columns: Iterable[pa.Array], lines: Array) -> p
     if not table.num_columns:
         return pd.DataFrame(index=lines)
     return table.to_pandas(use_threads=False).set_axis(lines)
-
-
-def _ends_in_totals(batch: Batch) -> bool:
-    """Whether the last row is a label such as "Total", new to its column, and then only numbers."""
-    cells = [as_text(column.slice(len(column) - 1))[0].as_py() for column in batch.columns]
-    filled = [j for j, cell in enumerate(cells) if cell and cell.strip()]
-    if len(filled) < 2 or not _TOTAL.fullmatch(name_key(cells[filled[0]])):
-        return False
-    point, comma, _ = parse_numbers(tidy(pa.array([cells[j] for j in filled[1:]])).drop_null())
-    is_new = batch.columns[filled[0]].to_pylist().count(cells[filled[0]]) == 1
-    return is_new and not (np.isnan(point) & np.isnan(comma)).any()
-
-
-def _without_last_row(batch: Batch) -> Batch:
-    return Batch([column[:-1] for column in batch.columns], batch.lines[:-1])

@@ -12,6 +12,7 @@ from eigenfit._tables.convert import (
     CellError,
     as_text,
     check_finite,
+    check_unit,
     distinct_cells,
     is_text,
     seconds,
@@ -38,15 +39,16 @@ class Categories(NamedTuple):
         return np.array([key != "" for key in self.keys])[self.codes]
 
 
-def infer_kind(values: Values) -> tuple[str, str | None, str | None]:
-    """A column's kind, the convention that its text shows, and its time zone."""
+def infer_kind(values: Values) -> tuple[str, str | None, str | None, str]:
+    """A column's kind, the convention that its text shows, its time zone and its unit."""
     if isinstance(values, np.ndarray):
-        return "number", None, None
+        return "number", None, None, ""
     if not is_text(values):
-        return typed_kind(values), None, getattr(values.type, "tz", None)
+        return typed_kind(values), None, getattr(values.type, "tz", None), ""
     survey = _surveyed(values)
     kind = survey.kind()
-    return kind, survey.tally(kind).convention, "UTC" if survey.zoned else None
+    unit = survey.unit if kind == "number" else ""
+    return kind, survey.tally(kind).convention, "UTC" if survey.zoned else None, unit
 
 
 def read_categories(values: Values) -> Categories:
@@ -65,7 +67,9 @@ def truth_values(categories: Categories) -> Array:
     return np.array([TRUTH.get(key, np.nan) for key in categories.keys])[categories.codes]
 
 
-def read_floats(values: Values, kind: str, convention: str | None, zone: str | None) -> Array:
+def read_floats(
+    values: Values, kind: str, convention: str | None, zone: str | None, trained_unit: str
+) -> Array:
     """A column as numbers, or as seconds on the clocks of `zone`. Raises CellError.
 
     Text is read by its own evidence, and failing that by the `convention` seen in training.
@@ -86,6 +90,7 @@ def read_floats(values: Values, kind: str, convention: str | None, zone: str | N
             cell, row = tally.doubtful
             problem = "may have the day or the month first, so use pandas.to_datetime"
             raise CellError(row, f"{shown(cell)} {problem}")
+    check_unit(unit, trained_unit)
     floats = to_floats(values, kind, convention, unit)
     if kind == "date" and own_zone and (zone or own_zone) != "UTC":
         whole = np.floor(floats)
