@@ -100,7 +100,7 @@ class Tiles:
     def block_size(self, n_columns: int, n_vectors: int) -> int:
         """The rows to give `block` at once."""
         widest = max(self.width, n_columns, n_vectors)
-        return max(self.min_rows, 8 * n_vectors, self.backend.tile_entries // widest)
+        return max(self.min_rows, min(8 * n_vectors, 256), self.backend.tile_entries // widest)
 
     def matrix(self, X: Array, lower: bool = False) -> DeviceArray:
         """The whole (n, width) matrix. With `lower`, entries above the diagonal may be left 0."""
@@ -138,7 +138,6 @@ class Backend(ABC):
     tile_entries: int
     # A fast device takes an array's rows in longer chunks, since their results merge on the host.
     chunk_scale = 1
-    n_threads: int  # of the host
     progress: Progress
 
     @abstractmethod

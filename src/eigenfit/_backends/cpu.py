@@ -26,7 +26,7 @@ class CpuBackend(Backend):
 
     def __init__(self, n_jobs: int | None = None, verbose: bool = False) -> None:
         self._n_jobs = n_jobs
-        self.n_threads = threads.thread_count(n_jobs)
+        self._n_threads = threads.thread_count(n_jobs)
         self.progress = Progress(verbose)
 
     def __reduce__(self) -> tuple:
@@ -60,7 +60,7 @@ class CpuBackend(Backend):
         items: Sequence[Item],
         bytes_each: int = 0,
     ) -> list[Result]:
-        return threads.spread(work, items, min(self.n_threads, 2**31 // max(bytes_each, 1)))
+        return threads.spread(work, items, min(self._n_threads, 2**31 // max(bytes_each, 1)))
 
     def matmul(self, A: Array, B: Array) -> Array:
         if A.size * B.shape[1] < 2**25:
@@ -121,7 +121,7 @@ class CpuBackend(Backend):
     def eigh(self, A: Array) -> tuple[Array, Array]:
         if len(A) <= 1000:
             return lapack.eigh(A), A
-        with threads.blas_threads(self.n_threads):
+        with threads.blas_threads(self._n_threads):
             return threads.interruptible(lambda: lapack.eigh(A)), A
 
     def symmetric(self, A: Array) -> Array:
@@ -143,6 +143,6 @@ class CpuBackend(Backend):
     def _by_rows(self, work: Callable[[slice], object], n_rows: int, cost_each: int) -> None:
         """Share rows evenly among the threads, in pieces that take well under a second."""
         cost = n_rows * cost_each
-        n_pieces = min(self.n_threads * (1 + cost // 2**35), 1 + cost // 2**26)
+        n_pieces = min(self._n_threads * (1 + cost // 2**35), 1 + cost // 2**26)
         if n_rows:
             self.map(work, blocks(n_rows, -(-n_rows // n_pieces)))

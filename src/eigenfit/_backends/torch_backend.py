@@ -38,7 +38,7 @@ class TorchBackend(Backend):
 
     def __init__(self, name: str, n_jobs: int | None = None, verbose: bool = False) -> None:
         self._name, self._n_jobs = name, n_jobs
-        self.n_threads = threads.thread_count(n_jobs)
+        self._n_threads = threads.thread_count(n_jobs)
         self.progress = Progress(verbose)
         if name == "torch:cpu":
             self.device, self.tile_entries = torch.device("cpu"), 2**18
@@ -52,7 +52,7 @@ class TorchBackend(Backend):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        with threads.blas_threads(self.n_threads), self._computing():
+        with threads.blas_threads(self._n_threads), self._computing():
             yield
 
     @contextmanager
