@@ -25,6 +25,7 @@ from sklearn.preprocessing import PolynomialFeatures
 import eigenfit
 from eigenfit import AutoClassifier, AutoRegressor, SpectralClassifier, SpectralRegressor
 from eigenfit._backends import get_backend
+from eigenfit._data.copies import label_copies
 from eigenfit._data.dataset import Table
 from eigenfit._solvers import cholesky, iterative
 from eigenfit._tuning.held_out import Sample, Term
@@ -279,6 +280,15 @@ def test_no_transfer_grows_with_the_rows(solver):
     with LikeACard() as mode:
         model.fit(X, y).predict(X)
     assert max(map(np.prod, mode.sent)) <= 4 * get_backend("torch:cpu").tile_entries < X.size
+
+
+def test_the_search_for_copies_leaves_a_full_card_alone(monkeypatch):
+    X, backend = make_data(120_000)[0], get_backend("torch:cpu")
+    X[-1] = X[0]
+    monkeypatch.setattr(backend, "free_memory", lambda: 10**6)
+    with LikeACard() as mode:
+        labels = label_copies(Table(X, X[:, :1], np.ones(len(X))), backend)
+    assert labels[-1] == 0 and not mode.sent
 
 
 def test_an_iteration_does_not_send_its_factor_in_each_step():

@@ -7,10 +7,12 @@ out together.
 
 import numpy as np
 
-from eigenfit._backends import Backend
+from eigenfit._backends import Backend, CpuBackend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.dataset import Table
+
+_BYTES_PER_ROW = 200
 
 
 def label_copies(
@@ -18,6 +20,8 @@ def label_copies(
 ) -> Array | None:
     """Number the distinct rows in order of first appearance. None if all are distinct."""
     m, d = table.n_rows, table.n_columns
+    if m > 100_000 and _BYTES_PER_ROW * m > backend.free_memory():
+        backend = CpuBackend()  # the rows may be more than a card holds
     sample = np.sort(table.rows(slice(None, None, 1 + m // 512)).X.astype(np.float64), axis=0)
     low, middle, high = sample[np.array([0.05, 0.5, 0.95]).dot(len(sample)).astype(int)]
     scale = np.minimum(high - low, finest_scale)
