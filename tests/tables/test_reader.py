@@ -141,7 +141,7 @@ def test_an_option_settles_what_is_ambiguous(content, message, options, expected
         ("a,b\n1,2\n".encode("utf-16-le"), "--encoding utf-16-le"),
         ("a\n13/01/2024\n14/01/2024\n01/15/2024\n", "line 4.*day first"),
         ("a\n" + "2024-01-31\n" * 5 + "2024-02-30\n", "line 7.*not a date"),
-        (gzip.compress(CLEAN.encode())[:-9], "incomplete gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "incomplete gzip"),
         (b"PK\x03\x04 and no more", "damaged workbook"),
         (b"PAR1\x15 and no more", "Parquet"),
         (bytes(range(256)) * 9 + b"x", "--encoding"),
