@@ -62,8 +62,8 @@ class TorchTiles(Tiles):
 
     def _minus_squared_distances(self, rows: Tensor) -> Tensor:
         """``2 x·z - |x|² - |z|²`` from one product, and from differences where that cancels."""
-        left, (right, repairs) = extend_rows(rows), self._extended
-        out, norms = left @ right.T, left[:, -2:-1]
+        norms, (extended, repairs) = _squared_norms(rows), self._extended
+        out = torch.hstack([rows, norms, torch.ones_like(norms)]) @ extended.T
         if not repairs:
             return out
         # In parts, since clusters far from the origin can make every pair a close one.
@@ -83,12 +83,6 @@ class TorchTiles(Tiles):
         for x, z in zip(rows.T, self._centers.T.contiguous(), strict=True):
             out += torch.sub(x[:, None], z, out=gaps).abs_()
         return out
-
-
-def extend_rows(rows: Tensor) -> Tensor:
-    """The rows' side of the product that gives minus the squared distances."""
-    norms = _squared_norms(rows)
-    return torch.hstack([rows, norms, torch.ones_like(norms)])
 
 
 def _squared_norms(rows: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Radial kernel tiles on a card, from loops that never store a distance."""
+"""Gaussian kernel tiles on a card, from loops that never store a distance."""
 
 import warnings
 from functools import cache
@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from eigenfit._backends.base import Block, MatrixBlock, blocks
-from eigenfit._backends.torch_tiles import TorchTiles, extend_rows
+from eigenfit._backends.torch_tiles import TorchTiles
 from eigenfit._common import Array
 
-# Each profile, type and count of columns or vectors compiles once, which a small job never repays.
+# Each type and count of columns or vectors compiles once, which a small job never repays.
 _FEWEST_ENTRIES = 2**24
 _MOST_VECTORS = 32
 _WARPS = 2
@@ -20,8 +20,8 @@ _PROGRAMS = 8192  # enough to keep any card full
 
 
 def can_fuse(profile: str, n_columns: int) -> bool:
-    """With more columns a matrix product is quicker, and the Laplacian runs out of registers."""
-    return n_columns <= (128 if profile == "laplacian" else 32)
+    """With more columns a matrix product is quicker."""
+    return profile == "gaussian" and n_columns <= 32
 
 
 @cache
@@ -48,32 +48,22 @@ class FusedTiles(TorchTiles):
         large = n_rows * self.width >= _FEWEST_ENTRIES
         return large and n_vectors <= _MOST_VECTORS and _triton_works()
 
-    def _operands(self, X: Array) -> tuple[Tensor, Tensor, int]:
-        """Rows, centres and profile. A product is quicker than differences, where it is safe."""
-        from eigenfit._backends.triton_loops import BY_PRODUCT
-
-        rows, (extended, repairs) = self._scaled(X), self._extended
-        if repairs or X.shape[1] <= 2:
-            return rows, self._centers, self._profile
-        return extend_rows(rows), extended, BY_PRODUCT.value
-
     def _tile(self, X: Array) -> Tensor:
         if not self._fuses(len(X)):
             return super()._tile(X)
         from eigenfit._backends.triton_loops import RUN, fill
 
-        rows, centers, profile = self._operands(X)
+        rows, centers = self._scaled(X), self._centers
         out, held = rows.new_empty((len(X), self.width)), _points_held(rows, 0)
         grid = -(-len(X) // RUN.value), -(-self.width // held)
         with torch.cuda.device_of(rows):
-            constants = rows.shape[1], profile, held
-            fill[grid](rows, centers, out, *out.shape, *constants, num_warps=_WARPS)
+            fill[grid](rows, centers, out, *out.shape, X.shape[1], held, num_warps=_WARPS)
         return out
 
     def block(self, X: Array, n_vectors: int) -> Block:
         if not self._fuses(len(X), n_vectors):
             return super().block(X, n_vectors)
-        return _FusedBlock(*self._operands(X))
+        return _FusedBlock(self._scaled(X), self._centers)
 
     def block_size(self, n_columns: int, n_vectors: int) -> int:
         size = max(1, self.backend.tile_entries // (4 * (n_columns + n_vectors)))
@@ -85,7 +75,7 @@ class FusedTiles(TorchTiles):
         out, on_device = np.empty((len(X), coef.shape[1])), self.backend.asarray(coef.T, self.dtype)
 
         def multiply(part: slice) -> None:
-            block = _FusedBlock(*self._operands(X[part]))
+            block = _FusedBlock(self._scaled(X[part]), self._centers)
             out[part] = self.backend.to_numpy(block.at_rows(on_device).T)
 
         self.backend.map(multiply, blocks(len(X), self.block_size(X.shape[1], coef.shape[1])))
@@ -95,8 +85,8 @@ class FusedTiles(TorchTiles):
 class _FusedBlock(MatrixBlock):
     """Evaluates the kernel anew in each product, which is quicker than storing and reading it."""
 
-    def __init__(self, rows: Tensor, centers: Tensor, profile: int) -> None:
-        self._rows, self._centers, self._profile = rows, centers, profile
+    def __init__(self, rows: Tensor, centers: Tensor) -> None:
+        self._rows, self._centers = rows, centers
 
     def at_rows(self, coef: Tensor) -> Tensor:
         return self._product(self._rows, self._centers, coef).to(coef.dtype)
@@ -115,14 +105,14 @@ class _FusedBlock(MatrixBlock):
         with torch.cuda.device_of(points):
             multiply[n_blocks, n_spans](
                 *(points, others, vectors.T.contiguous(), out, len(points), len(others), span),
-                *(points.shape[1], len(vectors), self._profile, held),
+                *(points.shape[1], len(vectors), held),
                 num_warps=_WARPS,
             )
         return out.sum(0)
 
 
 def _points_held(points: Tensor, n_vectors: int) -> int:
-    """The points of one program: as many as leave each thread about 144 registers in use."""
+    """The points of one program: as many as leave each thread about 128 registers in use."""
     words = points.element_size() // 4
-    each = 144 // (words * points.shape[1] + (words + 2) * n_vectors)
+    each = 128 // (words * points.shape[1] + (words + 2) * n_vectors)
     return 32 * _WARPS * 2 ** int(np.log2(np.clip(each, 1, 8)))
