@@ -15,6 +15,8 @@ OLDEST := .venv-oldest
 OUT := demo-output
 # The stamp names the extras, so that asking for others installs them.
 TEST_READY := $(TEST)/installed-$(subst $(comma),-,$(EXTRAS))
+# Idle threads must sleep, not spin, or each test process takes the other's core.
+PYTEST = OMP_WAIT_POLICY=PASSIVE OPENBLAS_THREAD_TIMEOUT=4 $(1)/bin/python -m pytest -n 2
 
 .PHONY: demo test test-oldest lint clean
 
@@ -29,7 +31,7 @@ demo: $(DEMO)/installed
 	@echo "Open $(OUT)/report.html in a browser."
 
 test: $(TEST_READY)
-	$(TEST)/bin/python -m pytest -n 2
+	$(call PYTEST,$(TEST))
 
 # pip cannot choose the lowest versions, so uv does. The test tools stay at their newest.
 test-oldest:
@@ -38,7 +40,7 @@ test-oldest:
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
 		--editable '.$(if $(EXTRAS),[$(EXTRAS)])'
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --editable '.[dev]'
-	$(OLDEST)/bin/python -m pytest -n 2
+	$(call PYTEST,$(OLDEST))
 
 lint: $(TEST_READY)
 	$(TEST)/bin/ruff check
