@@ -12,7 +12,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
 
-FORMAT = 2
+import numpy as np
+
+FORMAT = 3
 
 Fields = dict[str, Any]
 
@@ -24,13 +26,13 @@ class Entry(NamedTuple):
 
 
 _FITTED = "n_features_in_ feature_names_in_ _one_target_ _held_out_ _held_out_rows_ _warnings_"
-_MODEL = f"{_FITTED} n_jobs random_state reg_ selection_ path_ coef_ intercept_ _column_labels_"
-_EXPANSION = f"{_MODEL} kernel centers device verbose"
-_EXPANSION += " kernel_ filter_ solver_ spectrum_ n_iter_ centers_ dual_coef_ _allows_float32_"
+_MODEL = f"{_FITTED} n_jobs random_state _column_labels_"
+_EXPANSION = f"{_MODEL} kernel centers device verbose _fit_"
 _SPECTRAL = f"{_EXPANSION} filter reg selection cv per_target fit_intercept solver tol max_iter"
-_GP = f"{_EXPANSION} trend trend_coef_ log_marginal_likelihood_value_"
-_GP += " _trend_ _trend_coef_ _ridges_ _units_ _typical_noise_ noise_"
+_GP = f"{_EXPANSION} trend log_marginal_likelihood_value_ _typical_noise_ noise_"
 _SPARSE = f"{_MODEL} basis reg selection cv fit_intercept basis_"
+_SPARSE += " reg_ selection_ path_ coef_ intercept_"
+_POSTERIOR = "kernel centers trend trend_coef ridges units"
 _AUTO = f"{_FITTED} estimator effort cv device n_jobs random_state verbose _encoder_ _members_"
 _AUTO += " validation_error_ feature_importances_ _baseline_error_ _effects_ _n_targets_ _n_rows_"
 _AUTO += " _n_validation_rows_ _target_name_ _target_unit_ _weight_name_ _notes_ _repeats_"
@@ -68,7 +70,7 @@ SCHEMA = {
     ),
     "GPRegressor": Entry(
         "_estimators.gp.GPRegressor",
-        f"{_GP} likelihood noise _likelihood_ _residuals_ _trend_root_",
+        f"{_GP} likelihood noise _likelihood_",
     ),
     "GPClassifier": Entry("_estimators.gp.GPClassifier", f"{_GP} class_weight classes_"),
     "RegressionStages": Entry(
@@ -80,7 +82,17 @@ SCHEMA = {
         "estimator bound gibbs_bound delta method metric n_certified class_bounds _wording_",
         {"metric": "auto", "n_certified": None, "class_bounds": None},
     ),
-    "Trend": Entry("_process.posterior.Trend", "has_constant columns origin unit precision"),
+    "KernelFit": Entry(
+        "_estimators.kernel_fit.KernelFit",
+        "posterior is_single filter_ selection_ solver_ reg_ path_ spectrum_ n_iter_",
+    ),
+    "ExpansionPosterior": Entry(
+        "_solvers.posterior.ExpansionPosterior", f"{_POSTERIOR} coef slopes allows_float32"
+    ),
+    "NearestPosterior": Entry(
+        "_solvers.nearest.posterior.NearestPosterior", f"{_POSTERIOR} residuals trend_root"
+    ),
+    "Trend": Entry("_solvers.trend.Trend", "has_constant columns origin unit precision"),
     "Member": Entry("_auto.members.Member", "estimator columns targets weight"),
     "ColumnMap": Entry("_auto.maps.ColumnMap", "knots slopes matrix"),
     "JoinedMap": Entry("_auto.maps.JoinedMap", "first second"),
@@ -172,6 +184,7 @@ REPLACED = {"SplitSum": "Sum"}
 #: Modules that older pickles name, and that are gone.
 FORMER_MODULES = {
     *("_tables", "_tables.encoder", "_tables.codings"),
+    *("_process", "_process.posterior"),
     *("_tuning.maps", "_tuning.noise", "_tuning.split_sum"),
     *("_estimators.regressor", "_estimators.classifier"),
     *("_estimators.auto_regressor", "_estimators.auto_classifier"),
@@ -195,8 +208,45 @@ def _from_format_1(name: str, fields: Fields) -> None:
         fields["_members_"] = [find_class("Member")(*part) for part in parts]
 
 
+def _from_format_2(name: str, fields: Fields) -> None:
+    if name.startswith(("Spectral", "GP")) and "kernel_" in fields:
+        _gather_kernel_fit(fields)
+
+
+def _gather_kernel_fit(fields: Fields) -> None:
+    """The fit of a Spectral or GP estimator lay spread over its own attributes."""
+    as_columns = lambda values: np.reshape(values, (len(values), -1))  # noqa: E731
+    intercept = np.reshape(fields.pop("intercept_"), (1, -1))
+    shared = (
+        fields.pop("kernel_"),
+        fields.pop("centers_"),
+        fields.pop("_trend_", None) or find_class("Trend").constant(),
+        fields.pop("_trend_coef_", intercept),
+        fields.pop("_ridges_", None),
+        fields.pop("_units_", 1.0),
+    )
+    if fields["solver_"] == "nearest":
+        own = fields.pop("_residuals_"), fields.pop("_trend_root_")
+        posterior = find_class("NearestPosterior")(*shared, *own)
+    else:
+        primal = (
+            np.array(as_columns(fields.pop("coef_").T), order="C") if "coef_" in fields else None
+        )
+        dual = as_columns(fields.pop("dual_coef_")) if "dual_coef_" in fields else None
+        coefs = (primal, None) if dual is None else (dual, primal)
+        posterior = find_class("ExpansionPosterior")(
+            *shared, *coefs, fields.pop("_allows_float32_", False)
+        )
+    fields.pop("trend_coef_", None)
+    if "_typical_noise_" in fields and fields.get("noise_") is None:  # It was a placeholder of 1.
+        fields["_typical_noise_"] = 0.0
+    names = "filter_", "selection_", "solver_", "reg_", "path_", "spectrum_", "n_iter_"
+    about = [fields.pop(name) for name in names]
+    fields["_fit_"] = find_class("KernelFit")(posterior, fields["_one_target_"], *about)
+
+
 #: From each format to the next. The values that the fields hold are already up to date.
-UPGRADES: dict[int, Callable[[str, Fields], None]] = {1: _from_format_1}
+UPGRADES: dict[int, Callable[[str, Fields], None]] = {1: _from_format_1, 2: _from_format_2}
 
 
 def upgrade(name: str, fields: Fields, format: int) -> None:

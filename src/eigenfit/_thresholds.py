@@ -10,7 +10,6 @@ MOST_EIGH_ROWS = 6000
 MOST_CHOLESKY_ROWS = 14_000
 REFINED_ROWS = 1500  # beyond, iterating from a cheaper factor can pay
 LOW_RANK_ROWS = 4000  # beyond, a factor of low rank is tried before a full one
-MOST_PRODUCT_WORK = 3e10  # of one product with the kernel matrix: m² (1 + d / 16)
 
 # Fewer centres than rows.
 FEW_CENTERS, MOST_EIGH_CENTERS, MANY_CENTERS, MANY_WIDE_CENTERS = 2000, 4000, 12_000, 20_000
@@ -19,6 +18,7 @@ MOST_PIVOTED_CENTERS = 4000  # beyond, pivoting costs more than the fit that it 
 # The GP estimators, with a Gaussian likelihood. Other likelihoods take fewer rows.
 MOST_LEARNING_ROWS = 3000  # on which the kernel is learnt
 MOST_EXACT_ROWS = 10_000
+FEWEST_NEAREST_ROWS = 2000  # up to here an exact fit is about as quick as one by the nearest rows
 NEIGHBORS = 60  # of a prediction with centers="nearest"; the evidence takes half as many
 NEAREST_SAMPLE = 4000  # rows that give its trend, its evidence and its held-out predictions
 
@@ -32,4 +32,3 @@ HELD_OUT_ROWS = 2000  # their residuals fix a 90% quantile's coverage to about 0
 MOST_COLLECTED_ROWS, MOST_COLLECTED_CELLS = 150_000, 2**24
 MOST_AUTO_ROWS, MOST_AUTO_CELLS = 100_000, 2**23
 PILOT_ROWS = 8000  # on which Auto designs its members, where there are more than it gathers
-MOST_RIVALLED_ROWS = 50_000  # beyond, a nearest-rows member that is far ahead stands alone

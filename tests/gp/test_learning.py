@@ -11,7 +11,7 @@ from eigenfit import GPClassifier, GPRegressor, SpectralRegressor
 from eigenfit._backends import CpuBackend
 from eigenfit._data.rows import Rows
 from eigenfit._input.targets import signed_targets
-from eigenfit._likelihoods import NUMERIC, Logistic, Softmax
+from eigenfit._inference.likelihoods import NUMERIC, Logistic, Softmax
 from eigenfit._process.evidence import Inference, Process
 from eigenfit._process.parameters import Parameters
 from eigenfit._process.posterior import Trend

@@ -11,7 +11,7 @@ from scipy.integrate import quad
 from scipy.special import expit, log_softmax, logsumexp, softmax
 
 from eigenfit import GPClassifier, GPRegressor
-from eigenfit._likelihoods import NUMERIC, Logistic, Softmax
+from eigenfit._inference.likelihoods import NUMERIC, Logistic, Softmax
 from eigenfit.kernels import RBF
 
 X = np.array([[-1.5], [-0.7], [0.0], [0.4], [1.2], [2.0]])

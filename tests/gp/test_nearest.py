@@ -16,9 +16,9 @@ from sklearn.neighbors import KNeighborsRegressor
 from eigenfit import GPClassifier, GPRegressor, SpectralRegressor, load, report, save
 from eigenfit._backends import CpuBackend
 from eigenfit._data.rows import Rows
-from eigenfit._likelihoods import Gaussian
+from eigenfit._inference.likelihoods import Gaussian
 from eigenfit._process.evidence import Process
-from eigenfit._process.local_evidence import LocalEvidence, Neighborhoods
+from eigenfit._solvers.nearest.vecchia import LocalEvidence, Neighborhoods
 from eigenfit._process.parameters import Parameters
 from eigenfit._process.posterior import Trend
 from eigenfit.kernels import RBF, Additive, Laplacian, Linear, Matern, Periodic

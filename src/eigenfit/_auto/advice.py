@@ -26,6 +26,7 @@ def advise_on_time(
     cv: Any,
     leader: Member | None,
     n_rows: int,
+    n_jobs: int | None,
 ) -> list[str]:
     """For the raw table X. `data` holds its encoded rows and least-squares targets.
 
@@ -47,7 +48,7 @@ def advise_on_time(
     if cv is not None or leader is None or not directions[j]:
         return []
     order = np.flatnonzero(data.w)[:: directions[j]]
-    if (ratio := _forecast_penalty(leader, data[order[-_MOST_ROWS:]], n_rows)) < 1.5:
+    if (ratio := _forecast_penalty(leader, data[order[-_MOST_ROWS:]], n_rows, n_jobs)) < 1.5:
         return []
     return [
         f"The rows are in order of {columns[j].name!r}, and the latest are predicted {ratio:.1f} "
@@ -62,7 +63,7 @@ def _direction(values: Any) -> int:
     return int((steps >= 0).all()) - int((steps <= 0).all())
 
 
-def _forecast_penalty(leader: Member, data: Batch, n_rows: int) -> float:
+def _forecast_penalty(leader: Member, data: Batch, n_rows: int, n_jobs: int | None) -> float:
     """The leading member's error on the last fifth of the rows, over its leave-one-out error."""
     n, fitted = len(data), leader.estimator
     if n < _FEWEST_ROWS:
@@ -72,7 +73,7 @@ def _forecast_penalty(leader: Member, data: Batch, n_rows: int) -> float:
     source = Arrays(replace(data, X=leader.columns(data.X)))
     census = Census.of(source, classes=False)
     for cv in ([(past, future)], None):
-        probe = SpectralRegressor(fitted.kernel_, reg=reg, cv=cv, n_jobs=fitted.n_jobs)
+        probe = SpectralRegressor(fitted.kernel_, reg=reg, cv=cv, n_jobs=n_jobs)
         positions, scores = Member(probe).fit(source, census)
         late = positions >= len(past)
         errors.append(((scores - data.y[positions])[late] ** 2).sum() / max(late.sum(), 1))

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from eigenfit._auto import stream
-from eigenfit._auto.design import Blueprint, misses_detail
+from eigenfit._auto.design import LearnedKernels
 from eigenfit._auto.fitting import Fitter
 from eigenfit._auto.members import Member, align
-from eigenfit._auto.nearby import Nearby
+from eigenfit._auto.nearby import NearestMember
 from eigenfit._common import Array
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import Targets
+from eigenfit._solvers import roughness
 
 
 class Candidates(ABC):
@@ -35,22 +36,32 @@ class Candidates(ABC):
     scores: Array
     is_validation: Array
 
+    @property
+    @abstractmethod
+    def warnings(self) -> list[str]:
+        """Those of the members that have any weight."""
+
     @abstractmethod
     def refit(self, source: Source) -> None:
         """Give all the encoded rows to the members that have any weight."""
 
 
-class Given(Candidates):
+class GivenEstimator(Candidates):
     def __init__(
         self, estimator: Any, training: TrainingSet, data: Batch, census: Census, targets: Targets
     ) -> None:
         self.members, self._census, self._n_rows = [member := Member(estimator)], census, len(data)
-        if member.is_ours:
-            found = member.fit(Arrays(data), replace(census, n_given=len(data)))
+        if member.is_spectral:
+            held_out = member.fit(Arrays(data), replace(census, n_given=len(data)))
         else:
-            found = member.fit_foreign(data, targets, training)
-        self.positions, self.scores = align([found])
+            held_out = member.fit_foreign(data, targets, training)
+        self.positions, self.scores = align([held_out])
         self.is_validation = np.ones(len(self.positions), dtype=bool)
+
+    @property
+    def warnings(self) -> list[str]:
+        (member,) = self.members
+        return member.estimator._warnings_ if member.is_spectral else []
 
     def refit(self, source: Source) -> None:
         (member,), census = self.members, self._census
@@ -59,29 +70,46 @@ class Given(Candidates):
         member.fit(source, census)
 
 
-class Learnt(Candidates):
+class LearnedMembers(Candidates):
     def __init__(
-        self, fitter: Fitter, plan: Blueprint, data: Batch, census: Census, nearby: Nearby | None
+        self,
+        fitter: Fitter,
+        learned: LearnedKernels,
+        data: Batch,
+        census: Census,
+        nearest: NearestMember | None,
     ) -> None:
-        self._fitter, self._census, training = fitter, census, fitter.training
-        self._fitted, found = ([], []) if nearby and nearby.is_unrivalled else fitter.fit_all(plan)
-        self.members = [own.member for own in self._fitted]
-        if nearby:
-            self.members.append(nearby.member)
-            found.append(nearby.held_out)
-        self.positions, self.scores = align(found)
+        self._fitter, training = fitter, fitter.training
+        is_alone = nearest and nearest.skip_other_members
+        self._fitted, held_out = ([], []) if is_alone else fitter.fit_all(learned)
+        self.members = [fitted.member for fitted in self._fitted]
+        if nearest:
+            self.members.append(nearest.member)
+            held_out.append(nearest.held_out)
+        self.positions, self.scores = align(held_out)
         is_whole = census.n_rows <= len(data) and training.data.n_rows <= 100_000
-        if is_whole and not (nearby or plan.designs[0].response.has_classes):
-            _, Y, w = fitter.targets.encode(data.y[self.positions], data.w[self.positions])
-            error = np.average(((self.scores - Y) ** 2).mean(2), 1, w).min()
-            if misses_detail(training.for_scoring().array, training.folds, error):
-                # A plain spectral model searches for that detail.
-                self.members.append(member := Member(fitter.spectral()))
-                found.append(member.fit(Arrays(data), replace(census, n_given=len(data))))
-                self.positions, self.scores = align(found)
-        self.is_validation = np.any(plan.parts, axis=0)[training.ids_at(self.positions)]
+        if (
+            is_whole
+            and not (nearest or fitter.targets.classes is not None)
+            and self._is_rough(data)
+        ):
+            member, scores = fitter.fit_plain()
+            self.members.append(member)
+            self.positions, self.scores = align([*held_out, scores])
+        self.is_validation = learned.is_validation[training.ids_at(self.positions)]
+
+    def _is_rough(self, data: Batch) -> bool:
+        """Whether the target has detail that all members miss."""
+        fitter, rows = self._fitter, self._fitter.training.for_scoring().array
+        _, Y, w = fitter.targets.encode(data.y[self.positions], data.w[self.positions])
+        error = np.average(((self.scores - Y) ** 2).mean(2), 1, w).min()
+        return roughness.is_rough(rows, fitter.training.folds, error, rows.spread)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [text for fitted in self._fitted if fitted.member.weight for text in fitted.warnings]
 
     def refit(self, source: Source) -> None:
-        kept = [own for own in self._fitted if own.member.weight]
-        for j, own in enumerate(sorted(kept, key=lambda own: -own.member.weight)):
-            self._fitter.refit_on_stream(own, source, self._census, j == 0)
+        for fitted in self._fitted:
+            if fitted.member.weight:
+                self._fitter.refit_on_stream(fitted, source)

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from eigenfit._auto.model import AutoModel
-from eigenfit._auto.responses import Classes, Response
+from eigenfit._auto.scalings import Classes, Scaling
 from eigenfit._common import Array
-from eigenfit._estimators.model import Model
 from eigenfit._estimators.quality import class_scores, usual_positive
-from eigenfit._estimators.spectral import SpectralClassifier
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.tasks import Classification
 from eigenfit._estimators.training_set import Observations
@@ -22,8 +20,7 @@ from eigenfit._input.targets import Targets, winning_codes
 class AutoClassifier(Classification, AutoModel):
     """Classification of a raw table, by a blend of Gaussian processes.
 
-    It takes the parameters of `AutoRegressor` and has its attributes, with members of type
-    `SpectralClassifier`.
+    It takes the parameters of `AutoRegressor` and has its attributes.
 
     Parameters
     ----------
@@ -83,11 +80,8 @@ class AutoClassifier(Classification, AutoModel):
     def _outputs(self, scores: Array) -> Array:
         return self._probabilities(scores)
 
-    def _responses(self, Y: Array, w: Array, census: Census) -> list[Response]:
+    def _scalings(self, Y: Array, w: Array, census: Census) -> list[Scaling]:
         return [Classes(Y, w)]
-
-    def _spectral(self, **options: Any) -> Model:
-        return SpectralClassifier(class_weight=self.class_weight, **options)
 
     def _validate(self, held_out: Observations, Z: Array, is_validation: Array) -> None:
         self._calibrate(held_out := held_out[is_validation])

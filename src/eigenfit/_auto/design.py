@@ -9,9 +9,9 @@ from itertools import product
 
 import numpy as np
 
-from eigenfit._auto.learning import Design, Learner
+from eigenfit._auto.parameters import LearnedKernel, MemberLearner
 from eigenfit._auto.recipe import FEWEST_ROWS, MOST_SMALL_ROWS, Recipe
-from eigenfit._auto.responses import Response
+from eigenfit._auto.scalings import Scaling
 from eigenfit._auto.table import EncodedTable
 from eigenfit._backends import Backend
 from eigenfit._columns import TableEncoder
@@ -20,7 +20,6 @@ from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.splits import Folds
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._input.targets import winning_codes
-from eigenfit._tuning import detail
 
 _PARTS = 5
 _ENOUGH_VALIDATION_ROWS = 400
@@ -31,27 +30,31 @@ _LEAST_QUOTA, _MOST_IMBALANCE = 600, 4
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """The members' designs, and masks of the validation rows in a few parts.
+class LearnedKernels:
+    """The members' kernels, and masks of the validation rows in a few parts.
 
-    Where the designs went on to learn from all rows, `trials` has for each design its earlier
-    versions, one learnt without each part.
+    Where the kernels went on to learn from all rows, `trials` has for each its earlier versions,
+    one learnt without each part.
     """
 
-    designs: list[Design]
+    kernels: list[LearnedKernel]
     parts: list[Array]
-    trials: list[list[Design]] | None = None
+    trials: list[list[LearnedKernel]] | None = None
+
+    @property
+    def is_validation(self) -> Array:
+        return np.any(self.parts, axis=0)
 
 
-def draw_up(
+def learn_kernels(
     training: TrainingSet,
     groups: Array | None,
     encoder: TableEncoder,
-    kinds: list[tuple[Recipe, Response]],
+    kinds: list[tuple[Recipe, Scaling]],
     backend: Backend,
     seed: int,
-) -> Blueprint:
-    """Learn a design of each kind. `groups` are those of the training set's rows."""
+) -> LearnedKernels:
+    """Learn a kernel of each kind. `groups` are those of the training set's rows."""
     data = training.for_scoring().array
     m, order = data.n_rows, data.order
     learns, refines = m >= FEWEST_ROWS, m <= MOST_SMALL_ROWS
@@ -64,27 +67,27 @@ def draw_up(
         parts = [np.any(parts, axis=0)]
         pool = _pool(data, order[~parts[0][order]], kinds[0][1].has_classes)
     rows, pooled_groups = data.rows(pool), None if groups is None else groups[pool]
-    tables = {
-        n: EncodedTable.of(rows.X, encoder, n) for n in {own.most_contrasts for own, _ in kinds}
-    }
+    n_contrasts = {recipe.most_contrasts for recipe, _ in kinds}
+    tables = {n: EncodedTable.of(rows.X, encoder, n) for n in n_contrasts}
 
-    def learn(task: tuple[int, int]) -> Learner:
-        (recipe, response), part = kinds[task[1]], parts[task[0]]
-        used = np.flatnonzero(~part[pool]) if learns else np.arange(m)
+    def learn(task: tuple[int, int]) -> MemberLearner:
+        part, (recipe, scaling) = parts[task[0]], kinds[task[1]]
+        active = np.flatnonzero(~part[pool]) if learns else np.arange(m)
         table = tables[recipe.most_contrasts]
-        given = rows.Y, rows.w, pooled_groups, used, [seed, *task], backend
-        learner = Learner(recipe, table, response, *given)
+        learner = MemberLearner(
+            recipe, table, scaling, rows, pooled_groups, active, [seed, *task], backend
+        )
         if learns:
             learner.learn()
         return learner
 
     # Threads gain little within one small factorization, so each takes whole tasks.
     learners = backend.map(learn, list(product(range(len(parts)), range(len(kinds)))))
-    designs = [learner.design() for learner in learners]
+    kernels = [learner.kernel for learner in learners]
     if not (learns and refines):
-        return Blueprint(designs, parts)
+        return LearnedKernels(kernels, parts)
     refined = backend.map(lambda learner: learner.refine(np.arange(m)), learners[: len(kinds)])
-    return Blueprint(refined, parts, [designs[j :: len(kinds)] for j in range(len(kinds))])
+    return LearnedKernels(refined, parts, [kernels[j :: len(kinds)] for j in range(len(kinds))])
 
 
 def _pool(data: ArrayDataset, rows: Array, classes: bool) -> Array:
@@ -122,21 +125,3 @@ def _parts(order: Array, folds: Folds | None, groups: Array | None, size: int) -
     part = np.full(m, -1)
     part[queue] = (np.cumsum(sizes) - sizes) // size
     return [part[units] == number for number in np.unique(part[queue])[:_PARTS]]
-
-
-def can_hold_detail(is_number: Array) -> bool:
-    """Whether encoded rows with these columns can be dense enough."""
-    return bool(is_number.any()) and len(is_number) <= detail.MOST_COLUMNS
-
-
-def misses_detail(
-    data: ArrayDataset, folds: Folds | None, error: float, is_used: Array | bool = True
-) -> bool:
-    """Whether a mean of the nearest rows, by the columns used, clearly beats this squared error.
-
-    Descent from a smooth start cannot find detail near the spacing of the rows, and few centres
-    cannot hold it.
-    """
-    if data.n_columns > detail.MOST_COLUMNS or data.n_rows < FEWEST_ROWS:
-        return False
-    return detail.neighbor_error(data, folds, data.Y, data.spread * is_used) < 0.6 * error

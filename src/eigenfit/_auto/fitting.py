@@ -1,155 +1,232 @@
-"""From a design to a member: a ridge regression on the rows' sites."""
+"""From a learned kernel to a member: the process given the sites of all rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from eigenfit import _thresholds as thresholds
-from eigenfit._auto import budget
-from eigenfit._auto.blocks import SMALLEST_RIDGE, Guide, Propagation, checked_alpha
-from eigenfit._auto.design import Blueprint
-from eigenfit._auto.learning import Design
+from eigenfit._auto.design import LearnedKernels
 from eigenfit._auto.members import HeldOutScores, Member
-from eigenfit._auto.responses import Sites
+from eigenfit._auto.parameters import SMALLEST_NOISE, LearnedKernel
 from eigenfit._backends import Backend, CpuBackend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset
+from eigenfit._data.rows import Rows
 from eigenfit._data.weights import mean_square
-from eigenfit._estimators.model import Model
+from eigenfit._estimators.model import as_rows
+from eigenfit._estimators.spectral_fit import SpectralResult, fit_spectral
 from eigenfit._estimators.training_set import TrainingSet
+from eigenfit._inference.blocks import BLOCK_ACCURACY, propagate_in_blocks
+from eigenfit._inference.evidence import Evidence
+from eigenfit._inference.propagation import CavityApproximation, Sites
 from eigenfit._input.batch import Batch
-from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
-from eigenfit._solvers.problem import HeldOut
+from eigenfit._solvers.centers import ridges_at_centers, sample_size
+from eigenfit._solvers.plan import Request, make_plan
+from eigenfit._solvers.problem import HeldOut, Problem
+from eigenfit._solvers.solver import Pilot
+from eigenfit.filters import Tikhonov
+from eigenfit.kernels import RBF, Kernel
 
 # Classes are ranked better with a smaller ridge than blocks of a large table give evidence for.
 # Calibration takes back the confidence that comes with it.
 _SHARPENING = (5000, 20_000), (1, 4)  # by training rows
-_CHECKED_ROWS = 2000
+_CHECKED_ROWS, _LARGER_ALPHAS, _CLEARLY_LOWER = 2000, (0.001, 0.01, 0.03, 0.1, 0.3), 0.97
+_SMALLEST_ITERATED_ALPHA = 3e-4  # Any less needs float64 tiles, and many more iterations.
 
 
 @dataclass(frozen=True)
-class Fitted:
-    """A member, its design, and what gives the sites of further rows."""
+class FittedMember:
+    """A member, and what is needed to give it further rows."""
 
     member: Member
-    design: Design
-    guide: Guide | None
+    kernel: LearnedKernel
+    cavities: CavityApproximation | None
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
 class Fitter:
-    """Fits designs on one training set. `spectral` makes an estimator of its options."""
+    """Fits learned kernels on one training set, each within a budget of about `seconds`."""
 
     training: TrainingSet
     targets: Targets
-    spectral: Callable[..., Model]
+    seconds: float
     backend: Backend
     seed: int
 
-    def fit_all(self, plan: Blueprint) -> tuple[list[Fitted], list[HeldOutScores]]:
+    def fit_all(self, learned: LearnedKernels) -> tuple[list[FittedMember], list[HeldOutScores]]:
         """The members, and held-out scores that do not flatter them on the validation rows."""
-        fitted, found, is_validation = [], [], np.any(plan.parts, axis=0)
-        for j, design in enumerate(plan.designs):
-            own, ids, latent = self._fit(design, is_validation, j == 0, is_judged=not plan.trials)
-            scores = np.full(self.training.array.Y.shape, np.nan)
+        members, held_out, scoring = [], [], self.training.for_scoring().array
+        for j, kernel in enumerate(learned.kernels):
+            fitted, ids, latent = self._fit(kernel, learned.is_validation, not learned.trials)
+            scores = np.full(scoring.Y.shape, np.nan)
             scores[ids] = latent
-            for part, trial in zip(plan.parts, plan.trials[j] if plan.trials else [], strict=False):
-                _, ids, latent = self._fit(trial, part, j == 0)
+            for part, trial in zip(
+                learned.parts, learned.trials[j] if learned.trials else [], strict=False
+            ):
+                _, ids, latent = self._fit(trial, part)
                 scores[part] = np.nan
                 scores[ids[part[ids]]] = latent[part[ids]]
             ids = np.flatnonzero(~np.isnan(scores[:, 0]))
-            rows, member = self.training.for_scoring().array.rows(ids), own.member
+            rows, member = scoring.rows(ids), fitted.member
             member.targets = member.targets.calibrated(scores[ids], rows.Y, rows.w)
-            seen = self.training.observations(
-                HeldOut(rows, rows.Y - member.targets.back(scores[ids]))
-            )
-            fitted.append(own)
-            found.append((seen.positions, seen.predictions))
-        return fitted, found
+            members.append(fitted)
+            held_out.append(self.at_positions(rows, member.targets.back(scores[ids])))
+        return members, held_out
 
-    def pilot_error(self, design: Design) -> float:
-        """The held-out squared error of a design that is fitted on a few thousand rows."""
-        rows = self.training.for_scoring().array.sample(thresholds.PILOT_ROWS // 2)
+    def at_positions(self, rows: Rows, predicted: Array) -> HeldOutScores:
+        """Predictions for rows of the training set, as those for the rows that were given."""
+        observations = self.training.observations(HeldOut(rows, rows.Y - predicted))
+        return observations.positions, observations.predictions
+
+    def pilot_predictions(self, kernel: LearnedKernel, rows: Rows) -> tuple[Array, Array]:
+        """The positions of held-out rows in a fit on these rows alone, and their predictions."""
         few = TrainingSet(ArrayDataset(rows.X, rows.Y, rows.w), None)
-        own, ids, latent = replace(self, training=few)._fit(design, np.zeros(len(rows), bool), True)
-        return mean_square(rows.Y[ids] - own.member.targets.back(latent), rows.w[ids])
+        fitted, ids, latent = replace(self, training=few)._fit(kernel, np.zeros(len(rows), bool))
+        return ids, fitted.member.targets.back(latent)
+
+    def fit_plain(self) -> tuple[Member, HeldOutScores]:
+        """A plain kernel on the encoded rows, whose search for a length scale finds fine detail."""
+        problem = self._problem(self.training, RBF(), None)
+        fit, held_out, _ = fit_spectral(self.training, problem, Request(), self.targets)
+        return Member(fit), self.at_positions(held_out.rows, held_out.rows.Y - held_out.residuals)
 
     def _fit(
-        self, design: Design, last: Array, leading: bool, is_judged: bool = True
-    ) -> tuple[Fitted, Array, Array]:
-        """Also returns the ids of held-out rows, among them those in `last`, and their scores."""
-        data, response, m = self.training.array, design.response, self.training.array.n_rows
-        width = design.columns(data.rows(slice(1)).X).shape[1]
-        X: Array = np.empty((m, width), budget.affordable_type(m))
+        self, kernel: LearnedKernel, is_validation: Array, is_judged: bool = True
+    ) -> tuple[FittedMember, Array, Array]:
+        """Also returns the ids of held-out rows, the validation rows among them, and their scores."""
+        data, scaling, m = self.training.array, kernel.scaling, self.training.array.n_rows
+        width = kernel.columns(data.rows(slice(1)).X).shape[1]
+        X: Array = np.empty(
+            (m, width), np.float64 if m <= thresholds.MOST_CHOLESKY_ROWS else np.float32
+        )
         for part in blocks(m, 1 + 2**21 // width):
-            X[part] = design.columns(data.rows(part).X)
-        sites = Propagation(response, *response.standardise(data.Y, data.w), design.noise)
-        guide = None
-        if not response.is_exact:
-            kernel = design.kernel(design.amplitude)
+            X[part] = kernel.columns(data.rows(part).X)
+        rows = Rows(X, *scaling.standardise(data.Y, data.w), np.arange(m))
+        sites = cavities = None
+        if not scaling.likelihood.is_gaussian:
             # A row's site repeats its cavity for all but the likeliest classes, and with it the
             # labels of its neighbours. So the rows that judge a fit shape no sites but their own.
-            apart = last & (is_judged and data.Y.shape[1] > 1 and not last.all())
+            apart = is_validation & (is_judged and data.n_targets > 1 and not is_validation.all())
             order = data.order[~apart[data.order]]
-            guide = sites.settle(kernel, X, order, design.noise, self.backend)
-            if len(judges := np.flatnonzero(apart)):
-                sites.update(judges, *guide(X[judges], self.backend), design.noise, 1)
-        precision = _resolved(sites.precision, design)
-        alpha = 1 / (design.amplitude * precision.mean())
-        if response.has_classes:
-            # Many classes share one precision, under which their sites settle only part of the way.
-            alpha /= max(data.Y.shape[1] - 1, 1) * np.interp(m, *_SHARPENING)
+            sites, cavities = propagate_in_blocks(kernel.process, rows, order, self.backend)
+        rows = _observations(kernel, rows, sites)
         capped = self.training.scoring_weights
-        scoring = None if capped is None else precision * capped / data.w
-        kernel = design.kernel(1)
-        if response.is_exact and not budget.searches(response, m):
+        scoring = None if capped is None else rows.w * capped / data.w
+
+        alpha = 1 / (kernel.amplitude * rows.w.mean())
+        if scaling.has_classes:
+            # Many classes share one precision, under which their sites settle only part of the way.
+            alpha /= max(data.n_targets - 1, 1) * np.interp(m, *_SHARPENING)
+        # Leave-one-out chooses the ridge where that costs nothing more.
+        searches = sites is None and m <= thresholds.EIGH_ROWS
+        if sites is None and not searches:
             few = data.order[:_CHECKED_ROWS]
-            weights = (precision if scoring is None else scoring)[few]
-            own = Sites(precision[few], sites.observed[few])
-            alpha = checked_alpha(kernel, X[few], own, weights, alpha, self.backend)
-        X = X.astype(budget.affordable_type(m, alpha), copy=False)
-        Y = response.scores(sites.observed)
+            weights = (rows.w if scoring is None else scoring)[few]
+            alpha = self._checked_alpha(kernel, rows[few], weights, alpha)
+
         table = ArrayDataset(
-            X, Y, precision, n_distinct=data.n_distinct, seed=self.seed, is_validation=last
+            X,
+            scaling.scores(rows.Y),
+            rows.w,
+            n_distinct=data.n_distinct,
+            seed=self.seed,
+            is_validation=is_validation,
         )
         training = TrainingSet(table, self.training.folds, None, np.arange(m), None, scoring)
+        searches |= training.folds is not None
+        fit, held_out, warnings = self._solve(kernel, training, alpha, searches)
+        member = Member(fit, kernel.columns, scaling.targets)
+        fitted = FittedMember(member, kernel, cavities, warnings)
+        return fitted, held_out.rows.ids, held_out.rows.Y - held_out.residuals
 
-        searches = training.folds is not None or budget.searches(response, m)
-        estimator = self.spectral(**budget.options(kernel, alpha, searches, m, width, leading))
-        held_out = estimator._fit_as_member(training, self.targets, self.backend)
-        member = Member(estimator, design.columns, response.targets)
-        rows = held_out.rows
-        return Fitted(member, design, guide), rows.ids, rows.Y - held_out.residuals
+    def _checked_alpha(
+        self, kernel: LearnedKernel, rows: Rows, weights: Array, alpha: float
+    ) -> float:
+        """The evidence's alpha, or a larger one whose leave-one-out error is clearly lower.
 
-    def refit_on_stream(
-        self, fitted: Fitted, source: Source, census: Census, leading: bool
-    ) -> None:
+        Where the noise differs much between rows, the evidence explains the loud ones by a rough
+        function and learns the noise of the quiet ones.
+        """
+
+        def error(candidate: float) -> float:
+            noise = candidate * kernel.amplitude * rows.w.mean()
+            process = replace(kernel.process, noise=noise)
+            evidence = Evidence(process, rows, self.backend, None, BLOCK_ACCURACY)
+            return mean_square(rows.Y - evidence.held_out().mean, weights)
+
+        alphas = [alpha, *(larger for larger in _LARGER_ALPHAS if larger > 2 * alpha)]
+        if len(alphas) == 1:
+            return alpha
+        errors = np.array(self.backend.map(error, alphas))
+        errors[1:] /= _CLEARLY_LOWER
+        return alphas[int(errors.argmin())]
+
+    def _problem(self, training: TrainingSet, kernel: Kernel, alpha: float | None) -> Problem:
+        """Ridge regression, where a row of mean weight has the ridge alpha. None searches for it."""
+        data = training.data
+        regs = None if alpha is None else np.array([alpha / data.n_rows])
+        options = Tikhonov(), "auto", False, self.seed
+        return Problem(data, kernel, regs, training.folds, True, self.backend, *options)
+
+    def _solve(
+        self, kernel: LearnedKernel, training: TrainingSet, alpha: float, searches: bool
+    ) -> SpectralResult:
+        """With `searches`, an exact solver takes alpha only as a hint at its cost."""
+        counts = np.geomspace(thresholds.FEW_CENTERS, thresholds.MANY_CENTERS, 16).astype(int)
+        request = Request(counts=tuple(counts.tolist()), seconds=self.seconds, needs_spectrum=False)
+        problem = self._problem(training, kernel.correlation, alpha)
+        plan = make_plan(problem, request, Pilot(dimension=np.inf))
+        request = Request(plan.centers, plan.solver.name)
+        if plan.solver.name == "iterative" or not plan.takes_all_rows:
+            problem = self._problem(training, problem.kernel, max(alpha, _SMALLEST_ITERATED_ALPHA))
+        elif searches:
+            problem, request = replace(problem, regs=None), Request("all")
+        result = fit_spectral(training, problem, request, self.targets)
+
+        posterior, k = result.fit.posterior, training.data.n_targets
+        posterior.ridges = ridges_at_centers(problem, posterior.centers, result.fit.reg_)[:, None]
+        slopes = np.diff(kernel.scaling.scores(np.repeat([[0.0], [1.0]], k, axis=1)), axis=0)[0]
+        posterior.units = np.sqrt(kernel.amplitude) * slopes
+        return result
+
+    def refit_on_stream(self, fitted: FittedMember, source: Source) -> None:
         """Give a member all encoded rows, of which the training set was a sample."""
-        member, design, guide, targets = fitted.member, fitted.design, fitted.guide, self.targets
-        response, pilot = design.response, member.estimator
-
-        def as_sites(batch: Batch) -> Batch:
-            X = design.columns(batch.X)
-            Y, w = response.standardise(*targets.encode(batch.y, batch.w)[1:])
-            mean, variance = guide(X, CpuBackend()) if guide else (Y, w)
-            sites = response.sites(mean, variance, Y, np.where(w > 0, w, 1), design.noise)
-            return Batch(
-                X, response.scores(sites.observed), _resolved(sites.precision, design) * (w > 0)
-            )
-
-        alpha, width = pilot.reg_ * self.training.array.n_rows, pilot.n_features_in_
-        options = budget.options(pilot.kernel_, alpha, False, census.n_rows, width, leading)
-        member.estimator = self.spectral(**options | {"cv": None, "solver": "auto"})
-        census = replace(census, n_columns=width, grouped=False)
-        member.estimator._stream_as_member(
-            source.map(as_sites), census, targets, self.backend, self.seed
-        )
+        as_sites = partial(_streamed_sites, fitted.kernel, fitted.cavities, self.targets, self.seed)
+        data = source.dataset(as_sites, self.backend)
+        data.survey(sample_size(thresholds.MANY_CENTERS), self.seed, self.backend)
+        alpha = fitted.member.estimator.reg_ * self.training.data.n_rows
+        result = self._solve(fitted.kernel, TrainingSet(data, None), alpha, searches=False)
+        fitted.member.estimator = result.fit
 
 
-def _resolved(precision: Array, design: Design) -> Array:
-    """No row can be fitted more closely than rounding allows."""
-    return np.minimum(precision, 0.1 / (SMALLEST_RIDGE * design.amplitude))
+def _observations(kernel: LearnedKernel, rows: Rows, sites: Sites | None) -> Rows:
+    """Standardised rows with their sites as targets and precisions. Gaussian ones are their own."""
+    Y, precision = (
+        (sites.observed, sites.precision[:, 0]) if sites else (rows.Y, rows.w / kernel.noise)
+    )
+    # No row can be fitted more closely than rounding allows.
+    return replace(rows, Y=Y, w=np.minimum(precision, 1 / (SMALLEST_NOISE * kernel.amplitude)))
+
+
+def _streamed_sites(
+    kernel: LearnedKernel,
+    cavities: CavityApproximation | None,
+    targets: Targets,
+    seed: int,
+    batch: Batch,
+) -> Rows:
+    """An encoded batch as the rows that a member's solver gets."""
+    rows = as_rows(targets, seed, batch)
+    if not len(rows):
+        return replace(rows, X=kernel.columns(batch.X[:1])[:0].astype(np.float32))
+    X = kernel.columns(rows.X).astype(np.float32)
+    rows = Rows(X, *kernel.scaling.standardise(rows.Y, rows.w), rows.ids)
+    rows = _observations(
+        kernel, rows, cavities and cavities.sites(kernel.process, rows, CpuBackend())
+    )
+    return replace(rows, Y=kernel.scaling.scores(rows.Y))

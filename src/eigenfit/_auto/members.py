@@ -9,7 +9,9 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
 from eigenfit._auto.maps import ColumnMap, JoinedMap, TableMap, TargetMap
+from eigenfit._backends import Backend
 from eigenfit._common import Array
+from eigenfit._estimators.kernel_fit import KernelFit
 from eigenfit._estimators.model import Model
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.training_set import TrainingSet
@@ -25,7 +27,7 @@ HeldOutScores = tuple[Array, Array]
 
 @dataclass
 class Member(Stored):
-    """An estimator between a map of the encoded columns and a map of the targets."""
+    """A process, or the estimator that the user gave, between a map of the columns and one of y."""
 
     estimator: Any
     columns: ColumnMap | JoinedMap | TableMap = field(default_factory=ColumnMap)
@@ -33,13 +35,9 @@ class Member(Stored):
     weight: float = 1.0
 
     @property
-    def is_ours(self) -> bool:
+    def is_spectral(self) -> bool:
         """Whether it holds rows out as `cv` says, and scores classes by least squares."""
         return isinstance(self.estimator, Model) and not isinstance(self.estimator, ProcessModel)
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.estimator._warnings_ if self.is_ours else []
 
     def fit(self, source: Source, census: Census) -> HeldOutScores:
         """Fit one of our estimators on the encoded rows as they are."""
@@ -71,11 +69,16 @@ class Member(Stored):
         self.estimator = fitted(positions)
         return np.concatenate(tests), np.concatenate(scores)
 
-    def scores(self, Z: Array, n_targets: int) -> Array:
+    def scores(self, Z: Array, n_targets: int, backend: Backend) -> Array:
         """Predictions (n, k) for encoded rows. A classifier's aim at -1 and +1."""
         estimator, X = self.estimator, self.columns(Z)
-        found = estimator._scores(X) if self.is_ours else _foreign_scores(estimator, X, n_targets)
-        return self.targets.back(found)
+        if isinstance(estimator, KernelFit):
+            scores = estimator.posterior.mean(X, backend)
+        elif self.is_spectral:
+            scores = estimator._scores(X)
+        else:
+            scores = _foreign_scores(estimator, X, n_targets)
+        return self.targets.back(scores)
 
 
 def align(held_out: list[HeldOutScores]) -> tuple[Array, Array]:

@@ -11,22 +11,22 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from eigenfit._auto import budget, stream
+from eigenfit._auto import stream
 from eigenfit._auto.advice import advise_on_time
 from eigenfit._auto.background import Background
 from eigenfit._auto.blend import blend_weights
-from eigenfit._auto.candidates import Candidates, Given, Learnt
-from eigenfit._auto.design import draw_up
+from eigenfit._auto.candidates import Candidates, GivenEstimator, LearnedMembers
+from eigenfit._auto.design import learn_kernels
 from eigenfit._auto.effects import effects, importances
 from eigenfit._auto.fitting import Fitter
 from eigenfit._auto.members import Member
-from eigenfit._auto.nearby import fit_nearby, is_dense_stream
+from eigenfit._auto.nearby import fit_nearest_member, is_dense_stream
 from eigenfit._auto.novelty import FEWEST_JUDGED_ROWS, Novelty, complaint, judged_rows
 from eigenfit._auto.prototypes import RowSample
 from eigenfit._auto.quick import QuickScores, quick_scores
-from eigenfit._auto.recipe import EFFORTS, recipes
+from eigenfit._auto.recipe import EFFORTS, affordable, recipes
 from eigenfit._auto.repeats import Repeats
-from eigenfit._auto.responses import Normal, Response
+from eigenfit._auto.scalings import Scaling, Standardised
 from eigenfit._auto.shapley import Explainer
 from eigenfit._auto.table import comparable, count_codes
 from eigenfit._backends import Backend, get_backend
@@ -165,10 +165,6 @@ class AutoModel(Estimator):
                 member.set_params(**{k: v for k, v in moved.items() if hasattr(member, k)})
         return self
 
-    def _spectral(self, **options: Any) -> Model:
-        """A spectral model for this task."""
-        raise NotImplementedError
-
     def _validate(self, held_out: Observations, Z: Array, is_validation: Array) -> None:
         """Learn from the blend's held-out predictions for the rows Z.
 
@@ -188,7 +184,7 @@ class AutoModel(Estimator):
     def _check_targets(self, census: Census) -> None:
         """Refuse targets that the options rule out, and note where they can lie."""
 
-    def _responses(self, Y: Array, w: Array, census: Census) -> list[Response]:
+    def _scalings(self, Y: Array, w: Array, census: Census) -> list[Scaling]:
         """The one that suits these targets, and last the one of a recipe that keeps no link."""
         raise NotImplementedError
 
@@ -241,14 +237,16 @@ class AutoModel(Estimator):
         self._locate(RowSample.of(data, self.cv, seed))
         self._background_ = Background.of(data.X, data.w, seed)
 
-        said = [text for member in self._members_ for text in member.warnings]
+        said = self._candidates.warnings
         if not self._warnings_ and not any("TimeSeriesSplit" in text for text in said):
             leader = self._members_[0] if self.estimator is None else None
             columns = self._encoder_.columns, self.feature_importances_
             data = replace(data, y=Y, w=w)
-            said += advise_on_time(raw.X, data, *columns, self.cv, leader, census.n_rows)
+            said += advise_on_time(
+                raw.X, data, *columns, self.cv, leader, census.n_rows, self.n_jobs
+            )
         self._warnings_ = list(dict.fromkeys(self._encoder_.warnings + self._warnings_ + said))
-        del self._cv
+        del self._cv, self._candidates
         return replace(held_out, in_order=len(data) == census.n_given)
 
     def _encode(self, raw: Batch, targets: Targets) -> Batch:
@@ -300,36 +298,36 @@ class AutoModel(Estimator):
     ) -> tuple[Observations, Candidates]:
         """Fit and blend the members on `data`, which may be a sample of what the census counts."""
         m, rows = training.data.n_distinct, training.for_scoring().array
-        responses = self._responses(rows.Y, rows.w, census)
-        found: Candidates
+        scalings = self._scalings(rows.Y, rows.w, census)
+        candidates: Candidates
         if self.estimator is not None:
-            found = Given(self._given_estimator(self._cv), training, data, census, targets)
+            given = self._given_estimator(self._cv)
+            candidates = GivenEstimator(given, training, data, census, targets)
         else:
             n_fitted = census.n_rows if census.n_rows > len(data) else m
-            afforded = recipes(self.effort, m)[: budget.affordable_members(n_fitted, self.effort)]
-            squared = Normal(rows.Y, rows.w) if is_classifier(self) else responses[-1]
+            afforded, seconds = affordable(recipes(self.effort, m), self.effort, n_fitted)
+            squared = Standardised(rows.Y, rows.w) if is_classifier(self) else scalings[-1]
             kinds = [
-                (own, squared if own.squares_classes else responses[0 if own.keeps_link else -1])
-                for own in afforded
+                (each, squared if each.squares_classes else scalings[0 if each.keeps_link else -1])
+                for each in afforded
             ]
             groups = None if data.groups is None else data.groups[training.first_positions]
             with backend.progress.stage("Learning the kernels"):
-                plan = draw_up(training, groups, self._encoder_, kinds, backend, seed)
-            shared = {name: getattr(self, name) for name in ("device", "n_jobs", "verbose")}
-            spectral = partial(self._spectral, cv=self._cv, random_state=seed, **shared)
-            fitter, nearby = Fitter(training, targets, spectral, backend, seed), None
+                learned = learn_kernels(training, groups, self._encoder_, kinds, backend, seed)
+            fitter, nearest = Fitter(training, targets, seconds, backend, seed), None
             if self.cv is None and census.n_rows <= len(data):
                 is_number = count_codes(self._encoder_) == 0
-                nearby = fit_nearby(fitter, plan, responses[-1], is_number, groups)
-            found = Learnt(fitter, plan, data, census, nearby)
-        self._members_: list[Member] = found.members
+                nearest = fit_nearest_member(fitter, learned, scalings[-1], is_number, groups)
+            candidates = LearnedMembers(fitter, learned, data, census, nearest)
+        self._members_: list[Member] = candidates.members
+        self._candidates = candidates
         caps = np.zeros(len(data))
         caps[training.positions] = training.caps
         # cv may hold out just a row or two, and no validation row among them.
-        is_validation = found.is_validation | ~found.is_validation.any()
-        n_independent = training.count_independent(found.positions[is_validation])
-        judged = found.positions, found.scores, is_validation, n_independent
-        return self._blend(replace(data, w=data.w * caps), targets, *judged), found
+        is_validation = candidates.is_validation | ~candidates.is_validation.any()
+        n_independent = training.count_independent(candidates.positions[is_validation])
+        judged = candidates.positions, candidates.scores, is_validation, n_independent
+        return self._blend(replace(data, w=data.w * caps), targets, *judged), candidates
 
     def _given_estimator(self, cv: Any) -> Any:
         """A clone of `estimator`. One of ours takes over the options that were set."""
@@ -410,7 +408,8 @@ class AutoModel(Estimator):
 
     def _member_scores(self, Z: Array) -> Array:
         """Shape (n_members, n, k), for encoded rows."""
-        return np.array([member.scores(Z, self._n_targets_) for member in self._members_])
+        backend = get_backend(self.device, self.n_jobs)
+        return np.array([member.scores(Z, self._n_targets_, backend) for member in self._members_])
 
     def _blended(self, values: Array) -> Array:
         """The weighted mean (n, k) of the members' scores (n_members, n, k)."""

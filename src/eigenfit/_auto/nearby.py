@@ -1,82 +1,93 @@
-"""A member that predicts from the nearest rows, for detail that a large table's centres blur."""
+"""A member that predicts from the nearest rows, for detail that the other members blur."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from eigenfit import _thresholds as thresholds
-from eigenfit._auto.design import Blueprint, can_hold_detail, misses_detail
+from eigenfit._auto.design import LearnedKernels
 from eigenfit._auto.fitting import Fitter
 from eigenfit._auto.maps import ColumnMap
 from eigenfit._auto.members import HeldOutScores, Member
-from eigenfit._auto.responses import Response
+from eigenfit._auto.scalings import Scaling
+from eigenfit._backends import CpuBackend
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.weights import mean_square
-from eigenfit._estimators.gp import GPRegressor
+from eigenfit._estimators.process_fit import SMOOTHNESSES, describe_process, process_task
 from eigenfit._estimators.training_set import Observations, TrainingSet
+from eigenfit._inference.fit import fit_nearest
+from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_process
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.targets import Targets
-from eigenfit._solvers.problem import HeldOut
-
-# A share of a pilot's squared error. Centres on all rows gain less than this on a rough target.
-_UNRIVALLED = 0.3
+from eigenfit._solvers import roughness
+from eigenfit._solvers.trend import Trend
 
 
 @dataclass(frozen=True)
-class Nearby:
-    """The member and its held-out scores. `is_unrivalled` if no other is worth fitting."""
-
+class NearestMember:
     member: Member
     held_out: HeldOutScores
-    is_unrivalled: bool
+    skip_other_members: bool
 
 
-def fit_nearby(
-    fitter: Fitter, plan: Blueprint, response: Response, is_number: Array, groups: Array | None
-) -> Nearby | None:
-    """On the encoded columns that are numbers, where a quick test speaks for it.
+def fit_nearest_member(
+    fitter: Fitter,
+    learned: LearnedKernels,
+    scaling: Scaling,
+    is_number: Array,
+    groups: Array | None,
+) -> NearestMember | None:
+    """On the encoded columns that are numbers, if the target is rough in them.
 
     `groups` are those of the training set's rows.
     """
     training, data = fitter.training, fitter.training.array
-    is_large = data.n_rows > thresholds.MOST_CHOLESKY_ROWS
-    if not (is_large and response.is_exact and can_hold_detail(is_number)):
+    if not (
+        scaling.likelihood.is_gaussian and is_number.any() and roughness.can_use_neighbors(data)
+    ):
         return None
-    columns = ColumnMap(matrix=None if is_number.all() else np.eye(len(is_number))[:, is_number])
-    error, last = fitter.pilot_error(plan.designs[0]), np.any(plan.parts, axis=0)
+
+    def as_scores(Y: Array) -> Array:
+        return scaling.scores(scaling.standardise(Y, np.ones(len(Y)))[0])
+
     scoring = training.for_scoring().array
-    if not misses_detail(scoring, training.folds, error, is_number):
+    pilot = roughness.pilot_rows(scoring)
+    held, predicted = fitter.pilot_predictions(learned.kernels[0], pilot)
+    error = mean_square(as_scores(pilot.Y[held]) - as_scores(predicted), pilot.w[held])
+    Y, units = as_scores(data.Y), scoring.spread * is_number
+    if roughness.rough_units(scoring, training.folds, error, units, Y=Y) is None:
         return None
 
-    Y = response.scores(response.standardise(data.Y, data.w)[0])
-    table = ArrayDataset(columns(data.rows().X), Y, data.w, seed=fitter.seed, is_validation=last)
-    own = TrainingSet(table, None, None, table.ids, None, training.scoring_weights, groups=groups)
-    shared = fitter.spectral().get_params()
-    options = {name: shared[name] for name in ("n_jobs", "random_state", "verbose")}
-    estimator = GPRegressor(centers="nearest", **options)
-    estimator._likelihood_ = estimator.likelihood  # as a fit of its own would note
-    found = estimator._fit_as_member(own, fitter.targets, fitter.backend)
-
-    rows = scoring.rows(found.rows.ids)
-    residuals = rows.Y - response.targets.back(found.rows.Y - found.residuals)
-    seen = training.observations(HeldOut(rows, residuals))
-    is_better = mean_square(residuals, rows.w) < _UNRIVALLED * error
-    return Nearby(
-        Member(estimator, columns, response.targets),
-        (seen.positions, seen.predictions),
-        is_better and data.n_rows > thresholds.MOST_RIVALLED_ROWS,
+    columns = ColumnMap(matrix=None if is_number.all() else np.eye(len(is_number))[:, is_number])
+    X, last = columns(data.rows().X), learned.is_validation
+    table = ArrayDataset(X, Y, data.w, seed=fitter.seed, is_validation=last)
+    numbers = TrainingSet(
+        table, None, None, table.ids, None, training.scoring_weights, groups=groups
+    )
+    host, process = CpuBackend(fitter.backend.n_jobs), (list(SMOOTHNESSES), Trend.constant())
+    task = process_task(numbers, *process, scaling.likelihood, None, host, fitter.seed)
+    with fitter.backend.progress.stage("Learning from the nearest rows"), host.running():
+        neighborhoods = NeighborhoodLearner(task, coarse_process(task))
+        errors = neighborhoods.errors(table.rows(pilot.ids))
+        result = fit_nearest(task, neighborhoods)
+    fit = describe_process(result, task, numbers, fitter.targets.is_single)
+    predicted = scaling.targets.back(result.held_out_scores)
+    return NearestMember(
+        Member(fit, columns, scaling.targets),
+        fitter.at_positions(scoring.rows(result.held_out.ids), predicted),
+        roughness.neighbors_suffice(error, *errors),
     )
 
 
 def is_dense_stream(
     sample: Batch, census: Census, targets: Targets, pilot: Observations, is_number: Array
 ) -> bool:
-    """Whether a stream is narrow enough to gather for `fit_nearby`, and rough enough to gain."""
+    """Whether a stream is narrow enough to gather for that member, and rough enough to gain."""
     n_cells = census.n_given * (census.n_columns + targets.n_targets)
-    if n_cells > thresholds.MOST_COLLECTED_CELLS or not can_hold_detail(is_number):
+    if n_cells > thresholds.MOST_COLLECTED_CELLS or not is_number.any():
         return False
     error = mean_square(pilot.Y - pilot.predictions, pilot.w)
     rows = ArrayDataset(sample.X, *targets.encode(sample.y, sample.w)[1:])
-    return misses_detail(rows, None, error, is_number)
+    return roughness.is_rough(rows, None, error, rows.spread * is_number)

@@ -55,7 +55,7 @@ def _quick_member(member: Member, n_targets: int) -> QuickScores:
         centers = getattr(fit, "centers_", None)
         cost = _UNKNOWN_COST if centers is None else 2 * (_OVERHEAD + centers.shape[0])
         cost = _NEAREST_COST if getattr(fit, "solver_", "") == "nearest" else cost
-        return QuickScores(lambda Z, _: weight * member.scores(Z, n_targets), cost)
+        return QuickScores(lambda Z, _: weight * member.scores(Z, n_targets, CpuBackend(1)), cost)
     terms, back = _quick_terms(member, columns), member.targets.back
 
     def of(chosen: list[QuickScores], parts: tuple[QuickScores, ...] = ()) -> QuickScores:
@@ -73,7 +73,8 @@ def _quick_terms(member: Member, columns: TableMap) -> list[QuickScores]:
     """The sums over the centres, as functions of encoded rows beside their contrasts."""
     fit = member.estimator
     centers, coef = fit.centers_, fit.dual_coef_.reshape(len(fit.centers_), -1)
-    spread = fit._scores(centers[:: 1 + len(centers) // 32]).std(axis=0)
+    few = centers[:: 1 + len(centers) // 32]
+    spread = fit.kernel_._tiles(centers, CpuBackend(1), np.float64).times(few, coef).std(axis=0)
     is_tame = (_ROUNDING * np.linalg.norm(coef, axis=0) < _TOLERANCE * spread).all()
     dtype, sizes = np.float32 if is_tame else np.float64, np.abs(coef).max(axis=0) + 1e-300
     coef = coef / sizes

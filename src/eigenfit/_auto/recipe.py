@@ -1,23 +1,17 @@
 """What each effort fits. docs/auto.md gives the reasons."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
+from eigenfit import _thresholds as thresholds
 from eigenfit._auto.terms import Shape
+from eigenfit._inference.blocks import Stage
 
 EFFORTS = ("fast", "default", "best")
 FEWEST_ROWS = 40  # with fewer, a kernel stays as it starts
 # Up to here a few steps exhaust the evidence, and the validation rows are worth learning from too.
 MOST_SMALL_ROWS = 3000
-
-
-class Stage(NamedTuple):
-    """Steps of learning, each on one random block or on several blocks of neighbours."""
-
-    n_steps: int
-    block_rows: int
-    n_blocks: int = 1
-    is_local: bool = False
+_SECONDS_PER_MEMBER = 20.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +20,7 @@ class Recipe:
 
     shapes: tuple[Shape, ...]
     stages: tuple[Stage, ...]
-    step: float = 0.35  # as a share of a parameter's deviation under its prior
+    rate: float = 0.35  # of the first step, as a share of a parameter's deviation under its prior
     most_contrasts: int = 192
     most_columns: int = 192  # that the shapes see; one more term sees all numbers
     persists: bool = True  # whether a target of little noise gets further steps
@@ -60,3 +54,18 @@ def recipes(effort: str, n_rows: int) -> list[Recipe]:
     if n_rows > MOST_SMALL_ROWS:
         return _LARGE + _SMALL * (effort == "best")
     return [*_SMALL, replace(_CLOSE, squares_classes=True)] + [_BROAD] * (effort == "best")
+
+
+def affordable(wanted: list[Recipe], effort: str, n_rows: int) -> tuple[list[Recipe], float]:
+    """The recipes to fit on so many rows, and the planner's budget in seconds for each.
+
+    Fewer members share the same budget, so that no fit is quicker than one on fewer rows.
+    """
+    limits = (100_000, 1_000_000) if effort == "best" else (0, 100_000)
+    most = (
+        (None, 2, 1)[bisect_left(limits, n_rows)]
+        if n_rows > thresholds.MOST_CHOLESKY_ROWS
+        else None
+    )
+    kept, shared = wanted[:most], len(recipes(effort, max(n_rows, MOST_SMALL_ROWS + 1)))
+    return kept, _SECONDS_PER_MEMBER * shared / min(len(kept), shared)

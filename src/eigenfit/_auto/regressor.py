@@ -14,21 +14,19 @@ from eigenfit._auto.noise import NoiseModel
 from eigenfit._auto.prototypes import RowSample
 from eigenfit._auto.quantiles import Quantiles
 from eigenfit._auto.reach import Reach
-from eigenfit._auto.responses import Amounts, Normal, Response, likely_likelihood
+from eigenfit._auto.scalings import Scaling, Standardised, likely_likelihood, numeric_scaling
 from eigenfit._auto.table import EncodedTable
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_choice
 from eigenfit._estimators.intervals import around, check_quantiles, half_width
 from eigenfit._estimators.lazy import lazy_on_dask
-from eigenfit._estimators.model import Model
 from eigenfit._estimators.quality import regression_scores
-from eigenfit._estimators.spectral import SpectralRegressor
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.tasks import Regression
 from eigenfit._estimators.training_set import Observations
+from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input.census import Census
 from eigenfit._input.targets import Extremes
-from eigenfit._likelihoods import NUMERIC
 
 
 class AutoRegressor(Regression, AutoModel):
@@ -57,8 +55,9 @@ class AutoRegressor(Regression, AutoModel):
 
     Attributes
     ----------
-    estimators_ : list of SpectralRegressor
-        The members, heaviest first. Each takes the encoded columns after a map of its own.
+    estimators_ : list
+        The members, heaviest first. Each has the fitted attributes of `SpectralRegressor`, for the
+        encoded columns after a map of its own.
     weights_ : ndarray of shape (n_members,)
         Positive, with a sum of 1.
     validation_error_ : float
@@ -132,16 +131,15 @@ class AutoRegressor(Regression, AutoModel):
                     f"likelihood={self.likelihood!r} takes one target. Fit a model for each."
                 )
 
-    def _responses(self, Y: Array, w: Array, census: Census) -> list[Response]:
+    def _scalings(self, Y: Array, w: Array, census: Census) -> list[Scaling]:
         assert isinstance(census.totals, Extremes)
         self.likelihood_ = name = self.likelihood
         if name == "auto":
             guess = likely_likelihood(Y, w, census.totals.range[0])
             self.likelihood_ = name = guess if self.estimator is None else "gaussian"
-        if name == "gaussian":
-            return [Normal(Y, w)]
         # A long tail is no proof that effects multiply, so the blend also tries adding them.
-        return [Amounts(name, Y, w), *[Normal(Y, w)] * (self.likelihood == "auto")]
+        plain = [Standardised(Y, w)] if self.likelihood == "auto" else []
+        return [numeric_scaling(NUMERIC[name], Y, w), *plain]
 
     def _supported(self, scores: Array) -> Array:
         return scores if self._lowest_ is None else np.maximum(scores, self._lowest_)
@@ -200,9 +198,6 @@ class AutoRegressor(Regression, AutoModel):
                 if noise:
                     sizes[:, j] = noise(seen, predicted[:, j], gaps[:, j], backend)
         return around(predicted, sizes * half_width(self._residual_sizes_, coverage))
-
-    def _spectral(self, **options: Any) -> Model:
-        return SpectralRegressor(**options)
 
     def _validate(self, held_out: Observations, Z: Array, is_validation: Array) -> None:
         assert self._lowest_ is not None

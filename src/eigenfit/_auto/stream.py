@@ -17,7 +17,7 @@ _MOST_HELD_BACK, _FEWEST_HELD_BACK = 4000, 1000
 
 
 def check_options(estimator: Any, cv: Any, n_rows: int) -> None:
-    if not (estimator is None or Member(estimator).is_ours):
+    if not (estimator is None or Member(estimator).is_spectral):
         raise ValueError(
             f"These {n_rows:,} rows are too many to collect, and only a spectral estimator "
             "can be fitted on a stream. Call fit on a sample."

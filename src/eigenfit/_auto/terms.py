@@ -20,7 +20,6 @@ from eigenfit.kernels._mixed import Mixed, mixed_kernel
 
 # The priors' standard deviations, all of logarithms.
 _AMPLITUDE, _SCALE = 2.5, 2.5
-SOURCE = 0.5  # the relevance of a raw column, which all terms share
 _COLUMN, _PIECE, _LEVEL = 0.7, 0.42, 0.35
 _NONE = np.empty(0, np.intp)
 

@@ -143,6 +143,12 @@ class Backend(ABC):
     # takes: the size of LAPACK's workspace overflows 32 bits just above.
     eigh_matrices, most_eigh_rows = 3, 32_000
     progress: Progress
+    n_jobs: int | None
+
+    @property
+    def settings(self) -> tuple[str, int | None]:
+        """Equal for back ends that can stand in for one another."""
+        return self.name, self.n_jobs
 
     @abstractmethod
     def running(self) -> AbstractContextManager:

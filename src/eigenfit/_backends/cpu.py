@@ -26,12 +26,12 @@ class CpuBackend(Backend):
     tile_entries = 2**17
 
     def __init__(self, n_jobs: int | None = None, verbose: bool = False) -> None:
-        self._n_jobs = n_jobs
+        self.n_jobs = n_jobs
         self._n_threads = threads.thread_count(n_jobs)
         self.progress = Progress(verbose)
 
     def __reduce__(self) -> tuple:
-        return CpuBackend, (self._n_jobs,)  # another machine counts its own cores
+        return CpuBackend, (self.n_jobs,)  # another machine counts its own cores
 
     def running(self) -> AbstractContextManager:
         return threads.blas_threads(1)

@@ -64,11 +64,6 @@ def cholesky(A: Array) -> bool:
     return not _call_with_status("potrf", A.dtype, "U", len(A), A)
 
 
-def invert_from_factor(L: Array) -> None:
-    """Replace a lower factor by the lower triangle of the inverse of ``L Lᵀ``."""
-    _call_with_status("potri", L.dtype, "U", len(L), L)
-
-
 def solve_lower(L: Array, B: Array, transpose: bool) -> None:
     """Replace each row b of B by L⁻¹ b, or by L⁻ᵀ b."""
     flag = "N" if transpose else "T"

@@ -38,7 +38,7 @@ class TorchBackend(Backend):
     eigh_matrices = 4  # torch works on a copy
 
     def __init__(self, name: str, n_jobs: int | None = None, verbose: bool = False) -> None:
-        self.name, self._n_jobs = name, n_jobs
+        self.name, self.n_jobs = name, n_jobs
         self._n_threads = threads.thread_count(n_jobs)
         self.progress = Progress(verbose)
         if name == "torch:cpu":
@@ -51,7 +51,7 @@ class TorchBackend(Backend):
             self.eigh_matrices, self.most_eigh_rows = 5, 23_000
 
     def __reduce__(self) -> tuple:
-        return TorchBackend, (self.name, self._n_jobs)  # another machine finds its own card
+        return TorchBackend, (self.name, self.n_jobs)  # another machine finds its own card
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -17,7 +17,9 @@ from eigenfit._solvers.cholesky import SMALLEST_ALPHA
 from eigenfit._solvers.conjugate_gradients import conjugate_gradients, dots
 from eigenfit._solvers.factor import Factor
 from eigenfit._solvers.plan import as_grid
-from eigenfit._solvers.problem import largest_diagonal
+from eigenfit._solvers.posterior import ExpansionPosterior
+from eigenfit._solvers.problem import Expansion, Fit, largest_diagonal
+from eigenfit._solvers.trend import Trend, TrendElimination
 from eigenfit.filters import Tikhonov
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._radial import has_automatic_scale
@@ -49,21 +51,26 @@ def later_stages(first: Any, draws: Draws, parts: list[Array]) -> list[Any] | No
     job, remedy = f"A factor of {len(X):,} rows", "Give a count as centers, or use fewer rows."
     require_memory(8 * len(X) ** 2, backend.free_memory(), job, remedy)
     origin = Y[: len(parts[0])].mean(axis=0) * first.fit_intercept
-    right = np.hstack([Y - origin, np.ones((len(Y), int(first.fit_intercept)))])
+    terms = Trend.constant(first.fit_intercept)(X)
+    right = np.hstack([Y - origin, terms])
     with backend.running():
         solutions = _solve(first.kernel_, X, right, sizes, ridges, backend)
 
     stages = []
-    for size, ridge, coef in zip(sizes, ridges, solutions, strict=True):
-        offset = np.zeros(Y.shape[1])
-        if first.fit_intercept:  # It is what makes the coefficients add up to 0.
-            offset = coef[:, :-1].sum(axis=0) / coef[:, -1].sum()
-            coef = coef[:, :-1] - coef[:, -1:] * offset
+    for size, ridge, solution in zip(sizes, ridges, solutions, strict=True):
+        solved, solved_terms = np.hsplit(solution[:size], [Y.shape[1]])
+        coef, offset = TrendElimination(terms[:size], solved_terms).project(solved)
+        fit = Fit(Expansion(first.kernel_, X[:size]), coef, origin + offset.sum(axis=0))
         # The first stage's rows serve as the sample behind the spectrum, path and intervals.
         stage = copy(first)
-        stage._keep_expansion(first.kernel_, X[:size], coef[:size], origin + offset)
-        stage.reg_, stage.solver_, stage._allows_float32_ = float(ridge / size), "cholesky", False
-        stage.spectrum_, stage._held_out_rows_ = replace(first.spectrum_, exact=False), None
+        stage._held_out_rows_ = None
+        stage._fit_ = replace(
+            first._fit_,
+            posterior=ExpansionPosterior.of(fit),
+            reg_=float(ridge / size),
+            solver_="cholesky",
+            spectrum_=replace(first.spectrum_, exact=False),
+        )
         stages.append(stage)
     return stages
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from eigenfit._data.shuffle import Shuffle
 from eigenfit._data.splits import DEFAULT_FOLDS, Folds, ListedSplit, Split
 
 Part = TypeVar("Part")
+_MAPPED_POOL_ROWS = 4000  # from which weighted samples are drawn
 
 
 def add(total: Any, part: Any) -> Any:
@@ -234,6 +235,63 @@ class ArrayDataset(Dataset):
     @cached_property
     def targets(self) -> Summary:
         return Summary.of(self.Y, self.w)
+
+
+class MappedDataset(Dataset):
+    """The rows of another dataset with new targets and weights, made whenever they are read.
+
+    Parameters
+    ----------
+    function : callable
+        From rows and a back end to rows with the same X and ids. It must be picklable.
+    targets : Summary
+        That of the new targets.
+    """
+
+    def __init__(
+        self, data: Dataset, function: Callable[[Rows, Backend], Rows], targets: Summary
+    ) -> None:
+        self._data, self._function, self._targets = data, function, targets
+        self.n_rows, self.n_distinct, self.n_columns = data.n_rows, data.n_distinct, data.n_columns
+        self.n_targets, self.dtype = len(targets.mean), data.dtype
+
+    def _mapped(self, rows: Rows) -> Rows:
+        return self._function(rows, CpuBackend(1))
+
+    def reduce(self, function: Callable[[Rows, Backend], Part], backend: Backend) -> Part:
+        return self._data.reduce(partial(_after, self._function, function), backend)
+
+    def sample(self, n: int) -> Rows:
+        return self._mapped(self._data.sample(n))
+
+    def _pool(self) -> tuple[Array, Callable[[Array], Rows]]:
+        rows = self.sample(_MAPPED_POOL_ROWS)
+        return rows.w, rows.__getitem__
+
+    def spare(self, n: int) -> Rows:
+        return self._mapped(self._data.spare(n))
+
+    def hold_out(self, n: int) -> Split:
+        return self._data.hold_out(n)
+
+    def sample_held_out(self, split: Split, n: int, backend: Backend) -> Rows:
+        return self._function(self._data.sample_held_out(split, n, backend), backend)
+
+    def random_folds(self) -> Folds:
+        return self._data.random_folds()
+
+    @property
+    def columns(self) -> Summary:
+        """Under the old weights."""
+        return self._data.columns
+
+    @property
+    def targets(self) -> Summary:
+        return self._targets
+
+
+def _after(first: Callable, second: Callable, rows: Rows, backend: Backend) -> Any:
+    return second(first(rows, backend), backend)
 
 
 def tile_type(X: Array) -> np.dtype:

@@ -15,22 +15,22 @@ def capped_weights(w: Array, codes: Array | None) -> Array | None:
     """
     if w.max() <= _MOST_MEAN_WEIGHTS * w.min():
         return None
-    capped = w.copy()
+    lower = w.copy()
     for code in [None] if codes is None else np.unique(codes):
         rows = slice(None) if codes is None else codes == code
-        share = max(_LARGEST_SHARE, _MOST_MEAN_WEIGHTS / len(own := w[rows]))
-        if own.max() > share * own.sum():
+        share = max(_LARGEST_SHARE, _MOST_MEAN_WEIGHTS / len(weights := w[rows]))
+        if weights.max() > share * weights.sum():
             # With the j heaviest at the cap, the cap is `share` of j caps plus all lighter rows.
-            ordered = np.sort(own)
+            ordered = np.sort(weights)
             j = np.arange(1, int(np.ceil(1 / share)))
             caps = share * np.cumsum(ordered)[-1 - j] / np.maximum(1 - share * j, 1e-9)
-            capped[rows] = np.minimum(own, caps[caps >= ordered[-1 - j]].min(initial=np.inf))
-    return capped if (capped < w / 2).any() else None
+            lower[rows] = np.minimum(weights, caps[caps >= ordered[-1 - j]].min(initial=np.inf))
+    return lower if (lower < w / 2).any() else None
 
 
-def tamed(w: Array) -> Array:
+def capped(w: Array) -> Array:
     """The weights, capped if they need it."""
-    return w if (capped := capped_weights(w, None)) is None else capped
+    return w if (lower := capped_weights(w, None)) is None else lower
 
 
 def mean_square(errors: Array, w: Array) -> float:

@@ -4,9 +4,9 @@ import numpy as np
 
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._estimators.training_set import TrainingSet
-from eigenfit._process.local import is_stationary
+from eigenfit._solvers import roughness
+from eigenfit._solvers.nearest.kriging import is_stationary
 from eigenfit._solvers.problem import LeastSquares, Problem, Solution
-from eigenfit._tuning import detail
 from eigenfit._tuning.dependence import leans_on_neighbours
 from eigenfit.kernels._base import leaves
 from eigenfit.kernels._dot_product import DotProduct, Linear
@@ -65,10 +65,10 @@ def advise_on_centers(problem: Problem, solution: Solution) -> list[str]:
         return []
     if problem.max_iter and (solution.n_iter or 0) >= problem.max_iter:  # more centres are no help
         return []
-    is_dense = data.n_rows > 4 * len(centers) and data.n_columns <= detail.MOST_COLUMNS
+    is_dense = data.n_rows > 4 * len(centers) and data.n_columns <= roughness.MOST_COLUMNS
     if not (is_dense and is_stationary(problem.kernel) and _is_noisy(problem, solution)):
         return []
-    if (share := detail.shared_error(problem, solution)) < 0.3:
+    if (share := roughness.shared_error(problem, solution)) < 1 - roughness.ROUGH:
         return []
     return [
         f"The target has finer detail than these {len(centers):,} centres resolve: nearby rows "

@@ -7,27 +7,33 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.utils import Tags, check_random_state
 
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count
-from eigenfit._estimators.expansion import central_differences
 from eigenfit._estimators.intervals import check_coverage, check_quantiles
 from eigenfit._estimators.lazy import lazy_on_dask
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.tasks import Classification, Regression
 from eigenfit._estimators.training_set import Observations
+from eigenfit._inference.likelihoods import (
+    NUMERIC,
+    Likelihood,
+    Logistic,
+    Numeric,
+    Softmax,
+)
+from eigenfit._inference.parameters import has_fixed_amplitude
+from eigenfit._inference.update import add_rows
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Extremes
-from eigenfit._likelihoods import NUMERIC, Gaussian, Likelihood, Logistic, Numeric, Softmax
-from eigenfit._process.local import is_stationary
-from eigenfit._process.nearest import Nearest
-from eigenfit._process.parameters import has_fixed_amplitude
-from eigenfit._process.update import add_neighbors, add_rows
+from eigenfit._solvers.nearest.kriging import is_stationary
+from eigenfit._solvers.posterior import central_differences
 
 _MOST_MISS = 0.01  # of the targets' range, for a fit with no noise
 
@@ -145,7 +151,7 @@ class GPRegressor(ProcessModel, Regression):
             spread = np.sqrt(likelihood.covariance(mean * mean, variance))
         else:
             latent, covariance = self._joint(X)
-            covariance = covariance[..., None] * (np.ones(latent.shape[1]) * self._units_**2)
+            covariance = covariance[..., None] * (np.ones(latent.shape[1]) * self._units**2)
             mean = likelihood.scores(latent, np.einsum("iik->ik", covariance))
             spread = likelihood.covariance(mean[:, None] * mean, covariance)
         return (mean[:, 0], spread[..., 0]) if self._one_target_ else (mean, spread)
@@ -168,7 +174,7 @@ class GPRegressor(ProcessModel, Regression):
         values, vectors = np.linalg.eigh(covariance)  # Close rows make it singular.
         draws = check_random_state(random_state).standard_normal((*mean.shape, n_samples))
         draws = np.tensordot(vectors * np.sqrt(np.maximum(values, 0)), draws, 1)
-        draws = mean[..., None] + draws * np.reshape(self._units_, (-1, 1))
+        draws = mean[..., None] + draws * np.reshape(self._units, (-1, 1))
         return self._likelihood().link_inverse(self._squeezed(draws))
 
     @lazy_on_dask
@@ -206,25 +212,20 @@ class GPRegressor(ProcessModel, Regression):
 
     def predict_gradient(self, X: ArrayLike) -> Array:
         """The gradient of `predict` in the columns: (n, d), or (n, k, d) for k targets."""
-        X = self._checked_rows(X)
-        if isinstance(self._likelihood(), Gaussian):
-            if self.solver_ == "nearest":
-                nearest, rows = self._predictive(X)
-                assert isinstance(nearest, Nearest)
-                found = nearest.gradient(rows)
-            else:
-                found = self._expansion_gradient(X)
-            found[..., self._trend_.columns] += np.atleast_2d(self.trend_coef_)[:, 1:]
-        else:  # The mean also moves with the variance.
-            self._expansion_gradient(X[:1])  # refuses what has none
-            size = self._with_centers(X)[1].std(axis=0)
-            steps = 1e-5 * np.where(size > 0, size, 1)
-            found = central_differences(
-                lambda rows: self._likelihood().scores(*self._marginals(rows)),
-                self._with_centers(X)[2],
-                steps,
-            )
-        return self._squeezed(found)
+        X, posterior, likelihood = self._checked_rows(X), self._fit_.posterior, self._likelihood()
+        if likelihood.is_gaussian:
+            return self._squeezed(posterior.gradient(X, self._backend))
+        posterior.gradient(X[:1], self._backend)  # It refuses what has no gradient.
+
+        def predict(rows: Array) -> Array:
+            """The mean of y also moves with the latent variance."""
+            return likelihood.scores(*self._marginals(rows))
+
+        spread = self.centers_.std(axis=0)
+        X = X.toarray() if sparse.issparse(X) else X
+        return self._squeezed(
+            central_differences(predict, X, 1e-5 * np.where(spread > 0, spread, 1))
+        )
 
     def partial_fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Add rows of mean weight as new centres, in O(m²) each. The kernel and the noise stay.
@@ -245,29 +246,20 @@ class GPRegressor(ProcessModel, Regression):
             return self.fit(X, y)
         batch, likelihood = self._check_batch(Batch(X, y)), self._likelihood()
         Y = batch.y.reshape(len(batch), -1)
-        if Y.shape[1] != self._trend_coef_.shape[1]:
-            raise ValueError(f"y has {Y.shape[1]} targets, but had {self._trend_coef_.shape[1]}.")
+        if Y.shape[1] != (n_targets := self._fit_.posterior.trend_coef.shape[1]):
+            raise ValueError(f"y has {Y.shape[1]} targets, but had {n_targets}.")
         likelihood.check(Y.min(), np.inf)
+        with (backend := self._backend).running():
+            posterior, predicted, log_density = add_rows(
+                self._fit_.posterior, likelihood, self._typical_noise_, batch.X, Y, backend
+            )
         self.__dict__.pop("certificate_", None)  # It covered the model as it was.
-        predictive, rows = self._predictive(batch.X)
-        units = self._units_
-        predictive, noise = predictive.scaled(1 / units), self._typical_noise_
-        with predictive.backend.running():
-            if isinstance(predictive, Nearest):
-                nearest, before, log_density = add_neighbors(predictive, noise, rows, Y / units)
-                self._keep_nearest(nearest.scaled(units))
-            else:
-                added, before, log_density = add_rows(
-                    predictive, likelihood, noise, rows, Y / units
-                )
-                (posterior,), added = added.posteriors, added.scaled(units)
-                self._factors_ = {(self.device, self.n_jobs): added.posteriors}
-                self._ridges_, self._trend_coef_ = posterior.ridge[:, None], added.trend_coef
-                self._keep_coefficients(added.kernel, posterior.X, added.coef)
-        self.reg_ = float(1 / (1 / self._ridges_).sum())
-        self.log_marginal_likelihood_value_ += log_density - len(Y) * float(np.sum(np.log(units)))
+        assert posterior.ridges is not None
+        reg = float(1 / (1 / posterior.ridges).sum())
+        self._fit_ = replace(self._fit_, posterior=posterior, reg_=reg)
+        self.log_marginal_likelihood_value_ += log_density
         if self._held_out_rows_ is not None:
-            self._held_out_rows_ = np.vstack([self._held_out_rows_, before * units])
+            self._held_out_rows_ = np.vstack([self._held_out_rows_, predicted])
         for message in self._interpolation_advice(slice(-len(Y), None)):
             warnings.warn(message, stacklevel=2)
         return self
@@ -279,9 +271,12 @@ class GPRegressor(ProcessModel, Regression):
     def _interpolation_advice(self, rows: slice) -> list[str]:
         """The jitter that keeps a factor definite also lets it miss rows that it cannot fit."""
         coef = getattr(self, "dual_coef_", ())
-        if self._fixed_noise() != 0 or len(coef) < self.path_["n_samples"][0]:
+        interpolates = self._likelihood().is_gaussian and self._fixed_noise() == 0
+        if not interpolates or len(coef) < self.path_["n_samples"][0]:
             return []
-        misses = np.abs(self._ridges_ * np.reshape(coef, (len(coef), -1)))[rows].max(axis=0)
+        misses = np.abs(self._fit_.posterior.ridges * np.reshape(coef, (len(coef), -1)))[rows].max(
+            axis=0
+        )
         targets = self._held_out_["targets"]
         if (misses <= _MOST_MISS * np.ptp(targets, axis=0) + 1e-9 * np.abs(targets).max()).all():
             return []
@@ -292,14 +287,17 @@ class GPRegressor(ProcessModel, Regression):
 
     def _joint(self, X: Any) -> tuple[Array, Array]:
         """The latent means (n, k), and their covariance (n, n) in units of the kernel."""
-        predictive, rows = self._predictive(X)
-        with predictive.backend.running():
-            return self._latent_mean(X), predictive.covariance(rows)
+        posterior, backend = self._fit_.posterior, self._backend
+        return posterior.mean(X, backend), posterior.covariance(X, backend)
+
+    @property
+    def _units(self) -> Array | float:
+        return self._fit_.posterior.units
 
     def _predict_with_quantiles(self, X: Any, quantiles: ArrayLike) -> tuple[Array, Array]:
         levels = check_quantiles(quantiles)
         (mean, variance), likelihood = self._marginals(self._checked_rows(X)), self._likelihood()
-        noise = np.asarray(self._typical_noise_ * self._units_**2)
+        noise = np.asarray(self._typical_noise_ * self._units**2)
         return likelihood.scores(mean, variance), likelihood.quantiles(
             mean, variance, noise, levels
         )
@@ -316,7 +314,7 @@ class GPRegressor(ProcessModel, Regression):
 
     def _fixed_noise(self) -> float | None:
         if not self._likelihood().has_noise:
-            return 1.0
+            return 0.0
         return None if isinstance(self.noise, str) else float(self.noise)
 
     def _check_options(self) -> Backend:
@@ -324,7 +322,7 @@ class GPRegressor(ProcessModel, Regression):
         noise, likelihood = self.noise, NUMERIC[self.likelihood]
         if isinstance(noise, bool) or not (isinstance(noise, Real) and 0 <= float(noise) < np.inf):
             check_choice("noise", noise, ["auto"], "a variance of 0 or more")
-        elif not likelihood.has_noise or not (noise or isinstance(likelihood, Gaussian)):
+        elif not likelihood.has_noise or not (noise or likelihood.is_gaussian):
             raise ValueError(
                 f"likelihood={self.likelihood!r} cannot have noise={noise}. Leave noise='auto', or "
                 "use likelihood='gaussian'."
@@ -364,7 +362,7 @@ class GPRegressor(ProcessModel, Regression):
         assert isinstance(totals, Extremes)
         self._likelihood_, spread = self.likelihood, totals.summary.spread
         self._likelihood().check(*totals.range)
-        if len(spread) > 1 and not isinstance(self._likelihood(), Gaussian):
+        if len(spread) > 1 and not self._likelihood().is_gaussian:
             raise ValueError(
                 f"likelihood={self.likelihood!r} takes one target. Fit each on its own."
             )
@@ -373,7 +371,9 @@ class GPRegressor(ProcessModel, Regression):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.likelihood != "gaussian"
+        tags.target_tags.positive_only = getattr(
+            NUMERIC.get(self.likelihood), "has_log_link", False
+        )
         tags.target_tags.multi_output = self.likelihood == "gaussian"
         return tags
 

@@ -44,7 +44,9 @@ class Model(Estimator):
         """The rows to draw from data that is not in one array."""
         raise NotImplementedError
 
-    def _fit_training_set(self, training: TrainingSet, kernel: Kernel, backend: Backend) -> HeldOut:
+    def _fit_training_set(
+        self, training: TrainingSet, kernel: Kernel, targets: Targets, backend: Backend
+    ) -> HeldOut:
         raise NotImplementedError
 
     def _keeps_sparse(self, n_columns: int) -> bool:
@@ -107,30 +109,14 @@ class Model(Estimator):
         else:
             self._check_stream_options()
             kernel = self._checked_kernel()
-            data = source.dataset(partial(_as_rows, targets, seed), backend)
+            data = source.dataset(partial(as_rows, targets, seed), backend)
             data.survey(self._sample_size(), seed, backend)
             folds = Folds.hashed(self.cv or DEFAULT_FOLDS) if self.cv or census.grouped else None
             training = TrainingSet(data, folds)
         training = replace(training, units=targets.units)
-        held_out = training.observations(self._fit_training_set(training, kernel, backend))
+        held_out = training.observations(self._fit_training_set(training, kernel, targets, backend))
         self._calibrate(held_out)
         return held_out
-
-    def _fit_as_member(self, training: TrainingSet, targets: Targets, backend: Backend) -> HeldOut:
-        """Fit rows that a blend has prepared. A classifier's targets may be any real scores."""
-        self._warnings_ = []
-        self._keep_shapes(training.data.n_columns, targets)
-        held_out = self._fit_training_set(training, self._checked_kernel(), backend)
-        self._calibrate(replace(training, given=None).observations(held_out))
-        return held_out
-
-    def _stream_as_member(
-        self, source: Source, census: Census, targets: Targets, backend: Backend, seed: int
-    ) -> None:
-        """The same for a source of checked batches."""
-        self._warnings_ = []
-        self._keep_shapes(census.n_columns, targets)
-        self._fit_source(source, census, Targets(targets.n_targets, False), backend, seed)
 
     def _training_set(
         self, batch: Batch, targets: Targets, finest: Array | float, backend: Backend, seed: int
@@ -166,7 +152,7 @@ class Model(Estimator):
         return tags
 
 
-def _as_rows(targets: Targets, seed: int, batch: Batch) -> Rows:
+def as_rows(targets: Targets, seed: int, batch: Batch) -> Rows:
     """A copy of the batch's rows of positive weight, with hashes as ids."""
     X, (_, Y, w) = batch.X, targets.encode(batch.y, batch.w)
     ids = hash_rows(X, seed) if batch.groups is None else hash_groups(batch.groups, seed)

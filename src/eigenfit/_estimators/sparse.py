@@ -13,6 +13,7 @@ from eigenfit._estimators.advice import give_advice
 from eigenfit._estimators.model import Model
 from eigenfit._estimators.tasks import Classification, Regression
 from eigenfit._estimators.training_set import TrainingSet
+from eigenfit._input.targets import Targets
 from eigenfit._selection import SELECTIONS
 from eigenfit._solvers.lasso import solve_lasso
 from eigenfit._solvers.plan import as_grid
@@ -89,7 +90,9 @@ class SparseModel(Model):
             return None
         return training.folds or training.data.random_folds()
 
-    def _fit_training_set(self, training: TrainingSet, kernel: Kernel, backend: Backend) -> HeldOut:
+    def _fit_training_set(
+        self, training: TrainingSet, kernel: Kernel, targets: Targets, backend: Backend
+    ) -> HeldOut:
         data, folds = training.data, self._folds(training)
         self.selection_ = "cv" if folds else "eric"
         known = data.sample(1) if self.basis is None else data.at_hand(_BASIS_ROWS)

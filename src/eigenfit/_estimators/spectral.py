@@ -4,25 +4,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import is_classifier
 
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count, check_flag, check_positive
-from eigenfit._estimators.advice import advise_on_centers, advise_on_dependence, give_advice
 from eigenfit._estimators.expansion import KernelModel
+from eigenfit._estimators.spectral_fit import fit_spectral
 from eigenfit._estimators.tasks import Classification, Regression
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._input import checks
 from eigenfit._input.census import Census
-from eigenfit._input.targets import Extremes
+from eigenfit._input.targets import Extremes, Targets
 from eigenfit._selection import SELECTIONS
-from eigenfit._solvers.plan import SOLVERS, Plan, as_grid
-from eigenfit._solvers.problem import HeldOut, Problem, Solution
-from eigenfit._tuning.fit import fit_problem
+from eigenfit._solvers.plan import Request, as_grid, solver_names
+from eigenfit._solvers.problem import HeldOut, Problem
 from eigenfit.filters._names import as_filter
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._names import check_symmetric
 from eigenfit.kernels._radial import has_automatic_scale, with_scale
+
+_SEARCH_SECONDS = 2.0  # about the planner's estimate for a large fit's search
 
 
 class SpectralModel(KernelModel):
@@ -65,7 +65,7 @@ class SpectralModel(KernelModel):
 
     def _check_options(self) -> Backend:
         check_choice("selection", self.selection, SELECTIONS)
-        check_choice("solver", self.solver, SOLVERS)
+        check_choice("solver", self.solver, solver_names())
         check_flag("per_target", self.per_target)
         check_flag("fit_intercept", self.fit_intercept)
         if self.tol is not None:
@@ -86,7 +86,9 @@ class SpectralModel(KernelModel):
         searches = automatic or as_grid(self.reg) is None
         return census.totals.relative_spreads if searches and not alike else 1.0
 
-    def _fit_training_set(self, training: TrainingSet, kernel: Kernel, backend: Backend) -> HeldOut:
+    def _fit_training_set(
+        self, training: TrainingSet, kernel: Kernel, targets: Targets, backend: Backend
+    ) -> HeldOut:
         data = training.data
         kernel = self._settled(kernel, data, self.fit_intercept)
         if not (kernel._definite or self._precomputed):
@@ -109,50 +111,14 @@ class SpectralModel(KernelModel):
             tol=self.tol,
             max_iter=self.max_iter,
         )
-        options = self._checked_centers(), self.solver, training.scoring_weights
-        problem, plan, solution = fit_problem(problem, *options)
-        if not np.isfinite(solution.fit.coef).all():
-            raise ValueError("The coefficients overflow. Rescale y, or use a larger reg.")
-        self._keep(problem, plan, solution, training)
-        self._warnings_ += give_advice(problem, solution, training)
-        if not is_classifier(self):
-            self._warnings_ += advise_on_dependence(problem, solution)
-            self._warnings_ += advise_on_centers(problem, solution)
-        return solution.held_out
-
-    def _keep(
-        self, problem: Problem, plan: Plan, solution: Solution, training: TrainingSet
-    ) -> None:
-        fit, curve, units = solution.fit, solution.curve, training.units
-        self.filter_ = problem.filter
-        self.selection_, self.solver_ = plan.selection, plan.solver
-        self.spectrum_, self.n_iter_ = training.describe(solution.spectrum), solution.n_iter
-
-        separate = self.per_target and not self._one_target_
-        regs, scores = curve.regs[curve.best], curve.scores
-        if plan.selection in ("loo", "cv"):
-            scores = scores + (training.scatter() if separate else np.mean(training.scatter()))
-        self.reg_ = regs if separate else float(regs[0])
-        self.path_ = {
-            "reg": curve.regs,
-            "score": scores if separate else scores[:, 0],
-            "effective_dimension": curve.dimensions,
-            "n_samples": np.full(len(curve.regs), curve.n_samples),
-        }
-
-        self._keep_expansion(
-            problem.kernel, fit.expansion.centers, fit.coef * units, fit.intercept * units
-        )
-
-        # float32 tiles are used only if their rounding is lost in the model's own error.
-        error = np.sqrt((solution.held_out.residuals**2).mean(axis=0))
-        rounding = 2e-7 * problem.kappa2 * np.linalg.norm(fit.coef, axis=0)
-        self._allows_float32_ = problem.kernel._suits_float32 and bool(
-            (rounding <= 0.02 * error).all()
-        )
+        request = Request(self._checked_centers(), self.solver, other_seconds=_SEARCH_SECONDS)
+        self._fit_, held_out, warnings = fit_spectral(training, problem, request, targets)
+        self._warnings_ += warnings
+        return held_out
 
     def _scores(self, X: Any) -> Array:
-        return self._expansion(self._checked_rows(X)) + self.intercept_
+        X = self._checked_rows(X)
+        return self._fit_.posterior.mean(X, self._backend)
 
 
 class SpectralRegressor(Regression, SpectralModel):
@@ -241,7 +207,8 @@ class SpectralRegressor(Regression, SpectralModel):
 
     def predict_gradient(self, X: ArrayLike) -> Array:
         """The gradient of `predict` in the columns: (n, d), or (n, k, d) for k targets."""
-        return self._squeezed(self._expansion_gradient(self._checked_rows(X)))
+        X = self._checked_rows(X)
+        return self._squeezed(self._fit_.posterior.gradient(X, self._backend))
 
 
 class SpectralClassifier(Classification, SpectralModel):

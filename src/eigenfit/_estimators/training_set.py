@@ -14,7 +14,7 @@ from eigenfit._data.copies import is_replicated_design, label_copies, label_equa
 from eigenfit._data.dataset import ArrayDataset, Dataset
 from eigenfit._data.rows import Summary
 from eigenfit._data.splits import Folds, ListedSplit
-from eigenfit._data.weights import capped_weights, tamed
+from eigenfit._data.weights import capped, capped_weights
 from eigenfit._input.batch import Batch
 from eigenfit._input.checks import is_count, make_folds, require_groups
 from eigenfit._input.targets import Targets, winning_codes
@@ -237,7 +237,7 @@ class TrainingSet:
         predictions = (rows.Y - held_out.residuals) * self.units
         n_independent = max(1, round(len(rows) * self.data.n_distinct / self.data.n_rows))
         if self.positions is None:
-            w = tamed(rows.w)
+            w = capped(rows.w)
             return Observations(
                 predictions, rows.Y * self.units, w, n_independent, rows.ids, in_order=False
             )

@@ -14,7 +14,7 @@ from eigenfit._auto.members import Member
 from eigenfit._auto.model import AutoModel
 from eigenfit._compress.models import Compressed
 from eigenfit._estimators.calibration import class_logits
-from eigenfit._estimators.expansion import KernelModel, as_linear
+from eigenfit._estimators.expansion import KernelModel
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._export.columns import Inputs
 from eigenfit._export.graph import write_model
@@ -24,7 +24,8 @@ from eigenfit._export.process import process_scores
 from eigenfit._export.refusal import foreign, refusal
 from eigenfit._export.repeats import shifts_of
 from eigenfit._export.tensor import Tensor, row_by_row, softmax, tensor
-from eigenfit._likelihoods import Gaussian
+from eigenfit._inference.likelihoods import Gaussian
+from eigenfit._solvers.posterior import as_linear
 
 
 def as_onnx(model: Any) -> ModelProto:

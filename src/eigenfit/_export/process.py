@@ -10,8 +10,8 @@ from eigenfit._export.graph import MOST_BYTES
 from eigenfit._export.kernels import kernel_row
 from eigenfit._export.refusal import refusal
 from eigenfit._export.tensor import row_by_row
-from eigenfit._likelihoods import Logistic, Softmax
-from eigenfit._likelihoods.softmax import winning_shares
+from eigenfit._inference.likelihoods import Logistic, Softmax
+from eigenfit._inference.likelihoods.softmax import winning_shares
 
 # A logistic variable is a normal one, times twice a variable of Kolmogorov's distribution.
 _DEVIATIONS = np.geomspace(0.4, 8, 40)

@@ -35,12 +35,15 @@ from eigenfit._compress.models import Compressed
 from eigenfit._compress.network import Network
 from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.calibration import probabilities
+from eigenfit._estimators.kernel_fit import KernelFit
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.sparse import SparseModel
-from eigenfit._likelihoods import NUMERIC
+from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._model_file.classes import MOST_DEGREE, TRANSFORMERS
-from eigenfit._process.local import is_stationary
-from eigenfit._process.posterior import Trend
+from eigenfit._solvers.nearest.kriging import is_stationary
+from eigenfit._solvers.nearest.posterior import NearestPosterior
+from eigenfit._solvers.posterior import Posterior, as_linear
+from eigenfit._solvers.trend import Trend
 from eigenfit._spectral.spectrum import Spectrum
 from eigenfit.filters import Filter
 from eigenfit.kernels import Basis, Kernel, Linear, Polynomial
@@ -134,27 +137,47 @@ def _check_stages(model: Any, n_columns: int) -> int:
 
 
 def _check_single(model: Any, n_columns: int) -> int:
-    """Check a spectral or a sparse model, and return its number of targets."""
-    _get(model, "selection_", str)
+    """Check a spectral, a GP or a sparse model, and return its number of targets."""
     _require(_all(model._column_labels_ or [], float), "_column_labels_")
-    _get(model, "reg_", Real | np.ndarray)
-    path = _get(model, "path_", dict)
-    n_regs = len(_floats(path, "reg", None))
-    for name in ("score", "effective_dimension", "n_samples"):
-        _require(_get(path, name, np.ndarray).shape[:1] == (n_regs,), name)
+    if not isinstance(model, SparseModel):
+        _require(_get(model, "_fit_", KernelFit).is_single is model._one_target_, "_one_target_")
+        return _check_kernel_fit(model._fit_, n_columns)
+    _check_path(model)
     if model._one_target_:
         _get(model, "intercept_", float)
     targets = () if model._one_target_ else _finite(model, "intercept_", None).shape
+    basis = _get(model, "basis_", object)
+    _finite(model, "coef_", *targets, n_columns if basis is None else _width(basis, n_columns))
+    return int(np.prod(targets))
 
-    if isinstance(model, SparseModel):
-        basis = _get(model, "basis_", object)
-        _finite(model, "coef_", *targets, n_columns if basis is None else _width(basis, n_columns))
-        return int(np.prod(targets))
-    _get(model, "solver_", str)
-    _get(model, "spectrum_", Spectrum)
-    _get(model, "filter_", Filter)._check()
-    _require(isinstance(model._allows_float32_, bool), "_allows_float32_")
-    kernel, centers = _get(model, "kernel_", Kernel | str), _get(model, "centers_", object)
+
+def _check_path(fit: Any) -> None:
+    _get(fit, "selection_", str)
+    _get(fit, "reg_", Real | np.ndarray)
+    path = _get(fit, "path_", dict)
+    n_regs = len(_floats(path, "reg", None))
+    for name in ("score", "effective_dimension", "n_samples"):
+        _require(_get(path, name, np.ndarray).shape[:1] == (n_regs,), name)
+
+
+def _check_kernel_fit(fit: KernelFit, n_columns: int) -> int:
+    _check_path(fit)
+    _get(fit, "solver_", str)
+    _get(fit, "spectrum_", Spectrum)
+    _get(fit, "filter_", Filter)._check()
+    posterior = _get(fit, "posterior", Posterior)
+    trend = _get(posterior, "trend", Trend)
+    _require(trend.columns.dtype.kind == "i" and trend.columns.ndim == 1, "trend")
+    _require(set(trend.columns) <= set(range(n_columns * bool(len(trend.columns)))), "trend")
+    _require(trend.has_constant or not len(trend.columns), "trend")
+    _finite(trend, "origin", len(trend.columns))
+    _require((_finite(trend, "unit", len(trend.columns)) > 0).all(), "trend")
+    n_terms = trend.has_constant + len(trend.columns)
+    k = _finite(posterior, "trend_coef", n_terms, None).shape[1]
+    units = np.asarray(_get(posterior, "units", float | np.ndarray))
+    _require(units.shape in ((), (k,)) and ((units > 0) & (units < 1e150)).all(), "units")
+
+    kernel, centers = _get(posterior, "kernel", Kernel | str), _get(posterior, "centers", object)
     if isinstance(kernel, str):
         _require(kernel == "precomputed", "kernel_")
     else:
@@ -164,52 +187,41 @@ def _check_single(model: Any, n_columns: int) -> int:
         elif isinstance(kernel, Basis):
             _width(kernel.transformer, n_columns)
         else:
-            _floats(model, "coef_", *targets, n_columns)
+            _floats(posterior, "slopes", n_columns, k)
         _check_kernel(kernel, n_columns)
-    if centers is None and isinstance(kernel, Basis):
-        _finite(model, "coef_", *targets, kernel.n_functions_)
-    elif model.solver_ == "nearest":
+    if sparse.issparse(centers):
+        _require(takes_sparse(kernel) and centers.dtype == np.float64, "centers_")
+        _require(np.isfinite(centers.data).all(), "centers_")
+    elif centers is not None:
+        _finite(posterior, "centers", None, n_columns)
+    m = None if centers is None else centers.shape[0]
+    if isinstance(posterior, NearestPosterior):
         _require(isinstance(kernel, Kernel) and is_stationary(kernel), "kernel_")
-        _require(getattr(model, "_likelihood_", None) == "gaussian", "solver_")
-        n_rows = len(_finite(model, "centers_", None, n_columns))
-        _require(len(_finite(model, "_residuals_", n_rows, int(np.prod(targets)))) > 0, "centers_")
-    elif model._is_linear:
-        _finite(model, "coef_", *targets, n_columns)
-        _require(centers is None or centers.shape == (len(model.dual_coef_), n_columns), "centers_")
+        _finite(posterior, "trend_root", n_terms, n_terms)
+        m = len(_finite(posterior, "residuals", m, k))
+        _finite(posterior, "ridges", m, 1)
     else:
-        _require(not hasattr(model, "coef_"), "coef_")
-        if sparse.issparse(centers):
-            _require(centers.shape[1] == n_columns and takes_sparse(kernel), "centers_")
-            _require(centers.dtype == np.float64 and np.isfinite(centers.data).all(), "centers_")
-            n_columns = centers.shape[0]
-        elif not isinstance(kernel, str):
-            n_columns = len(_finite(model, "centers_", None, n_columns))
-        _require(len(_finite(model, "dual_coef_", n_columns, *targets)) > 0, "dual_coef_")
-    return int(np.prod(targets))
+        _get(posterior, "allows_float32", bool)
+        if centers is None and isinstance(kernel, Basis | str):
+            m = n_columns if isinstance(kernel, str) else kernel.n_functions_
+        m = len(_finite(posterior, "coef", m, k))
+        if posterior.slopes is not None:
+            _require(as_linear(kernel), "coef_")
+            _finite(posterior, "slopes", n_columns, k)
+    _require(m > 0, "centers_")
+    if posterior.ridges is not None:
+        ridges = _finite(posterior, "ridges", m, None)
+        _require(ridges.shape[1] in (1, k) and ridges.min() >= 0, "ridges")
+    return k
 
 
 def _check_process(model: Any, n_columns: int, n_targets: int) -> None:
-    trend = _get(model, "_trend_", Trend)
-    _require(trend.columns.dtype.kind == "i" and trend.columns.ndim == 1, "_trend_")
-    _require(set(trend.columns) <= set(range(n_columns * bool(len(trend.columns)))), "_trend_")
-    _require(trend.has_constant or not len(trend.columns), "_trend_")
-    _finite(trend, "origin", len(trend.columns))
-    _require((_finite(trend, "unit", len(trend.columns)) > 0).all(), "_trend_")
-    n_terms = trend.has_constant + len(trend.columns)
-    _finite(model, "_trend_coef_", n_terms, n_targets)
-    _finite(model, "trend_coef_", *[n_targets] * (not model._one_target_), n_terms)
-    if is_nearest := model.solver_ == "nearest":
-        _finite(model, "_trend_root_", n_terms, n_terms)
-    by_center = _get(model, "_residuals_" if is_nearest else "dual_coef_", np.ndarray)
-    ridges = _finite(model, "_ridges_", len(by_center), None)
-    _require(ridges.shape[1] == (n_targets if is_classifier(model) else 1), "_ridges_")
-    _require(ridges.min() >= 0 and 0 <= _get(model, "_typical_noise_", float) < np.inf, "_ridges_")
-    units = np.asarray(_get(model, "_units_", float | np.ndarray))
-    _require(units.shape in ((), (n_targets,)), "_units_")
-    _require(((units > 0) & (units < 1e150)).all(), "_units_")  # They are squared.
+    ridges = _get(model._fit_.posterior, "ridges", np.ndarray)
+    _require(ridges.shape[1] == (n_targets if is_classifier(model) else 1), "ridges")
+    _require(0 <= _get(model, "_typical_noise_", float) < np.inf, "_typical_noise_")
     _require(is_classifier(model) or _get(model, "_likelihood_", str) in NUMERIC, "_likelihood_")
     _get(model, "log_marginal_likelihood_value_", float)
-    _get(model, "kernel_", Kernel)
+    _get(model._fit_.posterior, "kernel", Kernel)
 
 
 def _check_kernel(kernel: Any, n_columns: int) -> None:
@@ -283,12 +295,15 @@ def _check_blend(model: Any, encoder: TableEncoder, n_targets: int) -> None:
     members = _get(model, "_members_", list)
     _require(len(members) > 0 and _all(members, Member), "_members_")
     for member in members:
-        check_model(estimator := _get(member, "estimator", Estimator))
-        _require(
-            estimator._summary().n_targets == n_targets and member.weight < np.inf, "_members_"
-        )
-        seen = member.columns(np.zeros((1, encoder.width)))
-        _require(seen.shape == (1, estimator.n_features_in_), "_members_")
+        estimator = _get(member, "estimator", Estimator | KernelFit)
+        n_seen = member.columns(np.zeros((1, encoder.width))).shape[1]
+        if isinstance(estimator, KernelFit):
+            _require(_check_kernel_fit(estimator, n_seen) == n_targets, "_members_")
+        else:
+            check_model(estimator)
+            _require(estimator._summary().n_targets == n_targets, "_members_")
+            _require(estimator.n_features_in_ == n_seen, "_members_")
+        _require(member.weight < np.inf, "_members_")
         if isinstance(member.columns, TableMap):
             _check_categories(member.columns, count_codes(encoder))
     if model._repeats_ is not None:

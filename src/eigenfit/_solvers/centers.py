@@ -6,6 +6,7 @@ import numpy as np
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._common import Array
+from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.rows import Rows
 from eigenfit._solvers.cholesky import solve_ridge
 from eigenfit._solvers.pivoting import Pivoting
@@ -13,6 +14,7 @@ from eigenfit._solvers.problem import Problem
 
 _POOL_PER_CENTER = 3
 _PILOT_ROWS = 1000
+_ASSIGNED_ROWS = 30_000  # whose nearest centres are found
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,10 @@ def sample_size(n_centers: int) -> int:
     return max(n_centers * _POOL_PER_CENTER, 4000) + thresholds.HELD_OUT_ROWS
 
 
-def choose_centers(problem: Problem, count: int, reg: float) -> Centers:
-    """`count` of the training rows, or all of them if there are no more."""
+def choose_centers(problem: Problem, count: int | Array, reg: float) -> Centers:
+    """`count` of the training rows, or all of them if there are no more, or the given points."""
+    if isinstance(count, np.ndarray):
+        return Centers.given(count)
     spare = problem.data.n_rows - thresholds.HELD_OUT_ROWS
     size = sample_size(count) - thresholds.HELD_OUT_ROWS
     pool = problem.data.sample(min(size, spare) if spare > 1.5 * count else size)
@@ -69,3 +73,26 @@ def _random_pivots(problem: Problem, pool: Rows, count: int) -> Array:
     while pivoting.grow():
         problem.backend.progress.reach(len(pivoting.chosen))
     return np.append(pivoting.chosen, np.delete(np.arange(len(pool)), pivoting.chosen))[:count]
+
+
+def ridges_at_centers(problem: Problem, centers: Array, reg: float) -> Array:
+    """The noise's variance (n_centers,) if each centre is observed in place of the rows near it.
+
+    With all rows as centres that is exact. Otherwise a centre gets the total precision of the rows
+    that are nearest to it in the kernel's metric. The variances that follow are approximate, but
+    need no stored matrix, and grow away from the data as the exact ones do.
+    """
+    data, kernel, backend = problem.data, problem.kernel, problem.backend
+    if isinstance(data, ArrayDataset) and np.array_equal(
+        centers, data.rows(slice(len(centers) + 1)).X
+    ):
+        return reg * data.w.sum() / data.w
+    rows = data.sample(_ASSIGNED_ROWS)
+    tiles, halves = kernel._tiles(centers, backend, data.dtype), kernel._diagonal(centers) / 2
+
+    def nearest(block: slice) -> Array:
+        return (backend.to_numpy(tiles(rows.X[block])) - halves).argmax(axis=1)
+
+    cells = np.concatenate(backend.map(nearest, tiles.row_blocks(len(rows))))
+    shares = np.bincount(cells, rows.w / rows.w.sum(), len(centers))
+    return reg / np.maximum(shares, 1e-6 * reg / halves.max() + 1e-300)

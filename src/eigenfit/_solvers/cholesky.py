@@ -22,12 +22,13 @@ from eigenfit._solvers.problem import (
     Problem,
     Solution,
 )
+from eigenfit._solvers.trend import Trend, TrendElimination
 from eigenfit._solvers.validation import Validation, require_training_rows
 
 # Limits on alpha = m reg, relative to the kernel's size: for scores from a float32 factor, for
 # such a factor as a preconditioner, and for any factor.
 _SMALLEST_SINGLE_ALPHA = 2e-3
-_SMALLEST_REFINED_ALPHA = 2e-4
+SMALLEST_REFINED_ALPHA = 2e-4
 SMALLEST_ALPHA = 1e-9
 # The mean leverage that a low-rank factor may leave out.
 _REFINED_TOLERANCE, _ROUGH_TOLERANCE = 0.02, 0.002
@@ -60,20 +61,19 @@ class Ridge:
             tiles = problem.kernel._tiles(rows.X, self._backend, dtype)
             self._factor = Factor(tiles, rows.X, self._ridge)
         mean = Summary.of(rows.Y, rows.w).mean * problem.intercept
-        right = np.hstack([rows.Y - mean, np.ones((len(rows), int(problem.intercept)))])
+        terms = Trend.constant(problem.intercept)(rows.X)
+        right = np.hstack([rows.Y - mean, terms])
         solved = self._refine(expansion, right) if refined else self._factor.solve(right)
-        self._inverse_ones = solved[:, -1]
-        if problem.intercept:
-            offset = solved[:, :-1].sum(axis=0) / self._inverse_ones.sum()
-            solved, mean = solved[:, :-1] - np.outer(self._inverse_ones, offset), mean + offset
-        self.fit = Fit(expansion, solved, mean)
+        solved, solved_terms = np.hsplit(solved, [len(mean)])
+        self._elimination = TrendElimination(terms, solved_terms)
+        coef, offset = self._elimination.project(solved)
+        self.fit = Fit(expansion, coef, mean + offset.sum(axis=0))
 
     def leave_one_out(self, n: int) -> tuple[HeldOut, float]:
         """Residuals of the last n rows, and the degrees of freedom that their leverages imply."""
         last = slice(-min(n, len(self._rows)), None)
         diagonal = self._factor.inverse_diagonal(last)
-        if self._problem.intercept:
-            diagonal -= self._inverse_ones[last] ** 2 / self._inverse_ones.sum()
+        diagonal -= (self._elimination.directions[last] ** 2).sum(axis=1)
         leverage = 1 - self._ridge[last] * diagonal
         residuals = self.fit.coef[last] / np.where(diagonal > 0, diagonal, np.inf)[:, None]
         dimension = len(self._rows) * leverage.mean() - self._problem.intercept
@@ -113,7 +113,7 @@ def solve_ridge(
             shortcuts.append(("low_rank", not rough))
         if rough and alpha >= _SMALLEST_SINGLE_ALPHA:
             shortcuts.append(("single", False))
-        elif refines and alpha >= _SMALLEST_REFINED_ALPHA:
+        elif refines and alpha >= SMALLEST_REFINED_ALPHA:
             shortcuts.append(("single", True))
     for factor, refined in shortcuts:
         with suppress(NotDefinite, RankTooHigh):

@@ -9,10 +9,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from eigenfit._common import Array
 from eigenfit._solvers.features import Features
-from eigenfit._solvers.iterative import held_out_curve, with_hold_out
 from eigenfit._solvers.problem import Expansion, Fit, Problem, Solution
 from eigenfit._solvers.systems import AllRows, FewerCenters, System
-from eigenfit._solvers.validation import Validation
+from eigenfit._solvers.validation import Validation, held_out_curve, with_hold_out
 from eigenfit.filters._iterations import Iteration
 
 MAX_STEPS = 2000

@@ -4,7 +4,7 @@ from copy import copy
 
 import numpy as np
 
-from eigenfit._backends import DeviceArray, Tiles, lapack
+from eigenfit._backends import DeviceArray, Tiles
 from eigenfit._common import Array
 
 
@@ -49,18 +49,13 @@ class Factor:
         return self._backend.solve_lower(self._lower, rows, transpose)
 
     def whiten_columns(self, B: Array, transpose: bool = False) -> Array:
-        """``L⁻¹ B`` or ``L⁻ᵀ B`` for host columns B, with a factor in float64."""
-        return self._backend.on_columns(lambda rows: self.whiten(rows, transpose), B)
+        """``L⁻¹ B`` or ``L⁻ᵀ B`` for host columns B, as a float64 host array."""
+        rows = self._backend.asarray(np.array(B.T, order="C"), self._dtype)
+        return self._backend.to_numpy(self.whiten(rows, transpose)).T.astype(np.float64, copy=False)
 
     def solve(self, B: Array) -> Array:
         """``(L Lᵀ)⁻¹ B`` for host columns B, in float64."""
         return self._backend.cholesky_solve(self._lower, B, self._dtype)
-
-    def host_inverse(self) -> Array:
-        """``(L Lᵀ)⁻¹`` in the lower triangle of a host array of the factor's type."""
-        inverse = np.array(self._backend.to_numpy(self._lower))
-        lapack.invert_from_factor(inverse)
-        return inverse
 
     def inverse_root(self, last: slice = slice(None)) -> DeviceArray:
         """R with ``Rᵀ R`` the last corner of ``(L Lᵀ)⁻¹``. It needs only that corner of L."""

@@ -1,5 +1,6 @@
 """The moments of all rows and of each split's training rows, in as few passes as may be."""
 
+from dataclasses import replace
 from functools import partial, reduce
 
 from eigenfit._backends import Backend
@@ -45,6 +46,26 @@ class FoldMoments:
         require_training_rows(moments.count if moments else 0)
         assert moments is not None
         return moments
+
+    def whitened(self, moments: Moments) -> Moments:
+        """Some rows' moments per unit of weight, with the whitening that `Features` left for them.
+
+        The Gram matrix is full and on the device.
+        """
+        backend = self._problem.backend
+        moments = moments if self._problem.intercept else moments.about_zero()
+        finish = partial(self._features.finish, backend=backend)
+        gram = backend.symmetric(backend.asarray(moments.gram))
+        gram /= moments.weight
+        if self._features.n_late:
+            gram = finish(backend.copy(finish(gram).T))
+        return replace(
+            moments,
+            gram=gram,
+            feature_mean=backend.on_columns(finish, moments.feature_mean[:, None])[:, 0],
+            cross=backend.on_columns(finish, moments.cross) / moments.weight,
+            scatter=moments.scatter / moments.weight,
+        )
 
     def _pass(self, selectors: list) -> tuple:
         work = partial(_moments_of_parts, self._features, selectors)

@@ -1,7 +1,6 @@
 """Ridge regression by preconditioned conjugate gradients, with reg chosen on held-out rows."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -9,12 +8,11 @@ from sklearn.exceptions import ConvergenceWarning
 from eigenfit import _thresholds as thresholds
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
-from eigenfit._data.splits import Folds
 from eigenfit._solvers.centers import Centers
 from eigenfit._solvers.conjugate_gradients import conjugate_gradients
 from eigenfit._solvers.preconditioners import LowRank, Preconditioner, SampleMoments, SquaredKernel
-from eigenfit._solvers.problem import Curve, Fit, HeldOut, Problem, Solution
-from eigenfit._solvers.validation import Validation, pooled
+from eigenfit._solvers.problem import Fit, HeldOut, Problem, Solution
+from eigenfit._solvers.validation import Validation, held_out_curve, with_hold_out
 
 MAX_ITER = 300
 _SMALLEST_ALPHA = 1e-6  # that is tried unasked; the preconditioners lose their digits below it
@@ -23,38 +21,14 @@ _SMALLEST_ALPHA = 1e-6  # that is tried unasked; the preconditioners lose their 
 _SHARE_OF_ERROR = 0.08
 
 
-def with_hold_out(problem: Problem) -> Problem:
-    """The problem with a single random split, unless it has folds of its own."""
-    if problem.folds:
-        return problem
-    m = problem.data.n_rows
-    size = int(
-        np.clip(
-            m // 5, 1, np.clip(m // 20, thresholds.HELD_OUT_ROWS, 10 * thresholds.HELD_OUT_ROWS)
-        )
-    )
-    return replace(problem, folds=Folds([problem.data.hold_out(size)]))
-
-
-def held_out_curve(problem: Problem, regs: Array, errors: Array) -> Curve:
-    """Products with the kernel do not reveal the degrees of freedom."""
-    unknown = np.full(len(regs), np.nan)
-    return Curve(regs, pooled(errors, per_target=False), unknown, problem.data.n_distinct)
-
-
-def solve_iteratively(
-    problem: Problem, guess: float, centers: Centers | None = None
-) -> tuple[Solution, Array | None]:
-    """Solve for a few regs around the guess, with and without the held-out rows.
-
-    Also returns which of the centres the solution uses, or None for all.
-    """
+def solve_iteratively(problem: Problem, guess: float, centers: Centers | None = None) -> Solution:
+    """Solve for a few regs around the guess, with and without the held-out rows."""
     problem = with_hold_out(problem)
     ratio = 3.0 if problem.data.n_targets <= 2 else 4.0
     smallest = _SMALLEST_ALPHA * problem.kappa2 / problem.data.n_rows
     guess = max(guess, ratio * smallest)
     regs = guess * ratio ** np.array([1, 0, -1]) if problem.regs is None else problem.regs
-    solver = _Solver(problem, centers)
+    solver = _Iterations(problem, centers)
     tried = solver.try_regs(regs)
     while True:
         regs = np.array(sorted(tried, reverse=True))
@@ -78,10 +52,11 @@ def solve_iteratively(
         )
     curve = held_out_curve(problem, regs, errors)
     _, held_out, fit = tried[regs[curve.best[0]]]
-    return Solution(fit, curve, held_out, n_iter=solver.n_iter), solver.kept
+    fit = fit.on_centers(centers.points, solver.kept) if centers else fit
+    return Solution(fit, curve, held_out, n_iter=solver.n_iter)
 
 
-class _Solver:
+class _Iterations:
     def __init__(self, problem: Problem, centers: Centers | None) -> None:
         self._problem, self._centers = problem, centers
         self._preconditioner: Preconditioner | None = None

@@ -1,81 +1,167 @@
-"""The planner: centres, solver and selection from the options and the shapes.
+"""The planner: centres, solver and selection, from the options and each solver's estimate of cost.
 
-docs/large-data.md has its decision table. The plan never depends on free memory, which can only
-refuse it.
+It takes the most exact plan that costs little more than the cheapest one with enough centres, and
+never more than the budget. So a fit takes no less time on more rows. The plan never depends on free
+memory, which can only refuse it. docs/large-data.md has the details.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from eigenfit import _thresholds as thresholds
-from eigenfit._backends.memory import NotEnoughMemory, free_host_memory, require_memory
+from eigenfit._backends.memory import free_host_memory, require_memory
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset
-from eigenfit._selection import CRITERIA
-from eigenfit._solvers.cholesky import SMALLEST_ALPHA
-from eigenfit._solvers.fold_moments import MOST_STORED_FOLDS
-from eigenfit._solvers.preconditioners import low_rank
-from eigenfit._solvers.problem import Problem
+from eigenfit._solvers.nearest.solver import Nearest
+from eigenfit._solvers.problem import Expansion, Fit, Problem, Solution
+from eigenfit._solvers.routes import Cholesky, CholeskyOnCenters, Eigh, Iterative
+from eigenfit._solvers.solver import Pilot, Plan, Solver
 from eigenfit._spectral.leave_one_out import has_exact_leave_one_out
 from eigenfit.filters import Cutoff, NuMethod, Tikhonov
-from eigenfit.filters._iterations import Iteration
 from eigenfit.kernels import Basis
 from eigenfit.kernels._names import Lookup
 
-SOLVERS = ("auto", "eigh", "cholesky", "iterative")
+#: In order of preference: at about the same cost, an earlier one tells more about the fit.
+SOLVERS: list[Solver] = [Eigh(), Cholesky(), CholeskyOnCenters(), Iterative(), Nearest()]
+
+# A plan may take this many times as long as a less exact one, the rest of the fit included.
+_PRICE_OF_EXACTNESS = 1.25
+_CENTERS_PER_DIMENSION = 4
 
 
 @dataclass(frozen=True)
-class Plan:
-    centers: Any  # "all", "basis", a count, or an array of points
-    solver: str
-    selection: str
+class Request:
+    """The user's options, and what the caller is ready to spend where they are "auto".
 
-    @property
-    def n_centers(self) -> int | None:
-        """The count, where the centres are not all rows."""
-        if isinstance(self.centers, str):
-            return None
-        return len(self.centers) if isinstance(self.centers, np.ndarray) else int(self.centers)
-
-
-def make_plan(problem: Problem, centers: Any, solver: str, dimension: float | None = None) -> Plan:
-    """Settle every "auto", or refuse with the options that would work.
-
-    `dimension` estimates the degrees of freedom of the fit. Until the search has supplied it, the
-    plan is the cheapest that might be chosen.
+    Attributes
+    ----------
+    counts : tuple of int, default=None
+        The increasing numbers of centres to choose from. None is those of the Spectral estimators.
+    seconds : float, default=None
+        The budget, though the fewest centres are always afforded. None affords the most.
+    other_seconds : float
+        About what the rest of the fit takes.
+    needs_spectrum : bool
+        Whether few rows are diagonalised for their spectrum's sake, whatever else is cheaper.
     """
+
+    centers: Any = "auto"
+    solver: str = "auto"
+    counts: tuple[int, ...] | None = None
+    seconds: float | None = None
+    other_seconds: float = 0.0
+    needs_spectrum: bool = True
+
+
+def solver_names() -> tuple[str, ...]:
+    return ("auto", *dict.fromkeys(solver.name for solver in SOLVERS))
+
+
+def make_plan(problem: Problem, request: Request, pilot: Pilot | None = None) -> Plan:
+    """Settle every "auto", or refuse with the options that would work."""
+    plan = _choose(problem, request, pilot or Pilot())
     selection = _named_selection(problem)
-    obstacle = _obstacle(problem, selection, solver)
-    if obstacle and solver in ("cholesky", "iterative"):
-        raise ValueError(f"solver={solver!r} {obstacle}. Use solver='eigh'.")
-    if isinstance(centers, str) and centers == "auto":
-        centers = _automatic_centers(problem, selection, solver, dimension or 0)
-    elif isinstance(centers, int):
-        centers = min(centers, problem.data.n_rows)
-    all_rows = isinstance(centers, str) and centers == "all"
-    _check_centers(problem, centers, all_rows, solver)
-    if solver == "auto":
-        solver = _automatic_solver(problem, selection, Plan(centers, solver, selection))
     if selection == "auto":
-        if solver == "iterative" or (all_rows and not has_exact_leave_one_out(problem.filter)):
-            selection = "cv" if problem.data.n_rows > 1 else "gcv"
-        else:
-            # GCV takes all leverages to be alike, which uneven weights rule out.
-            at_scale = "cv" if problem.data.is_uneven else "gcv"
-            selection = "loo" if all_rows or _is_small(problem, centers) else at_scale
-    plan = Plan(centers, solver, selection)
-    _check_memory(problem, plan)
-    return plan
+        selection = plan.solver.default_selection(problem, plan)
+    _check_memory(problem, plan, pilot or Pilot())
+    return replace(plan, selection=selection)
 
 
-def can_take_all_rows(problem: Problem, centers: Any, solver: str) -> bool:
+def can_take_all_rows(problem: Problem, request: Request) -> bool:
     """Whether every row would be a centre, if the target turned out to need that."""
-    if isinstance(centers, str) and centers == "auto":
-        centers = _automatic_centers(problem, _named_selection(problem), solver, np.inf)
-    return isinstance(centers, str) and centers == "all"
+    return _choose(problem, request, Pilot(dimension=np.inf)).takes_all_rows
+
+
+def carry_out(problem: Problem, plan: Plan, pilot: Pilot) -> Solution:
+    """Fit a kernel whose parameters are settled."""
+    solution, kernel = plan.solver.solve(problem, plan, pilot), problem.kernel
+    if not (plan.takes_all_rows and isinstance(kernel, Basis)):
+        return solution
+    # The basis has more functions than there are rows, and the model keeps their coefficients.
+    coef = kernel._solve_penalty(kernel._values(problem.array.rows().X).T @ solution.fit.coef)
+    return replace(solution, fit=Fit(Expansion(kernel, None), coef, solution.fit.intercept))
+
+
+def _choose(problem: Problem, request: Request, pilot: Pilot) -> Plan:
+    _named_selection(problem)  # It refuses a criterion that no solver could serve.
+    plans = _feasible_plans(problem, request)
+    if request.needs_spectrum and problem.data.n_rows <= thresholds.EIGH_ROWS:
+        return plans[0]
+    seconds = [plan.solver.cost(problem, plan, pilot).seconds for plan in plans]
+    seconds = np.add(seconds, request.other_seconds)
+    counts = np.array([plan.n_centers or np.inf for plan in plans])
+    is_open = np.ones(len(plans), bool)
+    if np.isfinite(counts).any():
+        # The budget is at least the cost of the fewest centres, or with none given, of the most.
+        afforded = counts[np.isfinite(counts)].max() if request.seconds is None else counts.min()
+        budget = max(
+            seconds[counts == afforded].min(), (request.seconds or 0) + request.other_seconds
+        )
+        is_open = seconds <= _PRICE_OF_EXACTNESS * budget
+    enough = min(_CENTERS_PER_DIMENSION * pilot.dimension, counts[is_open].max())
+    is_open &= counts >= enough
+    is_open &= seconds <= _PRICE_OF_EXACTNESS * seconds[is_open].min()
+    return plans[int(is_open.argmax())]
+
+
+def _feasible_plans(problem: Problem, request: Request) -> list[Plan]:
+    """Those with the most centres come first, and then those of the preferred solvers."""
+    is_named = request.solver != "auto"
+    solvers = [solver for solver in SOLVERS if request.solver in ("auto", solver.name)]
+    plans = [Plan(solver, centers) for centers in _choices(problem, request) for solver in solvers]
+    feasible = [plan for plan in plans if not plan.solver.obstacle(problem, plan)]
+    if not feasible:
+        obstacle = plans[0].solver.obstacle(problem, plans[0])
+        raise ValueError(f"solver={request.solver!r} {obstacle}. Use solver='eigh'.")
+    if is_named and len({str(plan.centers) for plan in feasible}) == 1:
+        return feasible
+    offered = [plan for plan in feasible if plan.solver.volunteers(problem, plan)]
+    # Where the centres are named and no solver offers itself, the first that is able must do.
+    return offered or (feasible if is_named else feasible[:1])
+
+
+def _choices(problem: Problem, request: Request) -> list[Any]:
+    """The centres to choose from, from the most to the fewest."""
+    data, kernel, centers = problem.data, problem.kernel, request.centers
+    m, rank, in_memory = data.n_rows, kernel._rank(data.n_columns), isinstance(data, ArrayDataset)
+    if not isinstance(centers, str):
+        if isinstance(kernel, Basis) and not problem.needs_evidence:
+            raise ValueError("A basis has no centres. Leave centers='auto'.")
+        return [min(centers, m) if isinstance(centers, int) else centers]
+    if centers == "auto" and not problem.needs_evidence:
+        is_low_rank = rank <= min(m / 4, thresholds.MOST_EIGH_CENTERS)
+        if isinstance(kernel, Basis) and request.solver in ("auto", "eigh"):
+            centers = "basis" if rank < m or not in_memory else "all"
+        elif request.solver == "cholesky" or isinstance(kernel, Lookup | Basis):
+            centers = "all"
+        elif not kernel._definite and problem.filter._takes_negative_eigenvalues:
+            centers = "all"  # The kernel may be indefinite.
+        elif is_low_rank and kernel._definite and m > thresholds.EIGH_ROWS:
+            return [int(rank)]  # That many centres already span the whole space.
+    if centers == "all" and not in_memory:
+        raise ValueError(
+            "Using every row as a centre needs the rows in one array, and these are too many to "
+            "collect. Give a count as centers."
+        )
+    if centers != "auto":
+        return [centers]
+    counts = sorted({min(count, m) for count in request.counts or _counts(problem, request)})
+    if not in_memory:
+        return counts[::-1]
+    return ["all", *[count for count in reversed(counts) if count < m]]
+
+
+def _counts(problem: Problem, request: Request) -> tuple[int, ...]:
+    counts = thresholds.FEW_CENTERS, thresholds.MOST_EIGH_CENTERS
+    # With many columns the eigenvalues fall slowly, so further centres go on paying.
+    most = thresholds.MANY_WIDE_CENTERS if problem.data.n_columns > 100 else thresholds.MANY_CENTERS
+    plan = Plan(Iterative(), most)
+    is_wanted = request.solver == "iterative" or (
+        request.solver == "auto" and plan.solver.volunteers(problem, plan)
+    )
+    return (*counts, most) if is_wanted and not plan.solver.obstacle(problem, plan) else counts
 
 
 def _named_selection(problem: Problem) -> str:
@@ -100,155 +186,27 @@ def _named_selection(problem: Problem) -> str:
     return selection
 
 
-def _obstacle(problem: Problem, selection: str, solver: str) -> str | None:
-    """Why Cholesky or iterations cannot do the job, if so."""
-    filter, regs, m = problem.filter, problem.regs, problem.data.n_rows
-    if solver == "iterative" and isinstance(filter, Iteration):
-        limit = problem.max_iter or 100_000
-        if regs is not None and (steps := filter._n_steps(max(regs[-1], 1e-99))) > limit:
-            return f"would take {steps:.3g} steps for reg={regs[-1]:g}, and max_iter is {limit}"
-    elif type(filter) is not Tikhonov:
-        others = ", 'landweber' or 'nu_method'" if solver == "iterative" else ""
-        return f"needs filter='tikhonov'{others}"
-    elif regs is not None and regs[-1] * m < SMALLEST_ALPHA * problem.kappa2:
-        return f"cannot resolve reg={regs[-1]:g}, which is close to the rounding error"
-    if selection in CRITERIA or (solver == "iterative" and selection == "loo"):
-        return f"does not give the spectrum that selection={selection!r} needs"
-    if problem.per_target and problem.data.n_targets > 1:
-        return "shares one reg among the targets, against per_target=True"
-    if m < 2:
-        return "needs more than 1 sample"
-    return None
-
-
-def _automatic_centers(problem: Problem, selection: str, solver: str, dimension: float) -> Any:
-    data, kernel = problem.data, problem.kernel
-    m, rank = data.n_rows, kernel._rank(data.n_columns)
-    in_memory = isinstance(data, ArrayDataset)
-    if isinstance(kernel, Basis) and solver in ("auto", "eigh") and (rank < m or not in_memory):
-        return "basis"
-    if solver == "cholesky" or isinstance(kernel, Lookup | Basis) or _may_be_indefinite(problem):
-        return "all"
-    if (
-        kernel._definite
-        and rank <= min(m / 4, thresholds.MOST_EIGH_CENTERS)
-        and m > thresholds.EIGH_ROWS
-    ):
-        return int(rank)  # that many centres already span the whole space
-    can_iterate = solver == "iterative" or (
-        solver == "auto"
-        and not _obstacle(problem, selection, "iterative")
-        and type(problem.filter) is Tikhonov
-    )
-    can_factor = solver != "eigh" and not _obstacle(problem, selection, "cholesky")
-    if in_memory and m <= (
-        thresholds.MOST_CHOLESKY_ROWS if can_factor or can_iterate else thresholds.MOST_EIGH_ROWS
-    ):
-        return "all"
-    if dimension <= thresholds.FEW_CENTERS / 4:
-        return min(m, thresholds.FEW_CENTERS)
-    if not can_iterate:
-        return min(m, thresholds.MOST_EIGH_CENTERS)
-    if in_memory and m**2 * (1 + data.n_columns / 16) <= thresholds.MOST_PRODUCT_WORK:
-        return "all"
-    if dimension <= thresholds.MOST_EIGH_CENTERS / 4:
-        return min(m, thresholds.MOST_EIGH_CENTERS)
-    # With many columns the eigenvalues fall slowly, so further centres go on paying.
-    return min(m, thresholds.MANY_WIDE_CENTERS if data.n_columns > 100 else thresholds.MANY_CENTERS)
-
-
-def _may_be_indefinite(problem: Problem) -> bool:
-    return problem.filter._takes_negative_eigenvalues and not problem.kernel._definite
-
-
-def _check_centers(problem: Problem, centers: Any, all_rows: bool, solver: str) -> None:
-    if all_rows and not isinstance(problem.data, ArrayDataset):
-        raise ValueError(
-            "Using every row as a centre needs the rows in one array, and these are too many to "
-            "collect. Give a count as centers, with solver='auto' and a definite kernel."
-        )
-    if isinstance(centers, str):
+def _check_memory(problem: Problem, plan: Plan, pilot: Pilot) -> None:
+    cost = plan.solver.cost(problem, plan, pilot)
+    if 8 * cost.numbers < 2**26:
         return
-    if solver == "cholesky":
-        raise ValueError("solver='cholesky' needs centers='all'. With fewer, use solver='eigh'.")
-    if isinstance(problem.kernel, Basis):
-        raise ValueError("A basis has no centres. Leave centers='auto'.")
-
-
-def _automatic_solver(problem: Problem, selection: str, plan: Plan) -> str:
-    m, regs = problem.data.n_rows, problem.regs
-    can_iterate = type(problem.filter) is Tikhonov and not _obstacle(
-        problem, selection, "iterative"
-    )
-    if plan.n_centers is not None:
-        large = plan.n_centers > thresholds.MOST_EIGH_CENTERS or plan.n_centers**2 * m > 4e12
-        return "iterative" if large and can_iterate and plan.n_centers > 1000 else "eigh"
-    if (
-        plan.centers == "basis"
-        or m <= thresholds.EIGH_ROWS
-        or _obstacle(problem, selection, "cholesky")
-    ):
-        return "eigh"
-    if regs is not None and len(regs) > 8 and m <= thresholds.MOST_EIGH_ROWS:
-        return "eigh"
-    if m > thresholds.MOST_CHOLESKY_ROWS and can_iterate and not isinstance(problem.kernel, Lookup):
-        return "iterative"
-    return "cholesky"
-
-
-def _is_small(problem: Problem, centers: Any) -> bool:
-    """Whether a basis is so cheap that the second pass of leave-one-out goes unnoticed."""
-    data = problem.data
-    return (
-        isinstance(centers, str)
-        and isinstance(data, ArrayDataset)
-        and has_exact_leave_one_out(problem.filter)
-        and data.n_rows * (100 + problem.kernel._rank(data.n_columns)) ** 2 < 1e10
-    )
-
-
-def _check_memory(problem: Problem, plan: Plan) -> None:
-    data, backend = problem.data, problem.backend
-    m, k = data.n_rows, data.n_targets
-    n = plan.n_centers or m
-    if isinstance(plan.centers, str) and plan.centers == "basis":
-        n = int(problem.kernel._rank(data.n_columns))
-    all_rows = isinstance(plan.centers, str) and plan.centers == "all"
-    vectors = 10 * n * k
-    if plan.solver == "cholesky":
-        one_factor = problem.selection == "auto" and (
-            problem.regs is None or len(problem.regs) == 1
-        )
-        entries = (1 if one_factor else 2) * n**2
-    elif plan.solver == "eigh":
-        stored_folds = min(len(problem.folds.splits), MOST_STORED_FOLDS) if problem.folds else 0
-        entries = 3 * n**2 if all_rows else (7 + 2 * stored_folds) * n**2
+    demands = [(cost.numbers, problem.backend.free_memory())]
+    if cost.host_numbers:
+        demands.append((cost.host_numbers, free_host_memory()))
+    room = min(free for _, free in demands) / 8
+    fitting = min(thresholds.MOST_EIGH_CENTERS, int(np.sqrt(room / 20)) // 100 * 100 or 50)
+    size = f"{plan.n_centers or problem.data.n_rows:,} {'rows as ' * plan.takes_all_rows}centres"
+    job, remedy = f"solver={plan.solver.name!r} with {size}", f"Use centers={fitting}"
+    if problem.needs_evidence:
+        job = f"A Gaussian process with {size}"
     else:
-        vectors *= 3 if problem.regs is None else len(problem.regs)
-        vectors *= 1 + (len(problem.folds.splits) if problem.folds else 1)
-        few = n <= thresholds.MOST_PIVOTED_CENTERS
-        entries = 8 * low_rank(m) ** 2 if all_rows else (10 if few else 1) * n**2
-        entries *= 3 if isinstance(problem.filter, Iteration) and not all_rows else 1
-    needed = 8 * (entries + vectors + n * data.n_columns)
-    if needed < 2**26:
-        return
-    demands = [(needed, backend.free_memory())]
-    if plan.solver == "eigh":
-        # Eigenvectors and moments come back to the host. The three matrices counted for the
-        # decomposition are LAPACK's, and a device may take more.
-        on_device = needed + 8 * (backend.eigh_matrices - 3) * n**2
-        demands = [(on_device, demands[0][1]), (needed, free_host_memory())]
-    numbers = min(free for _, free in demands) / 8
-    job = f"solver={plan.solver!r} with {n:,} {'rows as ' if all_rows else ''}centres"
-    fitting = min(thresholds.MOST_EIGH_CENTERS, int(np.sqrt(numbers / 20)) // 100 * 100 or 50)
-    remedy = f"Use centers={fitting}, solver='auto'"
-    if all_rows and plan.solver != "iterative" and type(problem.filter) is Tikhonov:
-        remedy += ", or keep all rows with solver='iterative'"
-    for size, free in demands:
-        require_memory(size, free, job, remedy + ".")
-    if plan.solver == "eigh" and n > backend.most_eigh_rows:
-        limit = f"the eigensolver's limit of {backend.most_eigh_rows:,} on device={backend.name!r}"
-        raise NotEnoughMemory(f"{job} is beyond {limit}.", f"{remedy}.")
+        remedy += ", solver='auto'"
+        is_direct = plan.takes_all_rows and plan.solver.name != Iterative.name
+        if is_direct and type(problem.filter) is Tikhonov:
+            remedy += ", or keep all rows with solver='iterative'"
+    for numbers, free in demands:
+        require_memory(int(8 * numbers), free, job, f"{remedy}.")
+    plan.solver.check_limits(problem, plan, f"{remedy}.")
 
 
 def as_grid(reg: Any) -> Array | None:

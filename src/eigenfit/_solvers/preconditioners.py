@@ -15,6 +15,7 @@ from eigenfit._backends.base import DeviceArray
 from eigenfit._common import EPS, Array
 from eigenfit._solvers.centers import Centers
 from eigenfit._solvers.features import Features
+from eigenfit._solvers.fold_moments import FoldMoments
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Expansion, Problem
 from eigenfit._solvers.systems import AllRows, FewerCenters, System, by_column
@@ -112,7 +113,8 @@ class SampleMoments(Preconditioner):
         self.system = FewerCenters(problem, self._features.expansion)
         rows = problem.data.weighted_sample(max(6 * len(centers), 4000))
         sample = replace(problem, folds=None).on_rows(rows)
-        self._moments = Primal(sample, self._features, smallest_reg).whitened_moments()
+        moments = FoldMoments(sample, self._features.for_reg(sample, smallest_reg))
+        self._moments = moments.whitened(moments.total)
 
     def prepare(self, regs: Array) -> tuple[Array, Inverse]:
         problem, backend = self.system.problem, self.system.problem.backend

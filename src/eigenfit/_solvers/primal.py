@@ -1,6 +1,5 @@
 """The route for many rows: diagonalise the moments of Nyström features or of a basis."""
 
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -52,31 +51,6 @@ class Primal(SpectralRoute):
     def fold(self, split: Split) -> tuple[Expansion, Decomposition]:
         return self.expansion, self._decompose(self._moments.training(split))
 
-    def whitened_moments(self, moments: Moments | None = None) -> Moments:
-        """Moments of the whitened features, per unit of weight.
-
-        The Gram matrix is full and on the device. The feature mean is that of the expansion's own
-        functions.
-        """
-        features, backend = self.features, self.problem.backend
-        moments = moments or self._total
-        moments = moments if self.problem.intercept else moments.about_zero()
-        finish = partial(features.finish, backend=backend)
-        gram = backend.symmetric(backend.asarray(moments.gram))
-        gram /= moments.weight
-        if features.n_late:
-            gram = finish(backend.copy(finish(gram).T))
-        mean = backend.on_columns(
-            lambda rows: features.unwhiten(finish(rows), backend), moments.feature_mean[:, None]
-        )
-        return replace(
-            moments,
-            gram=gram,
-            feature_mean=mean[:, 0],
-            cross=backend.on_columns(finish, moments.cross) / moments.weight,
-            scatter=moments.scatter / moments.weight,
-        )
-
     def leave_one_out_errors(self, regs: Array) -> Array:
         problem = self.problem
         arguments = self.expansion, self.whole, self._total.weight, problem.filter, regs
@@ -94,7 +68,8 @@ class Primal(SpectralRoute):
 
     def _decompose(self, moments: Moments) -> Decomposition:
         problem, backend = self.problem, self.problem.backend
-        moments = self.whitened_moments(moments)
+        moments = self._moments.whitened(moments)
+        unwhiten = partial(self.features.unwhiten, backend=backend)
         values, vectors = backend.eigh(moments.gram)
         is_basis = self.expansion.centers is None
         error = rounding_error((values[-1] or 1.0) if is_basis else problem.kappa2, len(values))
@@ -111,7 +86,7 @@ class Primal(SpectralRoute):
             coordinates=coordinates,
             outside=np.maximum(moments.scatter - (coordinates**2).sum(axis=0), 0),
             to_coef=backend.to_numpy(self.features.whiten(vectors, backend, transpose=True)).T,
-            feature_mean=moments.feature_mean,
+            feature_mean=backend.on_columns(unwhiten, moments.feature_mean[:, None])[:, 0],
             target_mean=moments.target_mean,
             n_distinct=n_distinct,
             centered=problem.intercept,

@@ -12,9 +12,11 @@ from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset, Dataset
 from eigenfit._data.rows import Rows
 from eigenfit._data.splits import Folds
+from eigenfit._solvers.trend import Trend
 from eigenfit._spectral.spectrum import Spectrum
-from eigenfit.filters import Filter
+from eigenfit.filters import Filter, Tikhonov
 from eigenfit.kernels import Basis, Kernel
+from eigenfit.kernels._base import varying_leaves
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class LeastSquares:
         return self.data
 
     @cached_property
+    def n_terms(self) -> int:
+        """The parts of the kernel that take time to compute."""
+        return len(varying_leaves(self.kernel))
+
+    @cached_property
     def kappa2(self) -> float:
         """About the largest entry of the kernel matrix."""
         return largest_diagonal(self.kernel, self.data.sample(thresholds.HELD_OUT_ROWS).X)
@@ -50,6 +57,19 @@ class Problem(LeastSquares):
     seed: int = 0
     tol: float | None = None
     max_iter: int | None = None
+    # Only a Gaussian process has the next three. It has one reg, and needs the evidence.
+    trend: Trend | None = None
+    groups: Array | None = None  # of an array's rows, which are held out together
+    n_solves: int = 1  # as a likelihood that is not Gaussian solves again and again
+
+    @property
+    def needs_evidence(self) -> bool:
+        return self.trend is not None
+
+    @property
+    def has_one_ridge(self) -> bool:
+        """Whether this is ridge regression with nothing left to choose."""
+        return type(self.filter) is Tikhonov and self.regs is not None and len(self.regs) == 1
 
     def on_rows(self, rows: Rows) -> "Problem":
         """The same problem on some of its rows, scored on held-out rows."""
@@ -93,19 +113,48 @@ class Expansion:
 
 @dataclass(frozen=True)
 class Fit:
-    """Coefficients (n_features, n) and intercepts (n,) of n functions."""
+    """Coefficients (n_features, n) and intercepts (n,) of n functions.
+
+    A Gaussian process has a trend with coefficients (n_terms, n), and intercepts of 0.
+    """
 
     expansion: Expansion
     coef: Array
     intercept: Array
+    trend: tuple[Trend, Array] | None = None
+
+    @staticmethod
+    def with_trend(expansion: Expansion, coef: Array, trend: Trend, trend_coef: Array) -> "Fit":
+        return Fit(expansion, coef, np.zeros(coef.shape[1]), (trend, trend_coef))
+
+    def whole_trend(self) -> tuple[Trend, Array]:
+        """The trend and its coefficients, which without one are the intercepts."""
+        return self.trend or (Trend.constant(), self.intercept[None].copy())
 
     def __getitem__(self, functions: slice) -> "Fit":
-        return Fit(self.expansion, self.coef[:, functions], self.intercept[functions])
+        trend = self.trend and (self.trend[0], self.trend[1][:, functions])
+        return Fit(self.expansion, self.coef[:, functions], self.intercept[functions], trend)
+
+    def at(self, X: Array, backend: Backend) -> Array:
+        """The functions' values (n_rows, n)."""
+        return self._without_intercepts(X, backend) + self.intercept
+
+    def _without_intercepts(self, X: Array, backend: Backend) -> Array:
+        sums = self.expansion.tiles(backend).times(X, self.coef)
+        return sums + self.trend[0](X) @ self.trend[1] if self.trend else sums
+
+    def on_centers(self, centers: Array, kept: Array | None) -> "Fit":
+        """The same functions on centres of which this fit has only the `kept` ones."""
+        if kept is None:
+            return self
+        coef = np.zeros((len(centers), self.coef.shape[1]))
+        coef[kept] = self.coef
+        return replace(self, expansion=Expansion(self.expansion.kernel, centers), coef=coef)
 
     def residuals(self, rows: Rows, backend: Backend) -> Array:
         """Shape (n_rows, n_regs, k), for functions ordered by reg and then by target."""
         k = rows.Y.shape[1]
-        sums = self.expansion.tiles(backend).times(rows.X, self.coef)
+        sums = self._without_intercepts(rows.X, backend)
         centred = rows.Y[:, None] - self.intercept.reshape(-1, k)
         return centred - sums.reshape(centred.shape)
 
@@ -142,3 +191,5 @@ class Solution:
     held_out: HeldOut
     spectrum: Spectrum | None = None
     n_iter: int = 1
+    # What the coefficients' posterior volume adds to the log evidence, summed over the targets.
+    log_volume: float = np.nan

@@ -1,5 +1,6 @@
 """Errors of fitted functions on the rows that a split holds out."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,8 +11,8 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.rows import Rows
-from eigenfit._data.splits import Split
-from eigenfit._solvers.problem import Fit, HeldOut, LeastSquares
+from eigenfit._data.splits import Folds, Split
+from eigenfit._solvers.problem import Curve, Fit, HeldOut, LeastSquares, Problem
 
 
 class Validation:
@@ -68,6 +69,22 @@ class Validation:
         targets = np.arange(self._errors.shape[1])
         chosen = [residuals[:, best, targets] for _, residuals in self._kept]
         return HeldOut(Rows.join([rows for rows, _ in self._kept]), np.concatenate(chosen))
+
+
+def with_hold_out(problem: Problem) -> Problem:
+    """The problem with a single random split, unless it has folds of its own."""
+    if problem.folds:
+        return problem
+    m = problem.data.n_rows
+    enough = np.clip(m // 20, thresholds.HELD_OUT_ROWS, 10 * thresholds.HELD_OUT_ROWS)
+    size = int(np.clip(m // 5, 1, enough))
+    return replace(problem, folds=Folds([problem.data.hold_out(size)]))
+
+
+def held_out_curve(problem: Problem, regs: Array, errors: Array) -> Curve:
+    """Products with the kernel do not reveal the degrees of freedom."""
+    unknown = np.full(len(regs), np.nan)
+    return Curve(regs, pooled(errors, per_target=False), unknown, problem.data.n_distinct)
 
 
 def pooled(errors: Array, per_target: bool) -> Array:

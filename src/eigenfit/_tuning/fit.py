@@ -1,7 +1,6 @@
 """A whole fit: plan, search, solve."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -9,9 +8,9 @@ from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._solvers.dual import is_indefinite
 from eigenfit._solvers.early_stopping import MAX_STEPS
-from eigenfit._solvers.plan import Plan, can_take_all_rows, make_plan
+from eigenfit._solvers.plan import Request, can_take_all_rows, carry_out, make_plan
 from eigenfit._solvers.problem import Problem, Solution, largest_diagonal
-from eigenfit._solvers.solve import solve
+from eigenfit._solvers.solver import Pilot, Plan
 from eigenfit._tuning.length_scale import tune
 from eigenfit.filters._iterations import Iteration
 from eigenfit.kernels._radial import has_automatic_scale
@@ -21,23 +20,23 @@ _MOST_PINNING = 1e6
 
 
 def fit_problem(
-    problem: Problem, centers: Any, solver: str, scoring_weights: Array | None = None
+    problem: Problem, request: Request, scoring_weights: Array | None = None
 ) -> tuple[Problem, Plan, Solution]:
     """The problem with its kernel and filter settled, the plan that ran, and what it found.
 
     With `scoring_weights`, those choose the kernel and reg, and the rows' own weights then fit.
     """
     if scoring_weights is None:
-        return _fit(problem, centers, solver)
+        return _fit(problem, request)
     scoring, to_scoring = _reweighted(problem, scoring_weights)
-    scoring, plan, chosen = _fit(scoring, centers, solver)
+    scoring, plan, chosen = _fit(scoring, request)
     curve = replace(chosen.curve, regs=chosen.curve.regs / to_scoring)
     if problem.regs is not None:
         curve = replace(curve, regs=problem.regs)  # the very numbers that were given
     regs = np.unique(curve.regs[curve.best])[::-1]
     settled = replace(problem, kernel=scoring.kernel, filter=scoring.filter)
     pinning = np.minimum(problem.array.w, _MOST_PINNING * scoring_weights)
-    _, last, solution = _fit(_reweighted(replace(settled, regs=regs), pinning)[0], centers, solver)
+    _, last, solution = _fit(_reweighted(replace(settled, regs=regs), pinning)[0], request)
     if len(regs) > 1:  # Each target has chosen again, among the winners.
         curve = replace(solution.curve, regs=regs)
     solution = replace(solution, curve=curve, held_out=chosen.held_out)
@@ -51,26 +50,26 @@ def _reweighted(problem: Problem, w: Array) -> tuple[Problem, float]:
     return replace(problem, data=problem.array.with_weights(w), regs=regs), factor
 
 
-def _fit(problem: Problem, centers: Any, solver: str) -> tuple[Problem, Plan, Solution]:
+def _fit(problem: Problem, request: Request) -> tuple[Problem, Plan, Solution]:
     if isinstance(problem.filter, Iteration) and problem.filter.step is None:
         step_filter = problem.filter._for_kernel(_largest_entry(problem))
         problem = replace(problem, filter=step_filter)
-    plan = make_plan(problem, centers, solver)  # refuses before any work
-    direct = plan.solver == "eigh" and plan.n_centers is None
+    plan = make_plan(problem, request)  # refuses before any work
+    direct = plan.solver.name == "eigh" and plan.n_centers is None
     if direct and not has_automatic_scale(problem.kernel):
-        return problem, plan, solve(problem, plan, 0.0, None)
+        return problem, plan, carry_out(problem, plan, Pilot())
 
-    planned_by_size = plan.n_centers is not None and isinstance(centers, str)
-    needs_reg = planned_by_size or (problem.regs is None and plan.solver != "eigh")
-    exact = can_take_all_rows(problem, centers, solver)
+    planned_by_size = plan.n_centers is not None and isinstance(request.centers, str)
+    needs_reg = planned_by_size or (problem.regs is None and plan.solver.name != "eigh")
+    exact = can_take_all_rows(problem, request)
     with problem.backend.progress.stage("Searching scale and reg"):
         provisional = replace(plan, centers="all") if planned_by_size else plan
         tuned = tune(_within_reach(problem, plan), provisional, needs_reg, exact)
     if plan.n_centers is not None and is_indefinite(tuned.spectrum.eigenvalues, problem):
         raise ValueError("The kernel is indefinite, which needs centers='all'.")
     problem = replace(problem, kernel=tuned.kernel)
-    plan = make_plan(problem, centers, solver, tuned.dimension)
-    solution = solve(problem, plan, tuned.reg, tuned.curve)
+    plan = make_plan(problem, request, tuned.pilot)
+    solution = carry_out(problem, plan, tuned.pilot)
     return problem, plan, replace(solution, spectrum=solution.spectrum or tuned.spectrum)
 
 
@@ -80,7 +79,7 @@ def _within_reach(problem: Problem, plan: Plan) -> Problem:
     if not isinstance(filter, Iteration) or problem.regs is not None:
         return problem
     steps = filter._longest_automatic
-    if plan.solver == "iterative":
+    if plan.solver.name == "iterative":
         steps = problem.max_iter or MAX_STEPS
     if steps == np.inf:
         return problem

@@ -18,16 +18,16 @@ import numpy as np
 from eigenfit import _thresholds as thresholds
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset
+from eigenfit._solvers import roughness
 from eigenfit._solvers.cholesky import SMALLEST_ALPHA, curve_of, search_reg, try_reg
 from eigenfit._solvers.dual import Dual
 from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.features import Features
 from eigenfit._solvers.line_search import curvature_at, descend, vertex
-from eigenfit._solvers.plan import Plan
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Curve, Problem
+from eigenfit._solvers.solver import Pilot, Plan
 from eigenfit._spectral.spectrum import Spectrum
-from eigenfit._tuning import detail
 from eigenfit._tuning.units import other_units
 from eigenfit.filters import Coefficient, Tikhonov
 from eigenfit.kernels import Kernel
@@ -46,10 +46,8 @@ _CLEARLY_BETTER = 0.97
 @dataclass(frozen=True)
 class Tuned:
     kernel: Kernel
-    reg: float  # a good one for ridge regression on all rows
-    dimension: float  # about the degrees of freedom of that fit; infinite if not searched
+    pilot: Pilot
     spectrum: Spectrum  # of a sample
-    curve: Curve | None  # over reg, on a sample
 
 
 def fine_rows(m: int, n_centers: int | None) -> int:
@@ -75,7 +73,7 @@ def tune(problem: Problem, plan: Plan, needs_reg: bool, all_rows: bool) -> Tuned
     curve = search.curve(octave) if search.refines and needs_reg else None
     spectrum = replace(search.coarse(octave)[2], exact=False)
     reg = search.alpha(octave) / problem.data.n_distinct
-    return Tuned(search.kernel(octave), reg, search.dimension(octave), spectrum, curve)
+    return Tuned(search.kernel(octave), Pilot(reg, search.dimension(octave), curve), spectrum)
 
 
 def _best_search(first: "_Search", all_rows: bool) -> tuple["_Search", float]:
@@ -95,13 +93,13 @@ def _best_search(first: "_Search", all_rows: bool) -> tuple["_Search", float]:
                 best, (octave, lowest) = other, found
 
     all_rows = all_rows and not isinstance(problem.kernel, SparseRows)
-    if not (all_rows and first.refines and problem.data.n_columns <= detail.MOST_COLUMNS):
+    if not (all_rows and first.refines):
         return best, octave
-    candidates = [first, *others]
-    Y = first.targets(problem.array.Y)
-    errors = [detail.neighbor_error(problem.array, problem.folds, Y, s.units) for s in candidates]
-    if min(errors) < 0.75 * lowest:
-        dense = candidates[np.argmin(errors)].in_patches()
+    candidates, Y = [first, *others], first.targets(problem.array.Y)
+    units = [search.units for search in candidates]
+    rough = roughness.rough_units(problem.array, problem.folds, lowest, *units, Y=Y)
+    if rough is not None:
+        dense = candidates[rough].in_patches()
         own, score = dense.finish(dense.coarse_octave())
         # Patches can be easier than the table, so the other kernel is tried on them too.
         if score < 0.85 * min(lowest, dense.score_of(best.kernel(octave), best.alpha(octave))):
@@ -171,7 +169,9 @@ class _Search:
 
     def _sample(self, n: int) -> Problem:
         problem = self.problem
-        patches = self._dense and problem.array.rows(detail.patches(problem.array, self.units, n))
+        patches = self._dense and problem.array.rows(
+            roughness.patches(problem.array, self.units, n)
+        )
         sample = problem.on_rows(patches or problem.data.weighted_sample(n))
         rows = sample.array.rows()
         regs = problem.regs

@@ -1,0 +1,195 @@
+"""A member's process as a function of its parameters, and learning those by its recipe."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from eigenfit._auto.maps import TableMap
+from eigenfit._auto.recipe import Recipe
+from eigenfit._auto.scalings import Scaling
+from eigenfit._auto.table import EncodedTable
+from eigenfit._auto.terms import GroupTerm, Priors, Selection, StretchedTerm, Term, WideTerm
+from eigenfit._backends import Backend
+from eigenfit._common import Array
+from eigenfit._data.rows import Rows
+from eigenfit._inference.blocks import BLOCK_ACCURACY
+from eigenfit._inference.learner import Learner, Parameterization
+from eigenfit._inference.process import Process
+from eigenfit._solvers.trend import Trend
+from eigenfit.kernels import Kernel
+
+#: The least noise that a member resolves, as a share of its kernel's diagonal.
+SMALLEST_NOISE = 10 * BLOCK_ACCURACY.jitter
+
+# The priors' deviations of the log noise, and of the log relevance that all terms give a column.
+_NOISE, _RELEVANCE = 4.0, 0.5
+_LEVEL = Trend.constant(precision=0.1)
+_LEAST_PRECISION = 0.002
+_SCREENED_ROWS = 4000
+_LITTLE_NOISE = 0.2  # of the first guess
+
+
+@dataclass(frozen=True)
+class LearnedKernel:
+    """A process on a map of the encoded columns, for targets that are scaled."""
+
+    columns: TableMap
+    terms: tuple[Kernel, ...]
+    amplitudes: Array
+    scaling: Scaling
+    noise: float
+
+    @property
+    def amplitude(self) -> float:
+        """The latent function's variance."""
+        return float(self.amplitudes.sum())
+
+    @property
+    def process(self) -> Process:
+        return _process(self.terms, self.amplitudes, self.scaling, self.noise)
+
+    @property
+    def correlation(self) -> Kernel:
+        """The kernel, scaled to a diagonal of 1."""
+        return _weighted_sum(self.terms, self.amplitudes / self.amplitude)
+
+
+class TableParameters(Parameterization):
+    """Those of a sum of terms, each a kernel on a learnt map of the table's rows.
+
+    The learner's rows have no columns. Their ids are their positions in the table.
+
+    Parameters
+    ----------
+    screened : Rows
+        Those whose targets choose among the columns of a wide table.
+    groups : ndarray or None
+        Of the table's rows.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        table: EncodedTable,
+        scaling: Scaling,
+        screened: Rows,
+        groups: Array | None,
+    ) -> None:
+        self._table, self._scaling, priors = table, scaling, Priors()
+        self._noise = priors.add(1, _NOISE).start
+        relevance = priors.add(table.sources.max() + 1, _RELEVANCE)
+        columns, is_useful = table.screen(screened.ids, screened.Y, screened.w, recipe.most_columns)
+        seen, variance = Selection(table, columns, relevance), scaling.variance
+        self._terms: list[Term] = [StretchedTerm(s, seen, priors, variance) for s in recipe.shapes]
+        n_numbers = np.count_nonzero(table.n_codes[: table.n_encoded] == 0)
+        if n_numbers > np.count_nonzero(seen.numbers < table.n_encoded):
+            self._terms.append(WideTerm(table, relevance, priors, variance))
+        if groups is not None:
+            self._terms.append(GroupTerm(groups, priors, variance))
+        stops = np.cumsum([0] + [term.width for term in self._terms]).tolist()
+        self._places = list(map(slice, stops[:-1], stops[1:]))
+        self.widths = priors.deviations
+        #: Columns that were screened as useful start with a higher relevance.
+        self.start = np.zeros(len(self.widths))
+        useful = relevance.start + table.sources[columns[is_useful]]
+        self.start[useful] = (1 - is_useful.mean()) / _RELEVANCE
+
+    def process(self, vector: Array) -> Process:
+        return _process(*self._kernels(vector), self._scaling, self.noise(vector))
+
+    def noise(self, vector: Array) -> float:
+        return float(self._scaling.noise * np.exp(_NOISE * vector[self._noise]))
+
+    def _kernels(self, vector: Array) -> tuple[tuple[Kernel, ...], Array]:
+        """Each term's kernel on its own columns, and the terms' amplitudes."""
+        pairs, x = zip(self._terms, self._places, strict=True), vector * self.widths
+        amplitudes = np.array([term.amplitude(x) for term in self._terms])
+        return tuple(term.kernel.on(place) for term, place in pairs), amplitudes
+
+    def transform(self, vector: Array, rows: Rows) -> Rows:
+        x = vector * self.widths
+        return replace(rows, X=np.hstack([term.rows(x, rows.ids) for term in self._terms]))
+
+    def gradient(self, vector: Array, evidence: Any) -> Array:
+        x, rows, gradient = vector * self.widths, evidence.rows, np.zeros(len(vector))
+        gradient[self._noise] = evidence.noise_gradient() if self._scaling.noise else 0.0
+        weights = evidence.gradient_matrix()
+        for term, place in zip(self._terms, self._places, strict=True):
+            term.add_gradient(x, rows.ids, rows.X[:, place], weights, gradient)
+        return gradient * self.widths
+
+    def learned_kernel(self, vector: Array) -> LearnedKernel:
+        """Without the groups' term, which plays no part in a prediction."""
+        maps = [each for term in self._terms if (each := term.as_map(vector * self.widths))]
+        kernels, amplitudes = (part[: len(maps)] for part in self._kernels(vector))
+        noise = max(self.noise(vector), SMALLEST_NOISE * np.sum(amplitudes))
+        columns = TableMap(self._table.contrasts, maps)
+        return LearnedKernel(columns, tuple(kernels), np.array(amplitudes), self._scaling, noise)
+
+
+class MemberLearner:
+    """Takes the steps of one recipe.
+
+    Parameters
+    ----------
+    rows : Rows
+        The targets and weights of the table's rows.
+    active : ndarray of int
+        The rows whose targets may be used, in random order.
+    """
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        table: EncodedTable,
+        scaling: Scaling,
+        rows: Rows,
+        groups: Array | None,
+        active: Array,
+        seed: list[int],
+        backend: Backend,
+    ) -> None:
+        self._recipe, self._scaling, self._random = recipe, scaling, np.random.default_rng(seed)
+        rows = Rows(
+            np.empty((len(rows), 0)), *scaling.standardise(rows.Y, rows.w), np.arange(len(rows))
+        )
+        self._parameters = TableParameters(
+            recipe, table, scaling, rows[active[:_SCREENED_ROWS]], groups
+        )
+        self._learner = Learner(self._parameters, rows, active, backend)
+        self._learner.descent = replace(self._learner.descent, point=self._parameters.start)
+
+    @property
+    def kernel(self) -> LearnedKernel:
+        """With the present parameters."""
+        return self._parameters.learned_kernel(self._learner.descent.point)
+
+    def learn(self) -> None:
+        recipe, learner = self._recipe, self._learner
+        learner.descend_on_blocks(recipe.stages, recipe.rate, self._random)
+        # With little noise the best parameters lie further out, and steps cannot overfit.
+        if recipe.persists and learner.process.noise < _LITTLE_NOISE * self._scaling.noise:
+            learner.descend_on_blocks(recipe.stages[-1:], recipe.rate, self._random, pace=0.8)
+
+    def refine(self, active: Array) -> LearnedKernel:
+        """Go on briefly with other rows."""
+        last = self._recipe.stages[-1]
+        stages = [last._replace(n_steps=last.n_steps // 2)]
+        self._learner.use_rows(active)
+        self._learner.descend_on_blocks(stages, self._recipe.rate, self._random, pace=0.5)
+        return self.kernel
+
+
+def _process(
+    terms: tuple[Kernel, ...], amplitudes: Array, scaling: Scaling, noise: float
+) -> Process:
+    kernel = _weighted_sum(terms, amplitudes)
+    return Process(kernel, _LEVEL, scaling.likelihood, noise, _LEAST_PRECISION)
+
+
+def _weighted_sum(kernels: tuple[Kernel, ...], amplitudes: Array) -> Kernel:
+    terms: list[Kernel] = [k * float(a) for k, a in zip(kernels, amplitudes, strict=True)]
+    return reduce(add, terms)

@@ -1,0 +1,1 @@
+"""Bayesian inference: likelihoods, expectation propagation, the evidence, and learning by it."""

@@ -1,0 +1,173 @@
+"""A whole fit of a Gaussian process: plan, learn the kernel on samples, condition on all rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eigenfit import _thresholds as thresholds
+from eigenfit._backends import CpuBackend
+from eigenfit._data.dataset import ArrayDataset
+from eigenfit._data.rows import Rows
+from eigenfit._inference.evidence import condition
+from eigenfit._inference.laplace import fit_by_newton
+from eigenfit._inference.learner import Learner
+from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_process, held_out_error
+from eigenfit._inference.process import Process
+from eigenfit._inference.starts import learn
+from eigenfit._inference.task import ProcessFit, Task, count_solves, rows_of_equal_cost
+from eigenfit._solvers import roughness
+from eigenfit._solvers.nearest.posterior import NearestPosterior
+from eigenfit._solvers.nearest.solver import Nearest
+from eigenfit._solvers.plan import Request, can_take_all_rows, make_plan
+from eigenfit._solvers.posterior import ExpansionPosterior
+from eigenfit._solvers.problem import Fit
+from eigenfit._solvers.solver import Pilot, Plan, algebra_seconds
+from eigenfit.kernels._radial import finest_scale
+from eigenfit.kernels._sparse import SparseRows
+
+_NEAREST = Plan(Nearest(), "all")
+_FACTORS_WHILE_LEARNING = 36  # of the largest sample, counting a gradient as two
+_CLEARLY_BETTER = 0.8  # a share of the squared error
+
+
+def fit_process(task: Task, centers: object) -> ProcessFit:
+    """`centers` is the GP estimators' option, checked."""
+    is_word, stage = isinstance(centers, str), task.backend.progress.stage
+    if is_word and centers == "nearest":
+        with stage("Learning from the nearest rows"), CpuBackend().running():
+            return fit_nearest(task, NeighborhoodLearner(task, coarse_process(task)))
+    request, problem = _request(task, centers), task.problem(task.candidates[0])
+    make_plan(problem, request)  # It refuses before any work.
+    rival = None
+    is_dense = roughness.can_use_neighbors(task.data) and not Nearest().obstacle(problem, _NEAREST)
+    if is_word and centers == "auto" and is_dense:
+        with stage("Learning from the nearest rows"), CpuBackend().running():
+            rival, stands_alone = _try_nearest(task, can_take_all_rows(problem, request))
+        if rival and stands_alone:
+            return rival
+    fit = _fit_expansion(task, request)
+    if rival and isinstance(rival.posterior, NearestPosterior):
+        rows = fit.held_out
+        predicted = rival.posterior.held_out(rows.ids, task.groups, task.backend)
+        # The centres' fit went without all of these rows, which costs it a little.
+        if held_out_error(rows, predicted) < 0.97 * held_out_error(rows, fit.held_out_scores):
+            return rival
+    return fit
+
+
+def fit_nearest(task: Task, neighborhoods: NeighborhoodLearner) -> ProcessFit:
+    learner = neighborhoods.finish()
+    fit = _fit_by_solver(task, learner.process, _NEAREST)
+    assert fit
+    return replace(fit, n_steps=learner.descent.n_steps)
+
+
+def _request(task: Task, centers: object) -> Request:
+    likelihood, k = task.candidates[0].likelihood, task.data.n_targets
+    most = rows_of_equal_cost(thresholds.MOST_EIGH_CENTERS, likelihood, k)
+    operations = _FACTORS_WHILE_LEARNING * count_solves(likelihood, k) * len(task.sample) ** 3 / 3
+    learning = 1 + algebra_seconds(operations)
+    return Request(centers, counts=(most // 2, most), other_seconds=learning, needs_spectrum=False)
+
+
+def _try_nearest(task: Task, affords_exact: bool) -> tuple[ProcessFit | None, bool]:
+    """The fit by the nearest rows if it may be the best, and whether no other need be tried."""
+    data = task.data
+    assert isinstance(data, ArrayDataset)
+    coarse, sample = coarse_process(task), roughness.pilot_rows(data)
+    error = _exact_error(task, coarse, task.in_units(sample))
+    units = data.spread, finest_scale(coarse.kernel, data.n_columns)
+    if affords_exact and not roughness.is_rough(data, task.folds, error, *units):
+        return None, False
+    neighborhoods = NeighborhoodLearner(task, coarse)
+    dense_error, thinned_error = neighborhoods.errors(sample)
+    if roughness.neighbors_suffice(error, dense_error, thinned_error):
+        return fit_nearest(task, neighborhoods), True
+    is_rival = dense_error < error and not affords_exact
+    return fit_nearest(task, neighborhoods) if is_rival else None, False
+
+
+def _exact_error(task: Task, process: Process, rows: Rows) -> float:
+    evidence = condition(process, rows, task.backend, None)
+    return held_out_error(rows, evidence.held_out(task.groups_of(rows)).mean)
+
+
+def _fit_expansion(task: Task, request: Request) -> ProcessFit:
+    data, backend = task.data, task.backend
+    with backend.progress.stage("Learning the kernel"), CpuBackend().running():
+        learner = learn(task.candidates, task.learns_noise, task.sample, data.spread, backend)
+        process = learner.process
+        if can_take_all_rows(task.problem(process), request):
+            process = _with_fine_detail(task, process)
+    problem = task.problem(process)
+    plan, pilot, start = make_plan(problem, request), Pilot(), None
+    if not plan.solver.is_dense:  # The sample's degrees of freedom may yet call for all rows.
+        pilot, start = _pilot(task, learner, process)
+        plan = make_plan(problem, request, pilot)
+    if start is None or plan.solver.is_dense:
+        fit = _fit_exactly(task, learner, process, plan)
+    else:
+        fit = _fit_by_solver(task, process, plan) or fit_by_newton(
+            task, process, plan, pilot, start
+        )
+    return replace(fit, n_steps=learner.descent.n_steps)
+
+
+def _pilot(task: Task, learner: Learner, process: Process) -> tuple[Pilot, Fit]:
+    """What the learning sample shows of the fit to all rows, and the fit to that sample."""
+    rows, regs = task.sample, task.problem(process).regs
+    assert regs is not None
+    evidence = condition(process, rows, task.backend, learner.sites_for(rows))
+    dimension = np.mean([system.degrees_of_freedom for system in evidence.systems])
+    return Pilot(regs[0], float(dimension * np.sqrt(task.data.n_rows / len(rows)))), evidence.fit
+
+
+def _fit_by_solver(task: Task, process: Process, plan: Plan) -> ProcessFit | None:
+    """For a solver that makes its own posterior."""
+    if not (conditioned := plan.solver.condition(task.problem(process), plan)):
+        return None
+    posterior, held_out, log_evidence = conditioned
+    scores = held_out.rows.Y - held_out.residuals
+    return ProcessFit(process, posterior, plan.solver.name, log_evidence, held_out.rows, scores)
+
+
+def _fit_exactly(task: Task, learner: Learner, process: Process, plan: Plan) -> ProcessFit:
+    assert isinstance(task.data, ArrayDataset)
+    rows, backend, likelihood = task.in_units(task.data.rows()), task.backend, process.likelihood
+    with backend.progress.stage("Conditioning on the rows"):
+        evidence = condition(process, rows, backend, learner.sites_for(rows))
+        mean, variance = evidence.held_out(task.groups)
+    systems = evidence.systems
+    dimension = float(np.mean([system.degrees_of_freedom for system in systems]))
+    for system in systems:
+        system.forget_inverse()
+    posterior = ExpansionPosterior.of(evidence.fit, np.transpose([s.ridge for s in systems]))
+    posterior.keep_systems(systems, backend)
+    is_essential = np.isinf(variance)  # Without such a row the trend has no value there.
+    mean = np.where(is_essential, likelihood.start(rows.Y, rows.w)[0], mean)
+    scores = likelihood.scores(mean, np.where(is_essential, 0, variance))
+    return ProcessFit(
+        process, posterior, plan.solver.name, evidence.log_evidence, rows, scores, dimension
+    )
+
+
+def _with_fine_detail(task: Task, process: Process) -> Process:
+    """Where the nearest rows predict far better than the noise allows, learn again on patches.
+
+    The first sample was too thin to show such detail, and descent does not find it later.
+    """
+    data = task.data
+    assert isinstance(data, ArrayDataset)
+    is_plain = process.likelihood.is_gaussian and not isinstance(process.kernel, SparseRows)
+    if not (is_plain and task.learns_noise and data.n_rows > 300):
+        return process
+    if not roughness.is_rough(data, task.folds, process.noise, data.spread):
+        return process
+    rows = task.in_units(data.rows(roughness.patches(data, data.spread, len(task.sample))))
+    spread = data.spread * (50 / data.n_rows) ** (1 / data.n_columns)  # that of a first patch
+    detailed = learn(task.candidates, True, rows, spread, task.backend).process
+    if detailed.noise >= _CLEARLY_BETTER * process.noise:
+        return process
+    # Patches can be easier than the table, so both kernels are tried on them.
+    fine, plain = (_exact_error(task, each, rows) for each in (detailed, process))
+    return detailed if fine < _CLEARLY_BETTER * plain else process

@@ -1,0 +1,122 @@
+"""What inference asks of a likelihood, and the quadrature that answers it for one latent value.
+
+Throughout, Y and the latent values F have shape (n, k). Each row's `strength` (n, 1) is its weight
+over the noise. Classes come as the ±1 targets of least squares.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from eigenfit._common import Array
+from eigenfit._data.rows import Summary
+
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(14)
+_DROP = 14.0  # The quadrature ends where the log density has fallen by about this much.
+
+
+class Tilted(NamedTuple):
+    """A Gaussian times the likelihood: the log of its integral (n,), and that log's slope (n, k)
+    and negated curvature (n, k) in the Gaussian's mean."""
+
+    log_integral: Array
+    slope: Array
+    curvature: Array
+
+
+class Likelihood(ABC):
+    """Its log density is concave in the latent values. Instances hold no state."""
+
+    is_gaussian = False  # If so, the targets are their own sites, and nothing is iterated.
+    has_noise = False  # If so, only the ratios of the weights matter.
+    repeats_rows = False  # Whether a weight counts equal rows, and so is no part of one's density.
+    damping = 0.8  # the share of a step of expectation propagation that is taken
+    shares_precision = False  # If so, `tilted` gives one curvature (n, 1) for all latent values.
+    # The furthest that a site may lie below its cavity, for a density that can have a slope but no
+    # curvature. Such a site would throw the next cavities beyond the quadrature.
+    longest_fall: float | None = None
+
+    @abstractmethod
+    def log_density(self, F: Array, Y: Array, strength: Array) -> Array:
+        """Shape (n, k), or (n, 1) where a row's latent values act together."""
+
+    @abstractmethod
+    def slopes(self, F: Array, Y: Array, strength: Array) -> tuple[Array, Array]:
+        """The log density's slope in F, and the negated curvature for a Newton step."""
+
+    @abstractmethod
+    def scores(self, mean: Array, variance: Array) -> Array:
+        """The prediction for a Gaussian latent value: a mean of y, or log odds of the classes."""
+
+    def start(self, Y: Array, w: Array) -> tuple[Array, float, float]:
+        """Rough guesses: the level (k,) of the latent values, their variance, and the noise."""
+        return np.zeros(Y.shape[1]), 4.0, 1.0
+
+    def count_functions(self, mean: Array, variance: Array) -> float:
+        """How many latent functions the shared precisions are worth, at these cavities."""
+        return mean.shape[1]
+
+    def tilted(self, mean: Array, variance: Array, Y: Array, strength: Array) -> Tilted:
+        """By Gauss-Legendre rules on either side of the mode, which suit lopsided shapes too."""
+
+        def log_product(F: Array) -> Array:
+            return self.log_density(F, Y, strength) - (F - mean) ** 2 / (2 * variance)
+
+        def derivatives(F: Array) -> tuple[Array, Array]:
+            slope, curvature = self.slopes(F, Y, strength)
+            return slope - (F - mean) / variance, curvature + 1 / variance
+
+        mode, radius = mean.copy(), np.full(mean.shape, 2.0)
+        step = np.zeros(mean.shape)
+        for _ in range(100):  # Newton's steps, within a radius that shrinks when they turn back
+            slope, curvature = derivatives(mode)
+            radius *= np.where(slope * step < 0, 0.5, 1.2)
+            mode += (step := np.clip(slope / curvature, -radius, radius))
+            if np.abs(slope / np.sqrt(curvature)).max() < 1e-3:
+                break
+        top = log_product(mode)
+        reach = np.minimum(np.sqrt(2 * _DROP / curvature), 4) * [-1, 1]
+        for _ in range(4):  # The root of the drop is nearly linear in the distance.
+            drop = np.maximum(top - log_product(mode + reach), 1e-9)
+            slope = np.abs(derivatives(mode + reach)[0] * reach) + 1e-9
+            reach *= np.clip(1 + 2 * (np.sqrt(_DROP * drop) - drop) / slope, 0.3, 5)
+        offsets = (reach[:, :, None] * (1 + _NODES) / 2).reshape(len(mean), -1)
+        masses = (np.abs(reach)[:, :, None] * _NODE_WEIGHTS / 2).reshape(len(mean), -1)
+        masses *= np.exp(log_product(mode + offsets) - top)
+        total = masses.sum(axis=1, keepdims=True)
+        log_integral = top + np.log(total / np.sqrt(2 * np.pi * variance))
+        masses /= total
+        shift = (masses * offsets).sum(axis=1, keepdims=True)
+        spread = (masses * (offsets - shift) ** 2).sum(axis=1, keepdims=True)
+        curvature = (variance - spread) / variance**2
+        return Tilted(log_integral[:, 0], (mode + shift - mean) / variance, curvature)
+
+
+class Numeric(Likelihood):
+    """A likelihood of numbers. Unless a subclass says otherwise, the latent value is their mean."""
+
+    has_log_link = False
+
+    def scores(self, mean: Array, variance: Array) -> Array:
+        return mean
+
+    def start(self, Y: Array, w: Array) -> tuple[Array, float, float]:
+        summary = Summary.of(Y, w)
+        variance = float(np.mean(summary.spread**2)) or 1e-20 * float(np.mean(Y**2)) or 1e-20
+        return summary.mean, variance, 0.01 * variance
+
+    def check(self, lowest: float, highest: float) -> None:
+        """Refuse targets of this range, if the likelihood does not allow them."""
+
+    def link_inverse(self, F: Array) -> Array:
+        """The mean of y."""
+        return F
+
+    def covariance(self, means: Array, latent: Array) -> Array:
+        """That of `link_inverse`, from the products of its means and the latent covariance."""
+        return latent
+
+    @abstractmethod
+    def quantiles(self, mean: Array, variance: Array, noise: Array, levels: Array) -> Array:
+        """Those (n, k, n_levels) of a new observation."""

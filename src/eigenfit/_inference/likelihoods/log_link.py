@@ -1,0 +1,80 @@
+"""The likelihoods whose mean is ``exp(f)``, and whose variance is a power of that mean."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from eigenfit._backends.base import blocks
+from eigenfit._common import Array
+from eigenfit._inference.likelihoods.base import Numeric
+
+_GRID = np.linspace(-4.5, 4.5, 37)
+_GRID_WEIGHTS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
+
+
+def exp(F: Array) -> Array:
+    """With room to square it."""
+    return np.exp(np.clip(F, -300, 300))
+
+
+class LogLink(Numeric):
+    has_log_link, longest_fall = True, 20.0
+    power: float
+    is_whole = False  # whether a new observation is a whole number
+
+    @abstractmethod
+    def cdf(self, y: Array, mean: Array, noise: Array) -> Array:
+        """Of a new observation."""
+
+    def check(self, lowest: float, highest: float) -> None:
+        name, positive = type(self).__name__.lower(), self.power == 2
+        if lowest < 0 or (lowest == 0 and positive):
+            raise ValueError(
+                f"likelihood={name!r} needs targets {'above' if positive else 'of at least'} 0, "
+                f"and y has {lowest:g}. Use likelihood={'gaussian' if lowest else 'tweedie'!r}."
+            )
+        if highest == 0:
+            raise ValueError(f"y is 0 in every row, and likelihood={name!r} needs some above that.")
+
+    def slopes(self, F: Array, Y: Array, strength: Array) -> tuple[Array, Array]:
+        p = self.power
+        observed, expected = strength * Y * exp((1 - p) * F), strength * exp((2 - p) * F)
+        return observed - expected, (p - 1) * observed + (2 - p) * expected
+
+    def scores(self, mean: Array, variance: Array) -> Array:
+        return exp(mean + variance / 2)
+
+    def start(self, Y: Array, w: Array) -> tuple[Array, float, float]:
+        mean = np.average(Y[:, 0], weights=w) or 1.0
+        relative = np.average((Y[:, 0] / mean - 1) ** 2, weights=w)
+        return (
+            np.log([mean]),
+            0.5,
+            float(np.clip(relative / 2, 1e-4, 50) * mean ** (2 - self.power)),
+        )
+
+    def link_inverse(self, F: Array) -> Array:
+        return exp(F)
+
+    def covariance(self, means: Array, latent: Array) -> Array:
+        return means * np.expm1(np.minimum(latent, 300))
+
+    def quantiles(self, mean: Array, variance: Array, noise: Array, levels: Array) -> Array:
+        parts = blocks(len(mean), 1 + 2**12 // len(levels))
+        found = [self._bisect(mean[b], np.sqrt(variance[b]), noise, levels) for b in parts]
+        return np.concatenate(found)[:, None]
+
+    def _bisect(self, mean: Array, deviation: Array, noise: Array, levels: Array) -> Array:
+        """On the logarithm. All levels start from one bracket, so that they cannot cross."""
+        means = exp(mean + deviation * _GRID)[:, None]
+
+        def reaches(y: Array) -> Array:
+            return self.cdf(y[..., None], means, noise) @ _GRID_WEIGHTS >= levels
+
+        width = (40 + 5 * deviation) * np.ones(len(levels))
+        high = mean + width
+        for _ in range(30):
+            high = np.where(reaches(exp(high - width)), high - width, high)
+            width = width / 2
+        y = np.where(reaches(np.zeros_like(high)), 0.0, exp(high))
+        return np.floor(y) if self.is_whole else y

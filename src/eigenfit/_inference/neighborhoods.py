@@ -1,0 +1,96 @@
+"""Learning from neighbourhoods at the rows' full density, for the nearest-neighbour solver."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eigenfit import _thresholds as thresholds
+from eigenfit._backends import CpuBackend
+from eigenfit._common import Array
+from eigenfit._data.dataset import ArrayDataset
+from eigenfit._data.rows import Rows
+from eigenfit._data.weights import capped, mean_square
+from eigenfit._inference.evidence import condition
+from eigenfit._inference.learner import Learner
+from eigenfit._inference.process import Process
+from eigenfit._inference.starts import learn
+from eigenfit._inference.task import Task
+from eigenfit._solvers.nearest.posterior import NearestPosterior
+from eigenfit._solvers.nearest.search import Search
+from eigenfit._solvers.nearest.solver import condition_on_neighbors
+from eigenfit._solvers.nearest.vecchia import Neighborhoods, sample_neighborhoods
+from eigenfit.kernels._radial import finest_scale
+
+_MOST_DISTORTION = 1.5  # of the scales against those that chose the neighbours
+_MOST_SEARCHES = 3
+
+
+def coarse_process(task: Task) -> Process:
+    """The first candidate, learnt exactly from a few rows."""
+    few, host = task.sample[: thresholds.COARSE_ROWS], CpuBackend(task.backend.n_jobs)
+    return learn(task.candidates[:1], task.learns_noise, few, task.data.spread, host).process
+
+
+def held_out_error(rows: Rows, predicted: Array) -> float:
+    return mean_square(rows.Y - predicted, capped(rows.w))
+
+
+class NeighborhoodLearner:
+    """It starts with a rough kernel, by which the route can be judged before `finish`.
+
+    Parameters
+    ----------
+    coarse : Process
+        From `coarse_process`. Its scales choose the first neighbours.
+    """
+
+    def __init__(self, task: Task, coarse: Process) -> None:
+        assert isinstance(task.data, ArrayDataset)
+        self._task, self._coarse, self._host = task, coarse, CpuBackend(task.backend.n_jobs)
+        self._rows, self._order = task.in_units(task.data.rows()), task.data.order
+        self._search = Search(self._rows.X, self._scales(coarse))
+        self._learner = self._learn_roughly()
+
+    def _scales(self, process: Process) -> Array:
+        return finest_scale(process.kernel, self._rows.X.shape[1])
+
+    def _neighborhoods(self, n: int) -> Neighborhoods:
+        arguments = self._coarse.trend, self._search, n, self._task.seed, self._host
+        return sample_neighborhoods(self._rows, self._order, *arguments)[0]
+
+    def _learn_roughly(self) -> Learner:
+        task, scales = self._task, self._search.scales
+        rows = self._neighborhoods(thresholds.MOST_LEARNING_ROWS // 3)
+        # Starts keep the proportions of the scales, and reach down to the spacing of the rows.
+        widest = np.max(task.data.spread / scales)
+        units = np.where(np.isfinite(scales), scales, 0) * widest
+        reach = np.linalg.norm((rows.X - self._rows.X[rows.near[-1]]) / scales, axis=1)
+        finest = np.log(np.clip(np.median(reach) / (widest or 1), 1e-12, 1) / 2)
+        return learn(task.candidates, task.learns_noise, rows, units, self._host, finest)
+
+    def errors(self, sample: Rows) -> tuple[float, float]:
+        """The sample's held-out error with neighbours from all rows, and from the sample alone."""
+        task, coarse, sample = self._task, self._coarse, self._task.in_units(sample)
+        problem = replace(task.problem(self._learner.process), backend=self._host)
+        dense = condition_on_neighbors(problem, self._search, thresholds.COARSE_ROWS)[0]
+        exact = condition(coarse, sample[: thresholds.COARSE_ROWS], self._host, None).fit
+        trend = exact.whole_trend()[1], np.zeros((1, len(dense.trend_coef)))
+        thinned = NearestPosterior.of(coarse.kernel, coarse.trend, coarse.noise, sample, *trend)
+        positions, groups = np.arange(len(sample)), task.groups_of(sample)
+        return (
+            held_out_error(sample, dense.held_out(sample.ids, task.groups, self._host)),
+            held_out_error(sample, thinned.held_out(positions, groups, self._host)),
+        )
+
+    def finish(self) -> Learner:
+        """Learn from more neighbourhoods, which are sought anew while the scales change much."""
+        learner = self._learner
+        for turn in range(_MOST_SEARCHES * bool(len(learner.parameters.widths))):
+            if self._search.distortion(scales := self._scales(learner.process)) > _MOST_DISTORTION:
+                self._search = Search(self._rows.X, scales)
+            elif turn:
+                break
+            rows = self._neighborhoods(thresholds.MOST_LEARNING_ROWS)
+            learner.use_rows(np.arange(len(rows)), rows)
+            learner.descend(40)
+        return learner

@@ -1,0 +1,178 @@
+"""What the evidence learns of a kernel, as one vector with a standard normal prior.
+
+Each parameter is positive. Its logarithm is a starting value plus a multiple of the vector's
+entries. The priors are wide: they matter only where the rows say little.
+"""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from eigenfit._common import Array
+from eigenfit._inference.learner import Parameterization
+from eigenfit._inference.process import Process
+from eigenfit.kernels import Kernel, Periodic
+from eigenfit.kernels._base import Constant, Product, Sum, Wrapper, leaves
+from eigenfit.kernels._radial import Radial
+from eigenfit.kernels._sparse import SparseRows
+
+# The priors' standard deviations, on the natural logarithm.
+_AMPLITUDE, _NOISE, _SCALE, _COLUMN, _OTHER = 4.0, 4.0, 2.5, 2.2, 2.0
+_MOST_COLUMNS = 1000  # With more, one factor scales the columns' spreads.
+
+
+class Amplitude(Constant):
+    """A factor that is learnt."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    owner: Kernel | None  # None for the noise
+    name: str
+    start: Array  # logs, of shape () or (d,)
+    shared: float  # the prior's deviation for all of them together
+    separate: float = 0.0  # and for each one beside that
+
+    @property
+    def size(self) -> int:
+        return 1 + self.start.size * (self.separate > 0)
+
+
+class KernelParameters(Parameterization):
+    """The amplitudes, the parameters that are "auto", and the noise of a process.
+
+    Parameters
+    ----------
+    X : ndarray of shape (n, d)
+        Some rows, which show the size of each term.
+    spread : ndarray of shape (d,)
+    variance : float
+        A guess at that of the latent function.
+    """
+
+    def __init__(
+        self, process: Process, learns_noise: bool, X: Array, spread: Array, variance: float
+    ) -> None:
+        kernel = _with_amplitudes(process.kernel._map(lambda leaf, _: copy(leaf)))
+        self._process = replace(process, kernel=kernel)
+        self.items = [item for part in leaves(kernel, spread) for item in _free(*part)]
+        for item in self.items:
+            _set(item, item.start)
+        terms = list(_learnt_terms(kernel, X))
+        for amplitude, size in terms:
+            start = np.log(variance / len(terms) / (size or 1.0))
+            self.items.append(Parameter(amplitude, "value", start, _AMPLITUDE))
+        if learns_noise:
+            self.items.append(Parameter(None, "noise", np.log(process.noise), _NOISE))
+        ends = np.cumsum([0, *[item.size for item in self.items]])
+        self._slices = list(map(slice, ends[:-1], ends[1:]))
+        self.widths = np.concatenate(
+            [[], *[[item.shared, *[item.separate] * (item.size - 1)] for item in self.items]]
+        )
+
+    def places(self, name: str) -> list[int]:
+        """Where the vector has the shared entry of each parameter of this name."""
+        return [
+            s.start for item, s in zip(self.items, self._slices, strict=True) if item.name == name
+        ]
+
+    def process(self, vector: Array) -> Process:
+        noise = self._move_to(vector)
+        kernel = self._process.kernel._map(
+            lambda leaf, _: Constant(leaf.value) if isinstance(leaf, Amplitude) else copy(leaf)
+        )
+        return replace(self._process, kernel=kernel, noise=noise)
+
+    def _move_to(self, vector: Array) -> float:
+        """Set the parameters of the working copy of the kernel, and return the noise."""
+        noise, steps = self._process.noise, vector * self.widths
+        for item, part in zip(self.items, self._slices, strict=True):
+            logs = item.start + steps[part][0] + (steps[part][1:] if item.separate else 0)
+            noise = float(np.exp(logs)) if item.owner is None else noise
+            _set(item, logs)
+        return noise
+
+    def gradient(self, vector: Array, evidence: Any) -> Array:
+        self._move_to(vector)
+        places: dict[int, dict[str, slice]] = {}
+        for item, part in zip(self.items, self._slices, strict=True):
+            places.setdefault(id(item.owner), {})[item.name] = part
+
+        def chain_rule(X: Array, Z: Array, weights: Array) -> Array:
+            gradient = np.zeros(len(vector))
+            shares = self._process.kernel._shares(X, Z, weights, lambda leaf: id(leaf) in places)
+            for leaf, left, right, leaf_weights, _ in shares:
+                names = places[id(leaf)]
+                for name, slopes in leaf.gradient(left, right, leaf_weights, [*names]).items():
+                    part = gradient[names[name]]
+                    part[0] += np.sum(slopes)
+                    part[1:] += slopes if len(part) > 1 else 0
+            return gradient
+
+        gradient, noise = evidence.kernel_gradient(chain_rule), self.places("noise")
+        gradient[noise] = evidence.noise_gradient() if noise else 0
+        return gradient * self.widths
+
+
+def has_fixed_amplitude(kernel: Kernel) -> bool:
+    return any(isinstance(leaf, Constant) for leaf, _ in leaves(kernel))
+
+
+def _set(item: Parameter, logs: Array) -> None:
+    if item.owner is not None:
+        setattr(item.owner, item.name, np.exp(logs) if np.ndim(logs) else float(np.exp(logs)))
+
+
+def _free(leaf: Kernel, spread: Array) -> Iterator[Parameter]:
+    """The parameters of a kernel that has no parts. It sees columns of this spread."""
+    if isinstance(leaf, Periodic) and (width := leaf.__dict__.pop("_period_width_", None)):
+        yield Parameter(
+            leaf, "period", np.log(leaf.period), 0.1 * width, width * np.ndim(leaf.period) or 0
+        )
+    if isinstance(leaf, Radial):
+        if leaf._is_automatic:
+            start = np.log(leaf._automatic_scale(spread, 1.0))
+            # Many scales of their own would fit the noise.
+            separate = _COLUMN * min(1, 10 / start.size) ** 0.35 * (1 < start.size <= _MOST_COLUMNS)
+            yield Parameter(leaf, "length_scale", start, _SCALE, separate)
+        return
+    for name, value in leaf.get_params(deep=False).items():  # a user's own kernel
+        if isinstance(value, str) and value == "auto":
+            yield Parameter(leaf, name, np.zeros(()), _OTHER)
+
+
+def _factors(kernel: Kernel) -> list[Kernel]:
+    if isinstance(kernel, Wrapper):
+        return _factors(kernel.kernel)
+    return _factors(kernel.k1) + _factors(kernel.k2) if isinstance(kernel, Product) else [kernel]
+
+
+def _with_amplitudes(kernel: Kernel, in_product: bool = False) -> Kernel:
+    """Each term times an `Amplitude`, unless a number is among its factors."""
+    if isinstance(kernel, SparseRows):  # which stays outermost
+        return kernel._around(_with_amplitudes(kernel.kernel))
+    factors = _factors(kernel)
+    if any(isinstance(factor, Constant) for factor in factors):
+        return kernel
+    if isinstance(kernel, Sum):
+        return Sum(_with_amplitudes(kernel.k1), _with_amplitudes(kernel.k2))
+    if not any(isinstance(factor, Sum) for factor in factors):
+        return kernel if in_product else Product(Amplitude(1.0), kernel)
+    if isinstance(kernel, Wrapper):
+        return kernel._around(_with_amplitudes(kernel.kernel, in_product))
+    assert isinstance(kernel, Product)
+    return Product(_with_amplitudes(kernel.k1, True), _with_amplitudes(kernel.k2, True))
+
+
+def _learnt_terms(kernel: Kernel, X: Any) -> Iterator[tuple[Kernel, float]]:
+    """Each amplitude, and the mean diagonal of the kernel that it multiplies."""
+    if isinstance(kernel, Wrapper):
+        yield from _learnt_terms(kernel.kernel, kernel._view(X))
+    elif isinstance(kernel, Product) and isinstance(kernel.k1, Amplitude):
+        yield kernel.k1, float(kernel.k2._diagonal(X).mean())
+    elif isinstance(kernel, Sum | Product):
+        yield from _learnt_terms(kernel.k1, X)
+        yield from _learnt_terms(kernel.k2, X)

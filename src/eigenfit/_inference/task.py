@@ -1,0 +1,91 @@
+"""What a fit of a Gaussian process is given, and what it returns."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from eigenfit._backends import Backend
+from eigenfit._common import Array
+from eigenfit._data.dataset import Dataset
+from eigenfit._data.rows import Rows
+from eigenfit._data.splits import Folds
+from eigenfit._inference.likelihoods import Likelihood
+from eigenfit._inference.process import Process
+from eigenfit._solvers.posterior import Posterior
+from eigenfit._solvers.problem import Problem
+from eigenfit.filters import Tikhonov
+
+_SWEEPS = 4  # about as many as a likelihood that is not Gaussian needs from a good start
+
+
+def count_solves(likelihood: Likelihood, n_targets: int) -> int:
+    """About how many Gaussian fits one with this likelihood costs."""
+    return 1 if likelihood.is_gaussian else _SWEEPS * n_targets
+
+
+def rows_of_equal_cost(gaussian_rows: int, likelihood: Likelihood, n_targets: int) -> int:
+    """The rows that cost about as much as so many do with a Gaussian likelihood."""
+    return int(gaussian_rows / count_solves(likelihood, n_targets) ** (1 / 3))
+
+
+@dataclass(frozen=True)
+class Task:
+    """The rows, and the processes to choose from.
+
+    Attributes
+    ----------
+    unit_weight : float
+        The weight of a row whose noise is the process's own.
+    sample : Rows
+        To learn from, in random order and with weights in those units.
+    groups : ndarray or None
+        Of an array's rows, which are held out together.
+    folds : Folds or None
+        One split that keeps the groups together.
+    """
+
+    data: Dataset
+    unit_weight: float
+    sample: Rows
+    groups: Array | None
+    folds: Folds | None
+    candidates: list[Process]
+    learns_noise: bool
+    backend: Backend
+    seed: int
+
+    def in_units(self, rows: Rows) -> Rows:
+        return replace(rows, w=rows.w / self.unit_weight)
+
+    def groups_of(self, rows: Rows) -> Array | None:
+        return None if self.groups is None else self.groups[rows.ids]
+
+    def problem(self, process: Process) -> Problem:
+        """As the planner and the solvers see the process."""
+        return Problem(
+            self.data,
+            process.kernel,
+            np.array([process.noise * self.unit_weight / self.data.targets.weight]),
+            self.folds,
+            process.trend.has_constant,
+            self.backend,
+            Tikhonov(),
+            selection="auto",
+            per_target=False,
+            seed=self.seed,
+            trend=process.trend,
+            groups=self.groups,
+            n_solves=count_solves(process.likelihood, self.data.n_targets),
+        )
+
+
+@dataclass(frozen=True)
+class ProcessFit:
+    process: Process
+    posterior: Posterior
+    solver: str
+    log_evidence: float
+    held_out: Rows
+    held_out_scores: Array
+    dimension: float = np.nan  # the degrees of freedom, where the solver can measure them
+    n_steps: int = 0  # of learning

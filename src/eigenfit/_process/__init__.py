@@ -1,1 +1,0 @@
-"""Gaussian processes: the posterior, the evidence, and learning a kernel by it."""

@@ -1,0 +1,1 @@
+"""The nearest-neighbour (Vecchia) approximation, for rough targets in few columns."""

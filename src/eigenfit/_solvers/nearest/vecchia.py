@@ -1,0 +1,138 @@
+"""Vecchia's approximation to the evidence, and its gradient in the kernel.
+
+In any order of the rows, the evidence is the product of each row's density given those before it.
+Here only the nearest of those count. A sample of the factors then stands for all of them, and has
+the rows' full density where a sample of the rows would be too thin to show fine detail.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from eigenfit import _thresholds as thresholds
+from eigenfit._backends import Backend
+from eigenfit._common import Array
+from eigenfit._data.rows import Rows
+from eigenfit._solvers.nearest.kriging import JITTER, Kriging, gaps, pairs, point_blocks
+from eigenfit._solvers.nearest.search import Search
+from eigenfit._solvers.trend import Trend, TrendElimination
+from eigenfit.kernels import Kernel
+
+
+@dataclass(frozen=True)
+class Neighborhoods(Rows):
+    """Some of the rows `among`, with the positions (k, n) of their neighbours. -1 is none."""
+
+    near: Array
+    among: Rows
+
+    def __getitem__(self, which: Array | slice) -> "Neighborhoods":
+        return replace(self, near=self.near[:, which], **vars(super().__getitem__(which)))
+
+    def stacked(self, name: str) -> Array:
+        """X, Y or w, of shape (k + 1, n, ...): each row's own comes after its neighbours'."""
+        parts = getattr(self.among, name)[self.near], getattr(self, name)[None]
+        return np.concatenate(parts, dtype=np.float64)
+
+
+def sample_neighborhoods(
+    rows: Rows, order: Array, trend: Trend, search: Search, n: int, seed: int, backend: Backend
+) -> tuple[Neighborhoods, Array]:
+    """About n rows in random order, and how many rows each stands for.
+
+    The first rows of the `order` are always among them. Their neighbours are far apart, so they
+    show the long range and the trend. So are the extremes of the trend's columns.
+    """
+    m, columns, ranks = len(rows), rows.X[:, trend.columns], np.empty_like(order)
+    ranks[order] = np.arange(m)
+    certain = np.union1d(np.arange(min(m, 1 + n // 30)), ranks[columns.argmin(axis=0)])
+    certain = np.union1d(certain, ranks[columns.argmax(axis=0)])
+    others = np.setdiff1d(np.linspace(0, m - 1, min(n, m)).round().astype(np.intp), certain)
+    stands_for = (m - len(certain)) / np.full(len(others), len(others))
+    shuffled = np.random.default_rng(seed).permutation(len(certain) + len(others))
+    which = order[np.append(certain, others)[shuffled]]
+    near = search.earlier(which, thresholds.NEIGHBORS // 2, ranks, backend)
+    counts = np.append(np.ones(len(certain)), stands_for)[shuffled]
+    return Neighborhoods(**vars(rows[which]), near=near, among=rows), counts
+
+
+class VecchiaEvidence:
+    """The evidence of rows whose noise has the variance `noise` over their weight.
+
+    Attributes
+    ----------
+    log_evidence : float
+    log_densities : ndarray of shape (n,)
+        The rows' own shares of that, at the most probable trend.
+    trend_coef : ndarray of shape (n_terms, k)
+    trend_root : ndarray of shape (n_terms, n_terms)
+        The covariance of those coefficients is its Gram matrix.
+    """
+
+    def __init__(
+        self, kernel: Kernel, trend: Trend, noise: float, rows: Neighborhoods, backend: Backend
+    ) -> None:
+        self._backend, self._n_targets = backend, rows.Y.shape[1]
+        self._places, Y = rows.stacked("X"), rows.stacked("Y")
+        (size, n, d), k = self._places.shape, self._n_targets
+        H = trend(self._places.reshape(-1, d)).reshape(size, n, -1)
+        self._noise = noise / rows.stacked("w")
+        ridge = self._noise + JITTER * kernel._diagonal(rows.X[:1])
+        ridge[:-1][rows.near < 0] = np.inf
+
+        self._blocks = point_blocks(n, size - 1, d)
+        self._locals = backend.map(
+            lambda b: Kriging(kernel, self._places[:, b], ridge[:-1, b]), self._blocks
+        )
+        variance = np.concatenate([local.variance for local in self._locals]) + ridge[-1]
+        # Its product with a neighbourhood's values is the row's error over that error's deviation.
+        self._contrast = np.vstack([-np.hstack([e.weights for e in self._locals]), np.ones(n)])
+        self._contrast /= np.sqrt(variance)
+
+        shift = rows.Y[0] * trend.has_constant  # A far mean would cost digits.
+        terms, Y = self._errors(H), Y - shift
+        elimination = TrendElimination(terms, terms)
+        self.trend_root, self.trend_coef = elimination.root, elimination.project(self._errors(Y))[1]
+        residuals = Y - H @ self.trend_coef
+        self.trend_coef[:1] += shift
+        squares = (self._errors(residuals) ** 2).sum(axis=1)
+        self.log_densities = -(squares + k * np.log(2 * np.pi * variance)) / 2
+        self.log_evidence = float(self.log_densities.sum() + k * trend.log_volume(self.trend_root))
+        # In the gradient, the trend's log determinant acts as more targets would.
+        self._targets = np.dstack([residuals, np.sqrt(k) * H @ self.trend_root.T])
+
+    def _errors(self, values: Array) -> Array:
+        return np.einsum("kn,knr->nr", self._contrast, values)
+
+    @cached_property
+    def _adjoint(self) -> Array:
+        """b, such that a change dA of one neighbourhood's covariance adds ``bᵀ dA u`` to the log
+        evidence, where u is its contrast."""
+        errors = self._errors(self._targets)
+        adjoint = self._contrast * ((errors**2).sum(axis=1) - self._n_targets) / 2
+        mixed = np.einsum("knr,nr->kn", self._targets[:-1], errors)
+
+        def add_block(number: int) -> None:
+            block = self._blocks[number]
+            adjoint[:-1, block] += self._locals[number].solve(mixed[:, block])
+
+        self._backend.map(add_block, range(len(self._blocks)))
+        return adjoint
+
+    def kernel_gradient(self, chain_rule: Callable[[Array, Array, Array], Array]) -> Array:
+        """The sum of ``chain_rule(X, Z, weights)`` over blocks that cover the gradient in K."""
+        u, b = self._contrast, self._adjoint
+        origin, (i, j) = np.zeros((1, self._places.shape[2])), pairs(len(u))
+
+        def block_gradient(block: slice) -> Array:
+            weights = u[i, block] * b[j, block] + u[j, block] * b[i, block]
+            return chain_rule(origin, gaps(self._places[:, block]), weights.reshape(1, -1))
+
+        total = np.sum(self._backend.map(block_gradient, self._blocks), axis=0)
+        return total + chain_rule(origin, origin, np.full((1, 1), (1 + JITTER) * np.vdot(u, b)))
+
+    def noise_gradient(self) -> float:
+        """That of the log evidence, in the log of the noise."""
+        return float(np.vdot(self._contrast * self._adjoint, self._noise))
