@@ -1,140 +1,233 @@
-"""What a release stored still opens and predicts, and the schema lets the classes change."""
+"""Whatever a release stored still opens, and answers as that release did.
 
-import gzip
-import inspect
+models/record.py recorded the answers. This file uses public names only, so that it holds across any
+change of the library's insides. With EVERY_TASK=1 in the environment, the costly tasks and the
+command run on every model, and not just on some of each kind. That takes a few minutes.
+"""
+
 import io
 import json
+import lzma
+import math
+import os
 import pickle
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
-from models import make, release_1
-from numpy.testing import assert_allclose, assert_array_equal
-from oracles import NEW, sine_data
-from sklearn.base import clone
+from in_process import run_eigenfit
+from matplotlib.text import Text
+from models import catalogue, make, questions, release_1
+from models.questions import NO_ANSWER, answer, estimator_in, opened
+from numpy.testing import assert_allclose
+from sklearn.base import clone, is_classifier
 
-from eigenfit import SpectralRegressor, _schema, kernels, load, report, save
-from eigenfit._cli.commands import command
-from eigenfit._model_file.container import read_file
+from eigenfit import load, report, save
 
-STORED = sorted([*make.HERE.glob("format-*/*.eigenfit"), *make.HERE.glob("format-*/*.pickle.gz")])
+FOLDERS = sorted(make.HERE.glob("format-*"))
+STORED = [path for folder in FOLDERS for path in catalogue.stored_in(folder)]
 FIRST = release_1.FOLDER
 
+COSTLY_TASKS = ("refit", "certify", "report", "compress")
+#: Models of each class and each kind of member, likelihood and column, which do the costly tasks.
+SAMPLES = {
+    "format-1": """
+        SpectralRegressor SpectralClassifier SparseBasisRegressor SparseBasisClassifier
+        AutoRegressor AutoClassifier AutoForeign command command-classes certificate
+        unfitted-auto unfitted-spectral
+    """,
+    "format-2": """
+        SpectralClassifier targets SparseBasisRegressor lasso-two-classes gp-targets gp-classes
+        counts nearest auto-text auto-repeats auto-counts auto-nearest-blend auto-gp auto-ridge
+        command-certified resaved-classifier CompressedClassifier small-spectral RegressionStages
+        ClassificationStages pipeline unfitted-gp
+    """,
+}
 
-def opened(path):
-    is_file = path.suffix == ".eigenfit"
-    return load(path) if is_file else pickle.loads(gzip.decompress(path.read_bytes()))
+# Small tables and unusual rows draw warnings, as do scikit-learn's objects of another version.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-# Some pickles hold scikit-learn's own objects, which warn under any other version of it.
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize(
-    "path",
-    [path for path in STORED if path.stem != "command"],
-    ids=lambda path: f"{path.parent.name}/{path.name}",
-)
-def test_files_and_pickles_give_their_recorded_outputs(path, tmp_path):
+def for_each(paths):
+    return pytest.mark.parametrize("path", paths, ids=lambda p: p.relative_to(make.HERE).as_posix())
+
+
+def folder_of(path):
+    return next(folder for folder in FOLDERS if path.is_relative_to(folder))
+
+
+def is_sample(path):
+    names = SAMPLES[folder_of(path).name].split()
+    return bool(os.environ.get("EVERY_TASK")) or path.name.split(".")[0] in names
+
+
+@cache
+def answers_of(folder):
+    return json.loads(lzma.decompress((folder / "answers.json.xz").read_bytes()))
+
+
+def recorded_answers(path):
     if path.name == "SparseBasisRegressor.pickle.gz":
         pytest.importorskip("scipy", "1.17")  # It holds SciPy's splines, whose state changed then.
-    recorded = {}
-    for listing in path.parent.glob("*predictions.json"):
-        recorded |= json.loads(listing.read_text())
-    expected, model = recorded[path.name.split(".")[0]], opened(path)
-    versions = [model, pickle.loads(pickle.dumps(model))]
-    if not path.name.startswith(("own-", "AutoForeign")):
-        save(model, tmp_path / "again")
-        versions.append(load(tmp_path / "again"))
-    tolerance = 1e-4 if path.name.startswith("Compressed") else 1e-7  # those work in float32
-    for version in versions:
-        found = make.outputs(version, expected)
-        for method, values in expected.items():
-            if found[method].dtype.kind == "f":  # Another processor rounds differently.
-                assert_allclose(found[method], values, rtol=tolerance, atol=tolerance)
-            else:
-                assert found[method].tolist() == values
+    folder = folder_of(path)
+    return answers_of(folder)[path.relative_to(folder).as_posix()]
+
+
+def tolerance_of(path):
+    """Another processor rounds differently, which shows most in models that work in float32."""
+    in_float32 = ("Compressed", "small-", "iterative", "auto-float32", "auto-nearest")
+    return 1e-4 if path.name.startswith(in_float32) else 1e-6
+
+
+def assert_agrees(today, recorded, tolerance, where):
+    """Today's answer may have more keys than the recorded one."""
+    if isinstance(recorded, dict):
+        assert isinstance(today, dict), f"{where}: {today}"
+        for key, value in recorded.items():
+            if value != NO_ANSWER:
+                assert key in today, f"{where} lacks {key}"
+                assert_agrees(today[key], value, tolerance, f"{where}: {key}")
+    elif isinstance(recorded, list):
+        assert isinstance(today, list), f"{where}: {today}"
+        assert len(today) == len(recorded), where
+        for position, pair in enumerate(zip(today, recorded, strict=True)):
+            assert_agrees(*pair, tolerance, f"{where}[{position}]")
+    elif today != recorded:
+        assert isinstance(recorded, float), f"{where}: {today!r} was {recorded!r}"
+        is_close = math.isclose(today, recorded, rel_tol=tolerance, abs_tol=tolerance)
+        assert is_close or (math.isnan(today) and math.isnan(recorded)), (where, today, recorded)
+
+
+def ask(asked, recorded, tolerance):
+    """A question that the release could not answer must get an answer or a proper refusal."""
+    today = {name: answer(question) for name, question in asked.items()}
+    expected = {name: recorded[name] for name in asked if name in recorded}
+    assert_agrees(today, expected, tolerance, "answers")
+    return today
+
+
+@for_each(STORED)
+def test_it_answers_as_its_release_did_also_once_stored_again(path, tmp_path):
+    recorded, stored, case = recorded_answers(path), opened(path), catalogue.case_of(path)
+    assert "predict" in recorded or path.name.startswith("unfitted")
+    if is_sample(path):  # Whatever is lost on opening is also missing once it is stored again.
+        ask(questions.quick_questions(stored, case), recorded, tolerance_of(path))
+    again = pickle.loads(pickle.dumps(stored))
+    if "save" in recorded or not catalogue.is_first_form(path):
+        save(estimator_in(again), tmp_path / "again")
+        if estimator_in(again) is again:
+            again = load(tmp_path / "again")
+    ask(questions.quick_questions(again, case), recorded, tolerance_of(path))
+
+    model = estimator_in(stored)
+    assert repr(model).startswith(f"{type(model).__name__}(")
     assert repr(clone(model)) == repr(model)
+    assert str(stored)
+    model.set_params(**model.get_params(deep=False))
+    if "n_jobs" in model.get_params():
+        model.set_params(n_jobs=1)
+    predict = {"predict": questions.quick_questions(stored, case)["predict"]}
+    ask(predict, recorded, tolerance_of(path))
+
+
+@for_each([path for path in STORED if path.suffix == ".eigenfit" and is_sample(path)])
+def test_the_command_prints_what_its_release_did(path, tmp_path):
+    asked = questions.command_questions(path, catalogue.case_of(path), tmp_path)
+    ask(asked, recorded_answers(path), tolerance_of(path))
+
+
+@pytest.fixture
+def blank_charts(monkeypatch):
+    """Charts are put together but not drawn, which would take most of a report's time."""
+
+    def savefig(figure, buffer, **options):
+        buffer.write('<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1 1"></svg>')
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", savefig)
+    monkeypatch.setattr("matplotlib.figure.Figure.tight_layout", lambda *_, **__: None)
+    monkeypatch.setattr("matplotlib.axes.Axes.get_xticklabels", lambda _: [Text()])
+
+
+@pytest.mark.usefixtures("short_search", "short_descent", "blank_charts")
+@for_each([path for path in STORED if catalogue.is_first_form(path)])
+def test_it_serves_every_task_that_it_did(path, tmp_path, briefly):
+    recorded = recorded_answers(path)
+    tasks = questions.tasks(opened(path), catalogue.case_of(path), tmp_path)
+    if not is_sample(path):
+        tasks = {name: task for name, task in tasks.items() if name not in COSTLY_TASKS}
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        del tasks["to_onnx"]
+    with briefly(n_steps=2):
+        # Shapley values are estimates. The task itself checks that their sum is exact.
+        shares = answer(tasks.pop("explain"))
+        ask(tasks, recorded, tolerance_of(path))
+    if "explain" in recorded:
+        assert shares["shape"] == recorded["explain"]["shape"]
+        today, then = np.array(shares["entries"]), np.array(recorded["explain"]["entries"])
+        assert np.linalg.norm(today - then) <= 0.25 * np.linalg.norm(then)
+
+
+@pytest.mark.usefixtures("blank_charts")
+@for_each([path for path in STORED if path.name.startswith("command") and is_sample(path)])
+def test_the_command_reports_compresses_and_exports_its_own_models(path, tmp_path, briefly):
+    tasks = {"report": "report", "compress": "compress"}
+    if find_spec("onnx"):
+        tasks["export"] = "to_onnx"
+    for subcommand, task in tasks.items():
+        with briefly(n_steps=2):
+            finished = run_eigenfit(subcommand, path, "-o", tmp_path / subcommand)
+        if finished.status == 0:
+            assert (tmp_path / subcommand).stat().st_size
+        else:
+            assert task not in recorded_answers(path), finished.stderr
+            assert finished.stderr
+
+
+@for_each([path for path in catalogue.stored_in(FIRST) if path.name.lower().startswith("auto")])
+def test_a_first_release_model_gets_scores_that_agree_with_its_error(path):
+    model = opened(path)
+    scores = model.validation_scores_
+    metric = "error_rate" if is_classifier(model) else "rmse"
+    assert scores[metric] == pytest.approx(recorded_answers(path)["validation_error_"])
+    assert np.isfinite(list(scores.values())).all()
+
+
+@for_each([path for path in STORED if path.parent in FOLDERS and path.stem != "command"])
+def test_it_predicts_what_it_did_before_it_was_stored(path):
+    recorded_answers(path)  # Skips a pickle that this SciPy cannot open.
+    listings = [json.loads(file.read_text()) for file in path.parent.glob("*predictions.json")]
+    expected = {name: outputs for listing in listings for name, outputs in listing.items()}[
+        path.name.split(".")[0]
+    ]
+    outputs = {name: values.tolist() for name, values in make.outputs(opened(path)).items()}
+    assert_agrees(outputs, expected, tolerance_of(path), "outputs")
 
 
 def test_a_model_from_the_command_keeps_its_units_weights_and_notes(tmp_path):
-    model, new = str(FIRST / "command.eigenfit"), str(tmp_path / "new.csv")
+    model, new = FIRST / "command.eigenfit", tmp_path / "new.csv"
     rows = release_1.sales(12, start=1001)
     rows.to_csv(new, index=False)
-    found = CliRunner().invoke(command, ["predict", model, new, "--interval", "0.9"]).stdout
-    assert_allclose(pd.read_csv(io.StringIO(found)), pd.read_csv(FIRST / "command.csv"), 1e-7)
+    printed = run_eigenfit("predict", model, new, "--interval", "0.9").stdout
+    assert_allclose(pd.read_csv(io.StringIO(printed)), pd.read_csv(FIRST / "command.csv"), 1e-7)
 
-    result = CliRunner().invoke(command, ["evaluate", model, new, "--json"])
-    found = json.loads(result.stdout)
-    for name, value in json.loads((FIRST / "command.json").read_text()).items():
-        assert found[name] == (pytest.approx(value) if isinstance(value, float) else value)
-    assert "--weight 'count'" in result.stderr
+    finished = run_eigenfit("evaluate", model, new, "--json")
+    expected = json.loads((FIRST / "command.json").read_text())
+    assert_agrees(json.loads(finished.stdout), expected, 1e-6, "evaluate")
+    assert "--weight 'count'" in finished.stderr
     for column, old, other in [("mass", "kg", "lb"), ("price", "$", "€")]:
         rows.assign(**{column: rows[column].str.replace(old, other)}).to_csv(new, index=False)
-        assert "in training" in CliRunner().invoke(command, ["evaluate", model, new]).stderr
+        assert "in training" in run_eigenfit("evaluate", model, new).stderr
     report(load(model), tmp_path / "page.html")
     assert "skipped 8 rows" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-def test_every_class_of_the_first_release_is_in_a_recorded_file():
-    text = "".join(json.dumps(read_file(path)[0]) for path in FIRST.glob("*.eigenfit"))
-    ours = {*_schema.SCHEMA, *_schema.REPLACED} & set(
-        json.loads((FIRST / "fields.json").read_text())
-    )
-    assert len(ours) == 35
-    assert [name for name in ours if f'"class": "{name}"' not in text] == []
-
-
-def test_every_class_is_in_a_recorded_file():
-    def classes(pattern):
-        text = "".join(json.dumps(read_file(path)[0]) for path in make.HERE.glob(pattern))
-        return {name for name in _schema.SCHEMA if f'"class": "{name}"' in text}
-
-    only_in_old_models = {"JoinedMap", "NoiseModel", "TargetMeans"}
-    assert set(_schema.SCHEMA) - classes("format-2/*.eigenfit") == only_in_old_models
-    assert only_in_old_models <= classes("format-1/*.eigenfit")
-
-
-@pytest.mark.parametrize("name", _schema.SCHEMA)
-def test_the_schema_lists_each_constructor_argument(name):
-    cls = _schema.find_class(name)
-    listed = [field for field in _schema.SCHEMA[name].fields.split() if not field.endswith("_")]
-    assert sorted(listed) == sorted(inspect.signature(cls).parameters)
-    assert cls._stored_as == name
-
-
-class Gaussian(kernels.RBF):
-    """RBF as a later release might have it: moved, renamed, with a new and a renamed parameter."""
-
-    def __init__(self, width="auto", cutoff=None):
-        self.width, self.cutoff = width, cutoff
-
-    length_scale = property(lambda self: self.width)
-
-
-@pytest.mark.parametrize("form", ["file", "pickle"])
-def test_a_model_survives_changed_parameters_and_a_raised_format(form, tmp_path, monkeypatch):
-    model = SpectralRegressor(kernels.RBF(1.5)).fit(*sine_data())
-    expected, pickled = model.predict(NEW), pickle.dumps(model)
-    save(model, tmp_path / "model")
-
-    def rename(name, fields):
-        if name == "RBF":
-            fields["width"] = fields.pop("length_scale")
-
-    entry = _schema.Entry("kernels._base.Gaussian", "width cutoff", {"cutoff": 3.0})
-    monkeypatch.setattr(kernels._base, "Gaussian", Gaussian, raising=False)
-    monkeypatch.setattr(kernels._radial, "RBF", Gaussian)
-    monkeypatch.setitem(_schema.SCHEMA, "RBF", entry)
-    monkeypatch.setitem(_schema.UPGRADES, _schema.FORMAT, rename)
-    monkeypatch.setattr(_schema, "FORMAT", _schema.FORMAT + 1)
-    later = load(tmp_path / "model") if form == "file" else pickle.loads(pickled)
-    assert vars(later.kernel_) == {"width": 1.5, "cutoff": 3.0}
-    assert_array_equal(later.predict(NEW), expected)
-
-
-def test_a_users_own_note_is_saved_and_private_state_is_not(tmp_path):
-    model = SpectralRegressor().fit(*sine_data())
-    model.trained_on_, model._cache_ = "May", np.zeros(3)
-    save(model, tmp_path / "model")
-    assert set(vars(model)) - set(vars(load(tmp_path / "model"))) == {"_cache_"}
+def test_every_model_of_the_catalogue_is_recorded():
+    for format, folder in enumerate(FOLDERS, 1):
+        paths = {path.relative_to(folder).as_posix() for path in catalogue.stored_in(folder)}
+        assert paths == set(answers_of(folder))
+        assert set(SAMPLES[folder.name].split()) <= {Path(p).name.split(".")[0] for p in paths}
+        for name, case in catalogue.MORE.items():
+            assert format not in case.formats or f"more/{name}.{case.forms[0]}" in paths

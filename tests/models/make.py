@@ -1,14 +1,15 @@
 """Write a small model file and a pickle of each kind of model, with their predictions.
 
-    python tests/models/make.py
+    python tests/models/make.py FORMAT
 
-Run it once for each format that is released. The files stand for those that users hold, and must
-never be written again.
+Run it once for each format that is released, and then record.py. The files stand for those that
+users hold, and must never be written again.
 """
 
 import gzip
 import json
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,6 @@ from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
 import eigenfit
 from eigenfit import filters, kernels
-from eigenfit._schema import FORMAT
 
 HERE = Path(__file__).parent
 
@@ -118,8 +118,8 @@ def outputs(model, methods=METHODS):
     return found
 
 
-def main():
-    folder = HERE / f"format-{FORMAT}"
+def main(format):
+    folder = HERE / f"format-{format}"
     folder.mkdir()
     predictions = {}
     for name, model in fit_all().items():
@@ -130,4 +130,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
