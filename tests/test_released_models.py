@@ -73,12 +73,23 @@ def recorded_answers(path):
     if path.name == "SparseBasisRegressor.pickle.gz":
         pytest.importorskip("scipy", "1.17")  # It holds SciPy's splines, whose state changed then.
     folder = folder_of(path)
-    return answers_of(folder)[path.relative_to(folder).as_posix()]
+    answers = answers_of(folder)[path.relative_to(folder).as_posix()]
+    if path == FIRST / "more" / "subclass.pickle.gz":
+        # The first release centred intervals on an overridden `predict`, and the second did not.
+        return {name: value for name, value in answers.items() if "interval" not in name}
+    return answers
 
 
 def tolerance_of(path):
     """Another processor rounds differently, which shows most in models that work in float32."""
-    in_float32 = ("Compressed", "small-", "iterative", "auto-float32", "auto-nearest")
+    in_float32 = (
+        "Compressed",
+        "small-",
+        "iterative",
+        "auto-float32",
+        "auto-iterative",
+        "auto-nearest",
+    )
     return 1e-4 if path.name.startswith(in_float32) else 1e-6
 
 
@@ -109,6 +120,11 @@ def ask(asked, recorded, tolerance):
     return today
 
 
+def saved_and_loaded(model, folder):
+    save(model, folder / "again.eigenfit")
+    return load(folder / "again.eigenfit")
+
+
 @for_each(STORED)
 def test_it_answers_as_its_release_did_also_once_stored_again(path, tmp_path):
     recorded, stored, case = recorded_answers(path), opened(path), catalogue.case_of(path)
@@ -116,10 +132,8 @@ def test_it_answers_as_its_release_did_also_once_stored_again(path, tmp_path):
     if is_sample(path):  # Whatever is lost on opening is also missing once it is stored again.
         ask(questions.quick_questions(stored, case), recorded, tolerance_of(path))
     again = pickle.loads(pickle.dumps(stored))
-    if "save" in recorded or not catalogue.is_first_form(path):
-        save(estimator_in(again), tmp_path / "again")
-        if estimator_in(again) is again:
-            again = load(tmp_path / "again")
+    if path.suffix == ".eigenfit":
+        again = saved_and_loaded(again, tmp_path)
     ask(questions.quick_questions(again, case), recorded, tolerance_of(path))
 
     model = estimator_in(stored)
@@ -129,7 +143,9 @@ def test_it_answers_as_its_release_did_also_once_stored_again(path, tmp_path):
     model.set_params(**model.get_params(deep=False))
     if "n_jobs" in model.get_params():
         model.set_params(n_jobs=1)
-    predict = {"predict": questions.quick_questions(stored, case)["predict"]}
+    if path.suffix != ".eigenfit" and ("save" in recorded or not catalogue.is_first_form(path)):
+        model = saved_and_loaded(model, tmp_path)  # A file may keep less than a pickle.
+    predict = {"predict": questions.quick_questions(model, case)["predict"]}
     ask(predict, recorded, tolerance_of(path))
 
 
@@ -187,12 +203,20 @@ def test_the_command_reports_compresses_and_exports_its_own_models(path, tmp_pat
 
 
 @for_each([path for path in catalogue.stored_in(FIRST) if path.name.lower().startswith("auto")])
-def test_a_first_release_model_gets_scores_that_agree_with_its_error(path):
+def test_a_first_release_auto_model_gets_the_later_attributes(path):
     model = opened(path)
+    assert len(model.columns_) == model.n_features_in_
     scores = model.validation_scores_
     metric = "error_rate" if is_classifier(model) else "rmse"
     assert scores[metric] == pytest.approx(recorded_answers(path)["validation_error_"])
     assert np.isfinite(list(scores.values())).all()
+
+
+@for_each([FIRST / f"{name}.eigenfit" for name in ("SpectralRegressor", "polynomial", "landweber")])
+def test_a_first_release_spectral_model_gets_a_gradient(path):
+    model, X = opened(path), make.table(5, start=1001)[0][["a", "b"]]
+    differences = [model.predict(X + step) - model.predict(X - step) for step in 1e-4 * np.eye(2)]
+    assert_allclose(model.predict_gradient(X), np.transpose(differences) / 2e-4, atol=1e-4)
 
 
 @for_each([path for path in STORED if path.parent in FOLDERS and path.stem != "command"])
@@ -202,7 +226,9 @@ def test_it_predicts_what_it_did_before_it_was_stored(path):
     expected = {name: outputs for listing in listings for name, outputs in listing.items()}[
         path.name.split(".")[0]
     ]
-    outputs = {name: values.tolist() for name, values in make.outputs(opened(path)).items()}
+    outputs = {
+        name: values.tolist() for name, values in make.outputs(opened(path), expected).items()
+    }
     assert_agrees(outputs, expected, tolerance_of(path), "outputs")
 
 

@@ -72,7 +72,9 @@ def sales(n_rows, start=0):
     rows = release_1.sales(n_rows, start)
     outcome = np.where((np.arange(n_rows) + start) * 37 % 101 > 65, "late", "paid")
     price = pd.to_numeric(rows["price"].str.lstrip("$")).fillna(30)
-    return rows.assign(outcome=outcome, price=price)
+    return rows.assign(
+        outcome=outcome, price=price, sold=pd.to_datetime(rows["sold"], dayfirst=True)
+    )
 
 
 def as_wide_sparse(X):
@@ -153,8 +155,10 @@ def by_command(subcommand, options, target_format="{}"):
     def build(X, y):
         with TemporaryDirectory() as folder:
             source, model = Path(folder, "rows.csv"), Path(folder, "model.eigenfit")
-            X.join(y.map(target_format.format)).to_csv(source, index=False)
-            run = run_eigenfit(subcommand, source, "--target", y.name, "-o", model, *options.split())
+            X.join(y.map(target_format.format)).to_csv(source, index=False, date_format="%d/%m/%Y")
+            run = run_eigenfit(
+                subcommand, source, "--target", y.name, "-o", model, *options.split()
+            )
             assert run.status == 0, run.stderr
             return model.read_bytes()
 
@@ -209,7 +213,9 @@ MORE = {
     "gp-targets": Case(gp("rbf", trend="linear"), target="y other", **FROM_2),
     "gp-no-trend": Case(gp("rbf", trend=None, noise=0.1), convert=np.asarray, **FROM_2),
     "gp-groups": Case(gp(groups=True), **FROM_2),
-    "gp-updated": Case(lambda X, y: gp("rbf")(X[:40], y[:40]).partial_fit(X[40:], y[40:]), **FROM_2),
+    "gp-updated": Case(
+        lambda X, y: gp("rbf")(X[:40], y[:40]).partial_fit(X[40:], y[40:]), **FROM_2
+    ),
     "gp-streamed": Case(streamed("GPRegressor", centers=15), n_rows=150, limits=STREAM, **FROM_2),
     "gp-nearest": Case(gp("rbf", centers="nearest", trend="linear"), target="y other", **FROM_2),
     "gp-gamma": Case(gp("rbf", likelihood="gamma", trend="linear"), target="amount", **FROM_2),
@@ -226,7 +232,8 @@ MORE = {
     "auto-counts": Case(auto(likelihood="poisson", weights=True), target="count", **FROM_2),
     "auto-claims": Case(auto(likelihood="tweedie"), target="claim", **FROM_2),
     "auto-skewed": Case(auto(effort="default"), target="amount", n_rows=500, **ONLY_1),
-    "auto-float32": Case(auto(), n_rows=120, limits=LARGE),
+    "auto-float32": Case(auto(), n_rows=120, limits=LARGE, **FROM_2),
+    "auto-iterative": Case(auto(), n_rows=120, limits=LARGE | {"EIGH_ROWS": 20}, **ONLY_1),
     "auto-nearest": Case(
         auto(), n_rows=120, limits=ROUGH | {"MOST_RIVALLED_ROWS": 0, "_UNRIVALLED": 1e9}, **FROM_2
     ),
@@ -243,7 +250,11 @@ MORE = {
     "small-text": Case(compressed(auto()), RICH, n_rows=110, **FROM_2),
     "command-classes": Case(by_command("fit", "--effort fast"), target="outcome", **SALES, **FILE),
     "command-prices": Case(
-        by_command("fit", "--effort fast --time sold", "${:.2f}"), target="price", **SALES, **FILE, **FROM_2
+        by_command("fit", "--effort fast --time sold", "${:.2f}"),
+        target="price",
+        **SALES,
+        **FILE,
+        **FROM_2,
     ),
     "command-kernel": Case(by_command("fit", "--kernel matern --filter cutoff"), MIXED, **FILE),
     "command-certified": Case(by_command("certify", "--effort fast"), MIXED, "grade", **FILE),
@@ -292,12 +303,16 @@ def case_of(path):
     name = path.name.split(".")[0]
     if path.parent.name == "more":
         return MORE[name]
-    return _FIRST.get(f"{path.parent.name}/{name}", Case(target="grade" if "Class" in name else "y"))
+    return _FIRST.get(
+        f"{path.parent.name}/{name}", Case(target="grade" if "Class" in name else "y")
+    )
 
 
 def stored_in(folder):
     """The paths of a format's models."""
-    return sorted(path for path in folder.rglob("*") if path.suffix in (".eigenfit", ".gz", ".joblib"))
+    return sorted(
+        path for path in folder.rglob("*") if path.suffix in (".eigenfit", ".gz", ".joblib")
+    )
 
 
 def is_first_form(path):

@@ -188,7 +188,9 @@ def command_questions(path, case, folder):
         return {name: np.asarray(values) for name, values in printed.items()}
 
     def evaluate():
-        return json.loads(run("evaluate", path, folder / "known.csv", "--target", "truth", "--json"))
+        return json.loads(
+            run("evaluate", path, folder / "known.csv", "--target", "truth", "--json")
+        )
 
     model = opened(path)
     usual = () if is_classifier(model) else ("--interval", 0.8)
