@@ -96,8 +96,11 @@ class AutoModel(Estimator):
     def validation_scores_(self) -> dict[str, float]:
         """The RMSE, MAE and R², or the error rate, log loss and AUC, of the validation rows."""
         check_is_fitted(self)
+        if self._validation_scores_:
+            return dict(self._validation_scores_)
         # A model of the first release kept only these rows, or a sample of them.
-        return dict(self._validation_scores_ or self._score_held_out(**self._held_out_))
+        rows = self._held_out_
+        return self._score_held_out(rows["predictions"], rows["targets"], rows["weights"])
 
     @lazy_on_dask
     def novelty(self, X: Any) -> Array:
