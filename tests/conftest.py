@@ -87,13 +87,14 @@ def short_search(shrink):
 @pytest.fixture
 def short_descent(monkeypatch):
     """Every stage of Auto's learning of a kernel, with two steps in each."""
-    from eigenfit._auto.learning import Learner
+    from eigenfit._inference.learner import Learner
 
-    def descend(learner, stages, *pace):
-        whole_descent(learner, [s._replace(n_steps=min(s.n_steps, 2)) for s in stages], *pace)
+    def descend(learner, stages, *others, **options):
+        brief = [stage._replace(n_steps=min(stage.n_steps, 2)) for stage in stages]
+        whole_descent(learner, brief, *others, **options)
 
-    whole_descent = Learner._descend
-    monkeypatch.setattr(Learner, "_descend", descend)
+    whole_descent = Learner.descend_on_blocks
+    monkeypatch.setattr(Learner, "descend_on_blocks", descend)
 
 
 @pytest.fixture(scope="session")

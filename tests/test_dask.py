@@ -23,7 +23,6 @@ from eigenfit import (
     SpectralRegressor,
     certify,
 )
-from eigenfit._auto import budget
 from eigenfit._backends.progress import Progress
 from eigenfit.kernels import RBF
 
@@ -235,10 +234,8 @@ def test_auto_estimators_make_their_final_fit_on_the_cluster(client, monkeypatch
 
 
 @pytest.mark.usefixtures("short_descent")
-def test_the_auto_recipe_refits_its_members_on_the_cluster(client, monkeypatch):
-    monkeypatch.setattr("eigenfit._thresholds.MOST_AUTO_ROWS", 600)
-    options = budget.options
-    monkeypatch.setattr(budget, "options", lambda *given: options(*given) | {"centers": 100})
+def test_the_auto_recipe_refits_its_members_on_the_cluster(client, shrink):
+    shrink(MOST_AUTO_ROWS=600, FEW_CENTERS=100, MANY_CENTERS=100)
     table = raw_table(N)
     frame = dd.from_pandas(table, npartitions=3)
     model = AutoRegressor(effort="fast").fit(frame.drop(columns="price"), frame.price)

@@ -35,7 +35,7 @@ from eigenfit import (
 from eigenfit._backends import get_backend
 from eigenfit._data.copies import label_copies
 from eigenfit._data.dataset import ArrayDataset
-from eigenfit._process import learning
+from eigenfit._inference import learner
 from eigenfit._solvers import cholesky, iterative
 from eigenfit.kernels import (
     RBF,
@@ -267,8 +267,8 @@ def test_the_evidence_is_computed_on_the_device(card, model, monkeypatch):
         devices.add(backend.name)
         return inference(process, rows, backend, *options)
 
-    devices, inference = set(), learning.Inference
-    monkeypatch.setattr(learning, "Inference", recorded)
+    devices, inference = set(), learner.Evidence
+    monkeypatch.setattr(learner, "Evidence", recorded)
     X, y = make_data(60, d=2)
     y = np.digitize(y, [-0.5, 0.5]) if is_classifier(model) else np.exp(y)
     assert_same_fit(model, card, X + 2, y, atol=1e-4)

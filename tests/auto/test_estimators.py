@@ -16,7 +16,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from eigenfit import AutoClassifier, AutoRegressor, SpectralRegressor
 from eigenfit._auto import blend, design
-from eigenfit._auto.learning import Learner
 
 
 def table(n, seed=0):
@@ -127,23 +126,26 @@ def test_errors_are_honest_among_columns_of_noise(n):
 @pytest.mark.usefixtures("short_descent")
 def test_validation_groups_never_reach_the_kernel_that_they_judge(n, monkeypatch):
     X, _, y = table(n)
-    groups, learnt_from, plans = np.arange(n) % 30, [], []
-    learn, draw_up = Learner.learn, design.draw_up
+    groups, results = np.arange(n) % 30, []
 
-    def spy(learner):
-        learnt_from.append(set(learner._table.values[learner._rows, 0]))
-        learn(learner)
+    def spy(training, *others):
+        results.append((training.array.rows().X[:, 0], design.learn_kernels(training, *others)))
+        return results[-1][1]
 
-    def draw(training, *others):
-        plans.append((training.array.rows().X[:, 0], draw_up(training, *others)))
-        return plans[0][1]
+    def judged_kernel(targets):
+        AutoRegressor(effort="fast", n_jobs=1).fit(X.assign(x=groups + 0.0), targets, groups=groups)
+        learned = results[-1][1]
+        return (learned.trials[0] if learned.trials else learned.kernels)[0]
 
-    monkeypatch.setattr(Learner, "learn", spy)
-    monkeypatch.setattr("eigenfit._auto.model.draw_up", draw)
-    AutoRegressor(effort="fast", n_jobs=1).fit(X.assign(x=groups + 0.0), y, groups=groups)
-    ((x, plan),) = plans
-    for part, seen in zip(plan.parts, learnt_from, strict=True):
-        assert set(x[part]) == set(x) - seen != set()
+    monkeypatch.setattr("eigenfit._auto.model.learn_kernels", spy)
+    before = judged_kernel(y)
+    x, part = results[0][0], results[0][1].parts[0]
+    assert part.any() and not set(x[part]) & set(x[~part])
+    shuffled = np.array(y)
+    shuffled[part] = shuffled[part][::-1]
+    np.testing.assert_allclose(judged_kernel(shuffled).amplitudes, before.amplitudes, rtol=1e-3)
+    shuffled[~part] = shuffled[~part][::-1]
+    assert not np.allclose(judged_kernel(shuffled).amplitudes, before.amplitudes, rtol=0.1)
 
 
 def test_groups_and_time_order_give_the_error_on_new_ones():

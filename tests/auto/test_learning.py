@@ -16,15 +16,22 @@ from sklearn.metrics.pairwise import laplacian_kernel
 
 from eigenfit import SpectralRegressor
 from eigenfit._auto.blend import blend_weights
-from eigenfit._auto.blocks import Block, neighbourhoods
-from eigenfit._auto.learning import Learner
 from eigenfit._auto.maps import TargetMap
-from eigenfit._auto.recipe import Recipe, Stage
-from eigenfit._auto.responses import Classes, Normal, Sites, likely_likelihood
+from eigenfit._auto.parameters import TableParameters
+from eigenfit._auto.recipe import Recipe
+from eigenfit._auto.scalings import Standardised, likely_likelihood
 from eigenfit._auto.table import EncodedTable
 from eigenfit._auto.terms import Shape
 from eigenfit._backends import get_backend, gradients
 from eigenfit._columns import TableEncoder
+from eigenfit._data.rows import Rows
+from eigenfit._inference.blocks import Stage, local_blocks
+from eigenfit._inference.evidence import Evidence
+from eigenfit._inference.likelihoods import Gaussian
+from eigenfit._inference.likelihoods.moderated import ModeratedLogistic
+from eigenfit._inference.process import Process
+from eigenfit._inference.propagation import Cavities, match_sites
+from eigenfit._solvers.trend import Trend
 from eigenfit.kernels import RBF, Laplacian, Matern
 from eigenfit.kernels._base import OnColumns
 from eigenfit.kernels._mixed import Mixed
@@ -61,18 +68,19 @@ def test_the_mixed_kernel_is_one_on_scaled_indicators(profile, dtype):
 
 def test_cavities_are_the_predictions_of_refits():
     X, Y, w = sample()
-    block = Block(2 * RBF(1.0), X, Sites(10 * w, Y), get_backend())
+    process = Process(2 * RBF(1.0), Trend.constant(precision=0.1), Gaussian(), 0.1)
+    block = Evidence(process, Rows(X, Y, w, ROWS), get_backend()).held_out()
     K = 2 * DenseRBF(1.0)(X) + 10  # with the prior on the constant
     for i in (0, 17, N - 1):
         rest = np.delete(ROWS, i)
         pulls = np.linalg.solve((K + np.diag(0.1 / w))[np.ix_(rest, rest)], K[rest, i])
         np.testing.assert_allclose(block.mean[i], pulls @ Y[rest], atol=1e-9)
-        assert block.variance[i] == pytest.approx(K[i, i] - pulls @ K[rest, i])
+        assert block.variance[i, 0] == pytest.approx(K[i, i] - pulls @ K[rest, i])
 
 
-def learner(most_columns=192, groups=None):
-    """With numbers, a pair that has a contrast, and a category, at random parameters."""
-    (X, Y, w), random = sample(), np.random.default_rng(1)
+def table_parameters(most_columns=192, groups=None):
+    """With numbers, a pair that has a contrast, and a category."""
+    X, Y, w = sample()
     frame = pd.DataFrame(X).assign(near=X[:, 0] + 0.1 * X[::-1, 1], kind=list("abcd") * (N // 4))
     encoder = TableEncoder("test", coded=True)
     Z = encoder.fit_transform(frame.rename(columns=str), Y, w)
@@ -83,28 +91,28 @@ def learner(most_columns=192, groups=None):
     assert table.contrasts.pairs.size
     assert table.n_codes.any()
     recipe = Recipe(tuple(shapes), (Stage(1, N),), most_columns=most_columns)
-    found = Learner(recipe, table, Normal(Y, w), Y, w, groups, ROWS, [0], get_backend())
-    found.x = random.normal(0, 0.2, len(found.x))
-    return found, Z
+    scaling = Standardised(Y, w)
+    rows = Rows(np.empty((N, 0)), *scaling.standardise(Y, w), ROWS)
+    return TableParameters(recipe, table, scaling, rows, groups), rows, Z
 
 
 @pytest.mark.parametrize(("most_columns", "groups"), [(192, None), (2, None), (192, ROWS // 4)])
-def test_the_gradient_is_that_of_the_dense_evidence_of_the_design(most_columns, groups):
-    (own, Z), (_, Y, w) = learner(most_columns, groups), sample()
-    start, way = own.x, np.random.default_rng(2).normal(size=len(own.x))
-    Y, w = Normal(Y, w).standardise(Y, w)
+def test_the_gradient_is_that_of_the_dense_evidence_of_the_learned_kernel(most_columns, groups):
+    parameters, rows, Z = table_parameters(most_columns, groups)
+    start, way = np.random.default_rng(2).normal(0, 0.2, (2, len(parameters.widths)))
 
-    def loss(t):
-        own.x = start + t * way
-        design = own.design()
-        X = design.columns(Z)
-        K = design.kernel(design.amplitude)._tiles(X, get_backend(), np.float64).matrix(X)
-        if groups is not None:
-            K = K + own._terms[-1].amplitude(own.x) * (groups[:, None] == groups)
-        return -multivariate_normal(cov=K + 10 + np.diag(design.noise / w)).logpdf(Y.T).sum()
+    def log_evidence(t):
+        learned = parameters.learned_kernel(vector := start + t * way)
+        K = learned.process.kernel(learned.columns(Z))
+        if groups is not None:  # Their term is the rest of the diagonal.
+            shared = parameters.process(vector).kernel(parameters.transform(vector, rows[:1]).X)
+            K = K + (shared - learned.amplitude) * (groups[:, None] == groups)
+        covariance = K + 10 + np.diag(learned.noise / rows.w)
+        return multivariate_normal(cov=covariance).logpdf(rows.Y.T).sum()
 
-    slope = own.gradient(ROWS)[0] @ way
-    assert slope == pytest.approx((loss(1e-5) - loss(-1e-5)) / 2e-5, rel=1e-4)
+    evidence = Evidence(parameters.process(start), parameters.transform(start, rows), get_backend())
+    expected = (log_evidence(1e-5) - log_evidence(-1e-5)) / 2e-5
+    assert parameters.gradient(start, evidence) @ way == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(("mean", "variance"), [(0, 1), (-3, 0.5), (1.5, 2)])
@@ -116,11 +124,12 @@ def test_a_logistic_site_nearly_gives_the_moments_of_quadrature(mean, variance, 
 
         return quad(density, -20, 20)[0]
 
-    response = Classes(np.array([[-1.0], [1.0]]), np.ones(2))
-    site = response.sites(*map(np.array, ([[mean]], [variance], [[label]], [1])), 0)
-    precision = 1 / variance + site.precision[0]
+    process = Process(RBF(1.0), Trend.constant(), ModeratedLogistic(), 0.0)
+    row = Rows(np.zeros((1, 1)), np.array([[2.0 * label - 1]]), np.ones(1), np.zeros(1))
+    site = match_sites(process, row, Cavities(np.array([[mean]]), np.array([[variance]])))[0]
+    precision = 1 / variance + site.precision[0, 0]
     centre = moment(1) / moment(0)
-    found = (mean / variance + site.precision[0] * site.observed[0, 0]) / precision
+    found = (mean / variance + site.natural_mean[0, 0]) / precision
     assert found == pytest.approx(centre, abs=0.12)
     assert 1 / precision == pytest.approx(moment(2) / moment(0) - centre**2, rel=0.2)
 
@@ -143,7 +152,7 @@ def test_counts_and_amounts_are_recognised():
 def test_neighbourhoods_divide_the_rows_into_close_ones(seed, size):
     random = np.random.default_rng(seed)
     X, rows = random.uniform(size=(500, 2)), np.arange(50, 500)
-    parts = neighbourhoods(RBF(1.0), X, rows, size, random, get_backend())
+    parts = local_blocks(RBF(1.0), X, rows, size, random, get_backend())
     np.testing.assert_array_equal(np.sort(np.concatenate(parts)), rows)
     assert all(0.7 * size < len(part) < 1.3 * size for part in parts)
     assert np.mean([X[part].var(axis=0).sum() for part in parts]) < 0.9 * X.var(axis=0).sum()

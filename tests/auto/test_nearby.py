@@ -17,7 +17,7 @@ N_NEW = 1000
 
 @pytest.fixture(autouse=True)
 def few_rows_are_many(shrink, short_descent, short_search):
-    shrink(MOST_CHOLESKY_ROWS=400, PILOT_ROWS=200, MOST_RIVALLED_ROWS=2000, NEIGHBORS=20)
+    shrink(FEWEST_NEAREST_ROWS=400, PILOT_ROWS=200, NEIGHBORS=20)
     shrink(MOST_LEARNING_ROWS=600, NEAREST_SAMPLE=1000)
 
 

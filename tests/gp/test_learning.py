@@ -10,11 +10,12 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from eigenfit import GPClassifier, GPRegressor, SpectralRegressor
 from eigenfit._backends import CpuBackend
 from eigenfit._data.rows import Rows
-from eigenfit._input.targets import signed_targets
+from eigenfit._inference.evidence import Accuracy, Evidence
 from eigenfit._inference.likelihoods import NUMERIC, Logistic, Softmax
-from eigenfit._process.evidence import Inference, Process
-from eigenfit._process.parameters import Parameters
-from eigenfit._process.posterior import Trend
+from eigenfit._inference.parameters import KernelParameters
+from eigenfit._inference.process import Process
+from eigenfit._input.targets import signed_targets
+from eigenfit._solvers.trend import Trend
 from eigenfit.kernels import (
     RBF,
     Additive,
@@ -63,19 +64,21 @@ def rmse(a, b):
 
 def assert_gradient(kernel, likelihood, rows, rtol):
     columns = Columns(3, lambda: (np.zeros(3), np.ones(3)), lambda: (rows.X, rows.Y), False)
-    trend = TREND if rows.X.shape[1] == 3 else Trend(True, *[np.empty(0, int)] * 3)
-    process = Process(kernel._fit(columns), trend, likelihood, 0.5**likelihood.has_noise)
-    parameters = Parameters(process, likelihood.has_noise, rows.X, np.ones(3), 1.0)
-    point = np.random.default_rng(0).normal(0, 0.2, parameters.size)
+    trend = TREND if rows.X.shape[1] == 3 else Trend.constant()
+    process = Process(kernel._fit(columns), trend, likelihood, 0.5 * likelihood.has_noise)
+    parameters = KernelParameters(process, likelihood.has_noise, rows.X, np.ones(3), 1.0)
+    point = np.random.default_rng(0).normal(0, 0.2, len(parameters.widths))
 
     def infer(vector):
-        return Inference(parameters.process(vector), rows, CpuBackend(), tolerance=1e-8)
+        return Evidence(parameters.process(vector), rows, CpuBackend(), None, Accuracy(1e-8))
 
     steps = 1e-5 * np.eye(len(point))
     expected = [
         (infer(point + s).log_evidence - infer(point - s).log_evidence) / 2e-5 for s in steps
     ]
-    assert_allclose(parameters.gradient(infer(point)), expected, atol=rtol * np.abs(expected).max())
+    assert_allclose(
+        parameters.gradient(point, infer(point)), expected, atol=rtol * np.abs(expected).max()
+    )
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=range(len(KERNELS)))

@@ -17,10 +17,10 @@ from eigenfit import GPClassifier, GPRegressor, SpectralRegressor, load, report,
 from eigenfit._backends import CpuBackend
 from eigenfit._data.rows import Rows
 from eigenfit._inference.likelihoods import Gaussian
-from eigenfit._process.evidence import Process
-from eigenfit._solvers.nearest.vecchia import LocalEvidence, Neighborhoods
-from eigenfit._process.parameters import Parameters
-from eigenfit._process.posterior import Trend
+from eigenfit._inference.parameters import KernelParameters
+from eigenfit._inference.process import Process
+from eigenfit._solvers.nearest.vecchia import Neighborhoods, VecchiaEvidence
+from eigenfit._solvers.trend import Trend
 from eigenfit.kernels import RBF, Additive, Laplacian, Linear, Matern, Periodic
 from eigenfit.kernels._base import Columns
 
@@ -56,7 +56,7 @@ def rmse(a, b):
 def small(shrink):
     """A table of a few thousand rows is large."""
     shrink(MOST_EXACT_ROWS=500, MOST_LEARNING_ROWS=300, MOST_EIGH_CENTERS=150, NEIGHBORS=24)
-    shrink(NEAREST_SAMPLE=500, HELD_OUT_ROWS=300, COARSE_ROWS=100)
+    shrink(NEAREST_SAMPLE=500, HELD_OUT_ROWS=300, COARSE_ROWS=100, FEWEST_NEAREST_ROWS=500)
 
 
 @settings(max_examples=15)
@@ -126,15 +126,18 @@ def test_the_gradient_in_every_parameter(kernel):
     columns = Columns(3, lambda: (np.zeros(3), np.ones(3)), lambda: (X, among.Y), False)
     trend = Trend(True, np.array([1]), np.zeros(1), np.ones(1))
     process = Process(kernel._fit(columns), trend, Gaussian(), 0.5)
-    parameters = Parameters(process, True, X, np.ones(3), 1.0)
-    point = np.random.default_rng(0).normal(0, 0.2, parameters.size)
+    parameters = KernelParameters(process, True, X, np.ones(3), 1.0)
+    point = np.random.default_rng(0).normal(0, 0.2, len(parameters.widths))
 
     def infer(vector):
-        return LocalEvidence(parameters.process(vector), rows, CpuBackend())
+        moved = parameters.process(vector)
+        return VecchiaEvidence(moved.kernel, moved.trend, moved.noise, rows, CpuBackend())
 
     steps = 1e-5 * np.eye(len(point))
     slopes = [(infer(point + s).log_evidence - infer(point - s).log_evidence) / 2e-5 for s in steps]
-    assert_allclose(parameters.gradient(infer(point)), slopes, atol=1e-6 * np.abs(slopes).max())
+    assert_allclose(
+        parameters.gradient(point, infer(point)), slopes, atol=1e-6 * np.abs(slopes).max()
+    )
 
 
 @pytest.mark.usefixtures("small")

@@ -98,7 +98,7 @@ class Fitter:
     def _fit(
         self, kernel: LearnedKernel, is_validation: Array, is_judged: bool = True
     ) -> tuple[FittedMember, Array, Array]:
-        """Also returns the ids of held-out rows, the validation rows among them, and their scores."""
+        """Also returns the ids of held-out rows, with all validation rows, and their scores."""
         data, scaling, m = self.training.array, kernel.scaling, self.training.array.n_rows
         width = kernel.columns(data.rows(slice(1)).X).shape[1]
         X: Array = np.empty(
@@ -167,7 +167,7 @@ class Fitter:
         return alphas[int(errors.argmin())]
 
     def _problem(self, training: TrainingSet, kernel: Kernel, alpha: float | None) -> Problem:
-        """Ridge regression, where a row of mean weight has the ridge alpha. None searches for it."""
+        """Ridge regression with the ridge alpha for a row of mean weight. None searches for it."""
         data = training.data
         regs = None if alpha is None else np.array([alpha / data.n_rows])
         options = Tikhonov(), "auto", False, self.seed

@@ -42,8 +42,8 @@ def propagate_in_blocks(
 ) -> tuple[Sites, CavityApproximation]:
     """Sites for any number of rows, under a fixed kernel, and cavities for further ones.
 
-    A random block settles first, and predicts all other rows. Each row in the `order` then takes its
-    cavity from a block of its neighbours. Rows that are not in it shape no site but their own.
+    A random block settles first, and predicts all other rows. Each row in the `order` then takes
+    its cavity from a block of its neighbours. Rows that are not in it shape no site but their own.
     """
     first = order if is_one_block(len(order), _BLOCK_ROWS) else order[:_BLOCK_ROWS]
     sites = first_sites(process, rows)

@@ -72,7 +72,7 @@ class Evidence:
         rows: Rows,
         backend: Backend,
         sites: Sites | None = None,
-        accuracy: Accuracy = Accuracy(),  # noqa: B008
+        accuracy: Accuracy = Accuracy(),
     ) -> None:
         self.process, self.rows, self._backend, self._accuracy = process, rows, backend, accuracy
         self._diagonal = process.kernel._diagonal(rows.X)[:, None]

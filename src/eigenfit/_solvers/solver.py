@@ -92,6 +92,7 @@ class Solver(ABC):
 
     def check_limits(self, problem: Problem, plan: Plan, remedy: str) -> None:
         """Refuse a plan that is beyond the device for another reason than memory."""
+        return None
 
     def solve(self, problem: Problem, plan: Plan, pilot: Pilot) -> Solution:
         """The best of the problem's regs, as a kernel expansion with held-out residuals.
