@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from eigenfit._cells.convert import is_nested
@@ -15,13 +16,13 @@ from eigenfit._cells.names import find_columns, is_yes_or_no
 from eigenfit._cells.reading import CellError, Readings
 from eigenfit._columns import frames
 from eigenfit._columns.column import Cells, EncodedColumn
-from eigenfit._columns.identifiers import find_identifiers, is_free_text, may_inform
+from eigenfit._columns.identifiers import are_titles, find_identifiers, is_free_text, may_inform
 from eigenfit._columns.lists import doubts_on_length
-from eigenfit._columns.text import MOST_COMPONENTS, Texts
+from eigenfit._columns.text import Texts, most_terms
 from eigenfit._columns.values import Categories, infer_reading, truth_values
 from eigenfit._common import Array
 from eigenfit._schema import Stored
-from eigenfit._text import shown
+from eigenfit._text import counted, shown
 
 #: The 0/1 columns of all categories together, and the least and most that one may have.
 _INDICATOR_BUDGET, _MIN_INDICATORS, _MAX_INDICATORS = 1024, 8, 64
@@ -82,7 +83,9 @@ class TableEncoder(Stored):
         """How each column is used, or why it is not."""
         return {c.name: "dropped: " * (not c.coding) + c.description for c in self.columns}
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, text: Any = None
+    ) -> Self:
         """Learn how to read and scale each column.
 
         Parameters
@@ -91,13 +94,19 @@ class TableEncoder(Stored):
         y : numbers of shape (n,) or (n, n_targets), optional
             They help to tell identifiers from other columns, and never enter an encoding.
         sample_weight : array of shape (n,), optional
+        groups : array of shape (n,), optional
+            The rows of a group count as one source of a word or a text.
+        text : str, int or list of them, optional
+            The names or positions of columns to read as free text, besides those that look like it.
         """
         X = frames.as_table(X)
         y = None if y is None else np.asarray(y, np.float64).reshape(X.shape[0], -1)
         weights = _check_weights(sample_weight, X.shape[0])
+        groups = _check_groups(groups, X.shape[0])
         if not weights.all():
             rows = np.flatnonzero(weights)
             X, weights, y = frames.take_rows(X, rows), weights[rows], None if y is None else y[rows]
+            groups = None if groups is None else groups[rows]
 
         names, self.numbers = frames.column_names(X), frames.column_numbers(X)
         self.named, self.columns, self.warnings = names is not None, [], []
@@ -105,8 +114,9 @@ class TableEncoder(Stored):
             names = self.numbers
         find_columns(names or [], names or [], "X")  # Refuses a name that occurs twice.
         self.na_values = list(getattr(_readings(X), "na_values", ()))
+        named_as_text = self._find_text_columns(text, names, X.shape[1])
         data = [
-            self._add_column(X, names[j] if names else f"x{j}", values)
+            self._add_column(X, names[j] if names else f"x{j}", values, j in named_as_text, groups)
             for j, values in enumerate(frames.get_columns(X, list(range(X.shape[1]))))
         ]
 
@@ -116,7 +126,7 @@ class TableEncoder(Stored):
         n_texts, stop = sum(isinstance(cells, Texts) for cells in data), 0
         for j, (column, cells) in enumerate(zip(self.columns, data, strict=True)):
             if isinstance(cells, Texts):
-                column.fit_text(cells, weights, max(MOST_COMPONENTS // n_texts, 2))
+                column.fit_text(cells, weights, most_terms(len(weights), n_texts), groups)
                 if not column.coding and len(set(cells.keys) - {""}) > 1:
                     self.warnings.append(
                         f"Dropped the text {column.name!r}, since its rows differ only in words "
@@ -127,7 +137,8 @@ class TableEncoder(Stored):
             else:
                 column.description = "an identifier: each row has its own value"
                 if may_inform(cells, column.name, y):
-                    self.warnings.append(_dropped(column.name, cells, _readings(X) is not None))
+                    label = column.name if names else j
+                    self.warnings.append(_dropped(column.name, cells, _naming_as_text(X, label)))
             column.start = stop
             column.stop = stop = stop + (column.coding.width if column.coding else 0)
             column.kind = column.kind if column.coding else "dropped"
@@ -144,9 +155,11 @@ class TableEncoder(Stored):
                 _warn_if_unseen(column, cells)
         return encoded
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+    def fit_transform(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, text: Any = None
+    ) -> Array:
         """`fit`, then `transform`."""
-        return self.fit(X, y, sample_weight).transform(X, warn=False)
+        return self.fit(X, y, sample_weight, groups, text).transform(X, warn=False)
 
     def count_unseen(self, X: Any) -> dict[str, int]:
         """For each column that has any, the filled cells whose level or words are all new."""
@@ -163,12 +176,43 @@ class TableEncoder(Stored):
             found |= column.find_unprecedented(cells)
         return found
 
-    def _add_column(self, X: Any, name: str, values: frames.Values) -> Cells:
+    def _find_text_columns(self, text: Any, names: list[str] | None, n_columns: int) -> set[int]:
+        """The positions of the columns that the option `text` names."""
+        if text is None:
+            return set()
+        positions = set()
+        for column in text if pd.api.types.is_list_like(text) else [text]:
+            if isinstance(column, bool) or not isinstance(column, str | int | np.integer):
+                raise ValueError(
+                    f"text must be a column's name or position, or a list of them; got {column!r}."
+                )
+            # A number is a label if the frame's own labels are numbers.
+            if names and (isinstance(column, str) or not self.named):
+                positions.update(find_columns([str(column)], names, "X, for the option text,"))
+            elif isinstance(column, str):
+                raise ValueError(
+                    f"text names the column {column!r}, but the columns of X have no names. "
+                    "Give its position, counting from 0."
+                )
+            elif -n_columns <= column < n_columns:
+                positions.add(int(column) % n_columns)
+            else:
+                raise ValueError(
+                    f"text holds the position {column}, but X has {counted(n_columns, 'column')}. "
+                    "Positions count from 0."
+                )
+        return positions
+
+    def _add_column(
+        self, X: Any, name: str, values: frames.Values, is_text: bool, groups: Array | None
+    ) -> Cells:
         """Settle how the column is read, and return its cells."""
         readings = Readings() if (given := _readings(X)) is None else given
         with _naming_the_cell(X, name, fitting=True):
-            if name in readings.texts or holds_lists(values):
-                column = EncodedColumn(name, "text" if name in readings.texts else "list")
+            if is_text or name in readings.texts:
+                column, values = EncodedColumn(name, "text"), _single_texts(name, values)
+            elif holds_lists(values):
+                column = EncodedColumn(name, "list")
             else:
                 values = _single_values(X, name, values)
                 reading, guesses = infer_reading(values, name)
@@ -181,7 +225,13 @@ class TableEncoder(Stored):
         if isinstance(cells, Lists):
             self.warnings += doubts_on_length(cells, name)
         elif isinstance(cells, Categories):
-            if name not in readings.codes and is_free_text(cells, name):
+            # The reader of files gives every column of words the type of a category.
+            is_typed = given is None and isinstance(
+                getattr(values, "type", None), pa.DictionaryType
+            )
+            if name not in readings.codes and (
+                is_free_text(cells, name) or (not is_typed and are_titles(cells, name, groups))
+            ):
                 column.kind, cells = "text", Texts(cells.codes, cells.keys)
             elif is_yes_or_no(cells.keys):
                 column.kind, cells = "boolean", truth_values(cells)
@@ -237,13 +287,24 @@ def _single_values(X: Any, name: str, values: frames.Values) -> frames.Values:
     return frames.as_one_type(values)
 
 
-def _dropped(name: str, cells: Array | Categories, from_file: bool) -> str:
+def _single_texts(name: str, values: frames.Values) -> frames.Values:
+    if isinstance(values, pa.Array) and is_nested(values.type):
+        raise ValueError(
+            f"Column {name!r} is named as free text, but each cell holds several values. "
+            "Join them into one string."
+        )
+    return values
+
+
+def _naming_as_text(X: Any, label: str | int) -> str:
+    return f"text={label!r}" if _readings(X) is None else f"--text {label!r}"
+
+
+def _dropped(name: str, cells: Array | Categories, text_option: str) -> str:
+    """The warning is stored in the model, so it quotes no cell."""
     remedy = "give it another name"
     if isinstance(cells, Categories):
-        remedy = f"convert cells such as {shown(max(cells.texts[:2], key=len))} to numbers or dates"
-        remedy += ", or for free text, " + (
-            f"pass --text {name!r}" if from_file else f"name it {f'{name} text'!r}"
-        )
+        remedy = f"convert its cells to numbers or dates, or for free text, pass {text_option}"
     return (
         f"Dropped {name!r} as an identifier, since each row has its own value, but it may say "
         f"something about the target. To use it, {remedy}. Otherwise leave it out."
@@ -257,7 +318,9 @@ def _warn_if_unseen(column: EncodedColumn, cells: Categories | Texts) -> None:
     if count <= most * cells.filled.sum():
         return
     cell = (cells.keys if isinstance(cells, Texts) else cells.texts)[cells.codes[unseen.argmax()]]
-    known = next(label for label in column.grid()[0] if label != "(missing)")
+    known = next((label for label in column.grid()[0] if label != "(missing)"), None)
+    if known is None:  # A model that is meant to be shared may have kept no word or level.
+        return
     if count >= _FEW_UNSEEN or (cell[:1].isdigit() and known.isalpha()):
         message = (
             f"Most values of {column.name!r}, such as {shown(cell)}, are new to the model, which "
@@ -275,6 +338,15 @@ def _check_weights(sample_weight: Any, n_rows: int) -> Array:
     if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
         raise ValueError("sample_weight must be finite and not negative, and not all zero.")
     return weights / weights.max()
+
+
+def _check_groups(groups: Any, n_rows: int) -> Array | None:
+    """Each row's group as a number from 0."""
+    if groups is None:
+        return None
+    if np.shape(groups) != (n_rows,):
+        raise ValueError(f"groups has shape {np.shape(groups)}, but X has {n_rows} rows.")
+    return pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
 
 
 @contextmanager

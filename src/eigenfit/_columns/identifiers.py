@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from eigenfit._cells.lists import Lists
-from eigenfit._cells.words import is_prose
+from eigenfit._cells.words import FEW_TEXTS, is_prose, share_of_common_words, typical_length
 from eigenfit._columns.column import Cells
 from eigenfit._columns.lists import summaries
 from eigenfit._columns.text import Texts
@@ -17,6 +17,11 @@ from eigenfit._common import Array
 
 #: With fewer distinct values than this, being all different is no surprise.
 _MIN_IDENTIFIERS = 10
+#: A column with at least this many different values for each row labels the rows.
+_ALL_DIFFERENT = 0.95
+#: A category fails where this share of new rows would have a new level. Words can take its place
+#: where this share of them recurs, which is more than the half that "North" has in "North Haven".
+_MANY_NEW_LEVELS, _MOSTLY_COMMON_WORDS = 0.2, 0.6
 
 # Headers as lower-case words. The first announce a label, whatever the values are.
 _LABEL = re.compile(
@@ -26,6 +31,8 @@ _LABEL = re.compile(
 #: These may also name a measurement, such as a price index or nitric oxide.
 _COUNTER = re.compile(r"(.* )?serial|index|idx|row|record|obs|no|nr|number|")
 _NAME = re.compile(r"(.* )?((sur|user|file)?name|e ?mail|uuid|guid|url|ref|phone|address)")
+#: These names describe a thing, as a title does.
+_TITLE = re.compile(r"(.* )?(product|item|article|listing|job|course|project|event) name")
 
 
 def find_identifiers(
@@ -53,9 +60,9 @@ def find_identifiers(
     found, targets = set(), [] if y is None else list(y.T)
     rows = _hash_rows([*columns, *targets], n_rows)
     for j, (count, filled) in candidates.items():
-        if count >= 0.95 * filled.sum():
+        if count >= _ALL_DIFFERENT * filled.sum():
             found.add(j)
-        elif count >= 0.95 * len(pd.unique(rows[filled])):
+        elif count >= _ALL_DIFFERENT * len(pd.unique(rows[filled])):
             # The label repeats, but only in copies of a row. If the other columns do not tell
             # the rows apart, those are not copies: they are members of one category.
             others = _hash_rows((c for k, c in enumerate(columns) if k not in candidates), n_rows)
@@ -67,9 +74,30 @@ def find_identifiers(
 def is_free_text(cells: Categories, name: str) -> bool:
     """Whether the cells are prose, under a name that announces no label."""
     texts, words = [key for key in cells.keys if key], _words(name)
-    if cells.ordered or _NAME.fullmatch(words) or _LABEL.fullmatch(words):
+    if cells.ordered or _announces_label(words):
         return False
     return is_prose(texts, int(cells.filled.sum()), named=words.split()[-1:] == ["text"])
+
+
+def are_titles(cells: Categories, name: str, groups: Array | None) -> bool:
+    """Whether the cells are short texts that seldom recur, though their words do.
+
+    A new row, or a row of a new group, would then often have a new text but known words.
+    """
+    texts = sorted(set(cells.keys) - {""})
+    if cells.ordered or len(texts) <= FEW_TEXTS or _announces_label(_words(name)):
+        return False
+    levels = np.array(cells.keys, dtype=object)
+    sources = np.arange(len(cells.codes)) if groups is None else groups
+    uses = pd.DataFrame({"level": pd.factorize(levels)[0][cells.codes], "source": sources})
+    n_sources = uses[cells.filled].drop_duplicates()["level"].value_counts()
+    # Two words that differ in every row are most likely a person's name.
+    fewest_words = 3 if len(texts) >= _ALL_DIFFERENT * n_sources.sum() else 2
+    return bool(
+        (n_sources == 1).sum() >= _MANY_NEW_LEVELS * n_sources.sum()
+        and typical_length(texts) >= fewest_words
+        and share_of_common_words(texts) >= _MOSTLY_COMMON_WORDS
+    )
 
 
 def may_inform(cells: Array | Categories, name: str, y: Array | None) -> bool:
@@ -105,6 +133,10 @@ def _follows(y: Array, values: Array) -> bool:
 def _words(name: str) -> str:
     spaced = re.sub(r"[\s_.:#/()-]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     return spaced.strip().lower()
+
+
+def _announces_label(words: str) -> bool:
+    return bool((_NAME.fullmatch(words) or _LABEL.fullmatch(words)) and not _TITLE.fullmatch(words))
 
 
 def _is_numbering(values: Array, words: str) -> bool:

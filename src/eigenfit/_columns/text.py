@@ -1,29 +1,38 @@
-"""How a column of free text becomes encoded columns: TF-IDF, and then a truncated SVD.
+"""How a column of free text becomes encoded columns: the TF-IDF of each common term.
 
-As in the other codings, the target has no part in it. Its statistics are functions of the different
-texts and their shares of the total weight.
+A training text must be encoded as it would have been had training not seen it, or the held-out
+error says nothing of new texts. So a term's value depends only on the text and on that term's own
+frequency. A fitted projection, such as an SVD, would favour the texts that it was fitted to. So
+would a length that counts only known terms, of which training texts have more than new ones.
+The rarest terms are known only thanks to the texts that hold them, so they are faded out.
+
+As in the other codings, the target has no part in it.
 """
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import randomized_svd
 
-from eigenfit._cells.words import words_of
+from eigenfit._cells.words import is_punctuation, words_of
 from eigenfit._columns.codings import BLOCK_VARIANCE
 from eigenfit._common import Array
 from eigenfit._schema import Stored
 
-#: For all text columns of a table together.
-MOST_COMPONENTS = 300
-MOST_TERMS = 8000
-#: A sample of this size settles the terms and the components.
+#: For all text columns of a table together. Encoded rows are dense, so a long table gets fewer.
+MOST_TERMS, _TERMS_OF_LONG_TABLES, _MOST_CELLS = 2000, 500, 2**26
+#: A word needs this many rows to become a term. A phrase needs `_PHRASE_DISCOUNT` times as many,
+#: since its words already say most of what it does.
+_FEWEST_ROWS, _PHRASE_DISCOUNT = 2, 2
+#: A term that is this many rows clear of being left out has half its full variance.
+_FADING_ROWS = 4
+#: A text of up to this many words is also a term as a whole, like a level of a category.
+_MOST_LABEL_WORDS = 12
+#: A sample of this size settles the terms.
 _MOST_TEXTS, _MOST_CHARACTERS = 20_000, 8_000_000
 _SHOWN_WORDS = 96
 
@@ -37,53 +46,66 @@ class Texts(NamedTuple):
     @property
     def filled(self) -> Array:
         """Whether each row has a text."""
-        return np.array([key != "" for key in self.keys])[self.codes]
+        return np.array([key != "" for key in self.keys], bool)[self.codes]
+
+
+def most_terms(n_rows: int, n_text_columns: int) -> int:
+    """How many terms each text column of a table may have."""
+    total = min(max(_MOST_CELLS // n_rows, _TERMS_OF_LONG_TABLES), MOST_TERMS)
+    return max(total // n_text_columns, 2)
 
 
 @dataclass
 class TextCoding(Stored):
-    """A text's direction among the main components, and a 0/1 column if training had gaps.
+    """A column for each term, and a 0/1 column if training had gaps.
 
-    The components share one scale, so the leading ones count most. A missing text is at the centre.
+    Attributes
+    ----------
+    terms : list of str
+        Words, and phrases with spaces between their words. Those of the most sources come first.
+    scales : ndarray of shape (n_columns,)
+        Each term's IDF, faded if it is rare, times one factor for all.
+        Columns after the last term are always zero.
+    n_sources : ndarray of shape (n_terms,), or None for a model of format 2
+        How many training rows hold each term, or how many groups if there were groups.
     """
 
-    terms: list[str]  # Words and pairs of words, commonest first.
-    components: Array  # (n_terms, k) times each term's IDF, as float16 to keep files small.
-    mean: Array
-    spread: float
+    terms: list[str]
+    scales: Array
     has_missing: bool
+    n_sources: Array | None
 
     @classmethod
-    def fit(cls, cells: Texts, weights: Array, most: int) -> Self | None:
-        """With up to `most` components. None if the texts' words do not tell them apart."""
-        texts, shares = _sample(cells, weights)
-        if not any(map(words_of, texts)):
-            return None
-        counter = CountVectorizer(analyzer=_terms)
-        counts = counter.fit_transform(texts)
-        frequency = (shares @ (counts > 0)).round(12)
-        # A term of one text links it to no other, unless that text is itself common.
-        recur = 2 * sum(map(bool, cells.keys)) <= cells.filled.sum()
-        usable = np.flatnonzero((counts.getnnz(axis=0) > 1) | (frequency > 0.05) | recur)
-        kept = usable[np.argsort(-frequency[usable], kind="stable")[:MOST_TERMS]]
-        if not len(kept):
+    def fit(
+        cls, cells: Texts, weights: Array, most: int, groups: Array | None = None
+    ) -> Self | None:
+        """With up to `most` terms. None if the texts' words do not tell them apart.
+
+        `groups` numbers each row's group from 0.
+        """
+        terms, fading = _common_terms(cells, most)
+        frequencies = _term_frequencies(cells.keys, terms)
+        holds = (frequencies > 0).astype(np.float64)
+        shares = np.bincount(cells.codes, weights * cells.filled, len(cells.keys))
+        shares /= shares.sum() or 1
+        scales = fading * (1 - np.log(np.maximum(shares @ holds, 1e-12)))
+        variances = shares @ frequencies.power(2) - (shares @ frequencies) ** 2
+        total_variance = float(variances @ scales**2)
+        if total_variance < 1e-12:
             return None
 
-        counts, idf = counts[:, kept], 1 - np.log(np.maximum(frequency[kept], 1e-12))
-        weighted = sparse.diags(np.sqrt(shares)) @ normalize(_damped(counts) @ sparse.diags(idf))
-        k = min(most, len(texts) if recur else max(len(texts) // 4, 16), *weighted.shape)
-        _, sizes, axes = randomized_svd(weighted, k, n_iter=4, random_state=0)
-        components = (axes[sizes > 1e-6 * sizes[0]] * idf).T.astype(np.float16, order="C")
-
-        directions = _directions(counts, components)
-        mean = shares @ directions
-        spread = float(np.sqrt(shares @ ((directions - mean) ** 2).sum(axis=1) / BLOCK_VARIANCE))
-        terms = counter.get_feature_names_out()[kept].tolist()
-        return cls(terms, components, mean, spread, "" in cells.keys) if spread > 1e-6 else None
+        sources = np.arange(len(weights)) if groups is None else groups
+        texts_of_source = sparse.csr_matrix(
+            (np.ones(len(sources)), (sources, cells.codes)), (sources.max() + 1, len(cells.keys))
+        )
+        n_sources = (texts_of_source @ holds).getnnz(axis=0).astype(np.int64)
+        order = np.argsort(-n_sources, kind="stable")
+        scales = scales[order] * np.sqrt(BLOCK_VARIANCE / total_variance)
+        return cls([terms[j] for j in order], scales, "" in cells.keys, n_sources[order])
 
     @property
     def width(self) -> int:
-        return len(self.mean) + self.has_missing
+        return len(self.scales) + self.has_missing
 
     @property
     def common_words(self) -> list[str]:
@@ -92,47 +114,83 @@ class TextCoding(Stored):
         telling = [word for word in words if len(word) > 2 or not word.isascii()]
         return (telling or words)[:_SHOWN_WORDS]
 
+    def without_rare_terms(self, fewest: int) -> Self:
+        """A coding of the same width that knows only the terms of at least `fewest` sources.
+
+        Their columns keep their values, and those of the other terms are always zero.
+        """
+        assert self.n_sources is not None
+        n_kept = int(np.count_nonzero(self.n_sources >= fewest))
+        scales = np.where(np.arange(len(self.scales)) < n_kept, self.scales, 0.0)
+        n_sources = self.n_sources[:n_kept].copy()
+        return replace(self, terms=self.terms[:n_kept], scales=scales, n_sources=n_sources)
+
     def encode(self, cells: Texts, out: Array) -> None:
-        """Fill `out`, zeros of shape (n, width). Words that are no term are passed over."""
-        counts = CountVectorizer(analyzer=_terms, vocabulary=self.terms).transform(cells.keys)
-        encoded = (_directions(counts, self.components) - self.mean) / self.spread
-        filled = cells.filled
-        out[filled, : len(self.mean)] = encoded[cells.codes[filled]]
+        """Fill `out`, zeros of shape (n, width). A missing text stays at zero."""
+        filled, vectors = cells.filled, self._vectors(cells.keys)
+        out[filled, : vectors.shape[1]] = vectors[cells.codes[filled]]
         if self.has_missing:
             out[:, -1] = ~filled
 
     def find_unknown(self, cells: Texts) -> Array:
-        """Which rows hold a text without a single term."""
-        terms = set(self.terms)
-        unknown = np.array([terms.isdisjoint(words_of(key)) for key in cells.keys])
-        return cells.filled & unknown[cells.codes]
+        """Which rows hold a text without a known word. Punctuation counts only if it is alone."""
+        terms, unknown = set(self.terms), []
+        for words in map(self._words_of, cells.keys):
+            unknown.append(terms.isdisjoint([w for w in words if not is_punctuation(w)] or words))
+        return cells.filled & np.array(unknown)[cells.codes]
+
+    _words_of = staticmethod(words_of)
+
+    def _vectors(self, texts: list[str]) -> Array:
+        vectors = _term_frequencies(texts, self.terms).toarray()
+        vectors *= self.scales[: len(self.terms)]
+        return vectors
 
 
-def _terms(text: str) -> list[str]:
+def _count_terms(text: str) -> Counter[str]:
     words = words_of(text)
-    return words + [f"{first} {second}" for first, second in pairwise(words)]
+    counts = Counter(words + [f"{first} {second}" for first, second in pairwise(words)])
+    if 2 < len(words) <= _MOST_LABEL_WORDS:
+        counts[" ".join(words)] = 1
+    return counts
 
 
-def _sample(cells: Texts, weights: Array) -> tuple[list[str], Array]:
-    """Different texts in an order that is as good as random, and their shares of the weight."""
-    totals = pd.Series(np.bincount(cells.codes, weights, len(cells.keys)))
-    totals = totals.groupby(pd.Index(cells.keys, dtype=object), sort=False).sum()
-    totals = totals[(totals.index != "") & (totals > 0)]
-    order = np.argsort(pd.util.hash_array(totals.index.to_numpy(object)))[:_MOST_TEXTS]
-    lengths = np.array([len(text) for text in totals.index[order]])
-    # One huge text must not crowd out the rest.
-    totals = totals.iloc[order[np.cumsum(np.minimum(lengths, 20_000)) <= _MOST_CHARACTERS]]
-    return totals.index.tolist(), totals.to_numpy() / totals.sum()
+def _term_frequencies(texts: list[str], terms: list[str]) -> sparse.csr_matrix:
+    """1 + log of each term's count in each text, over the length of all the text's such values.
 
-
-def _damped(counts: sparse.csr_matrix) -> sparse.csr_matrix:
-    return sparse.csr_matrix((1 + np.log(counts.data), counts.indices, counts.indptr), counts.shape)
-
-
-def _directions(counts: sparse.csr_matrix, components: Array) -> Array:
-    """Projections of length 1, or 0 for a text without a term.
-
-    Left as they are, those of the training texts would be longer than those of new ones.
+    That length includes the words and phrases that are not among `terms`.
     """
-    used = np.unique(counts.indices)  # Converting all components would slow down a single row.
-    return normalize(_damped(counts[:, used]) @ components[used].astype(np.float64))
+    positions = {term: j for j, term in enumerate(terms)}
+    values, columns, ends = [np.empty(0)], [np.empty(0, np.intp)], [0]
+    for counts in map(_count_terms, texts):
+        damped = 1 + np.log(list(counts.values()))
+        places = np.array([positions.get(term, -1) for term in counts], np.intp)
+        values.append(damped[places >= 0] / np.sqrt(damped @ damped))
+        columns.append(places[places >= 0])
+        ends.append(ends[-1] + len(columns[-1]))
+    parts = np.concatenate(values), np.concatenate(columns), ends
+    return sparse.csr_matrix(parts, (len(texts), len(terms)))
+
+
+def _common_terms(cells: Texts, most: int) -> tuple[list[str], Array]:
+    """Up to `most` terms that recur, commonest first, and weights that fade out the rarest."""
+    n_rows: Counter[str] = Counter()
+    for text, n_copies in _sample(cells).items():
+        n_rows.update(dict.fromkeys(_count_terms(text), n_copies))
+    support = {term: n / _PHRASE_DISCOUNT if " " in term else n for term, n in n_rows.items()}
+    recurring = [term for term in support if support[term] >= _FEWEST_ROWS]
+    terms = sorted(recurring, key=lambda term: (-support[term], term))[:most]
+    left_out = support[terms[-1]] - 1 if len(terms) < len(recurring) else _FEWEST_ROWS - 1
+    margins = np.array([support[term] for term in terms]) - left_out
+    return terms, np.sqrt(margins / (margins + _FADING_ROWS))
+
+
+def _sample(cells: Texts) -> dict[str, int]:
+    """Different texts and their numbers of rows: the commonest, and then as good as at random."""
+    n_rows = pd.Series(np.bincount(cells.codes, minlength=len(cells.keys)))
+    n_rows = n_rows.groupby(pd.Index(cells.keys, dtype=object), sort=False).sum()
+    hashes = pd.util.hash_array(n_rows.index.to_numpy(object))
+    order = np.lexsort((hashes, -n_rows.to_numpy()))[:_MOST_TEXTS]
+    lengths = np.array([len(text) for text in n_rows.index[order]])
+    # One huge text must not crowd out the rest.
+    return n_rows.iloc[order[np.cumsum(np.minimum(lengths, 20_000)) <= _MOST_CHARACTERS]].to_dict()
