@@ -238,13 +238,13 @@ def test_mistakes_in_text(form, text, message):
     ("cells", "advice"),
     [
         ([f"secret {i}x" for i in N], "pass text='c'"),
-        ([*map(str, N[:7]), "secret"], "a word is among them"),
+        ([*map(str, N[:60] % 6), *["unknown"] * 9], "a word is among them"),
         (["7,771"] * 200, "as in English"),
     ],
 )
 def test_stored_warnings_quote_no_cell(cells, advice):
     said = " ".join(TableEncoder().fit(column(cells)).warnings)
-    assert advice in said and "secret" not in said and "771" not in said
+    assert advice in said and not any(cell in said for cell in cells)
 
 
 @pytest.mark.parametrize(

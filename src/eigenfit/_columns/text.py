@@ -87,7 +87,7 @@ class TextCoding(Stored):
         frequencies = _term_frequencies(cells.keys, terms)
         holds = (frequencies > 0).astype(np.float64)
         shares = np.bincount(cells.codes, weights * cells.filled, len(cells.keys))
-        shares /= shares.sum() or 1
+        shares = shares / (shares.sum() or 1)
         scales = fading * (1 - np.log(np.maximum(shares @ holds, 1e-12)))
         variances = shares @ frequencies.power(2) - (shares @ frequencies) ** 2
         total_variance = float(variances @ scales**2)
