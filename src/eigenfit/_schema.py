@@ -31,7 +31,7 @@ _SPECTRAL = f"{_EXPANSION} filter reg selection cv per_target fit_intercept solv
 _GP = f"{_EXPANSION} trend trend_coef_ log_marginal_likelihood_value_"
 _GP += " _trend_ _trend_coef_ _ridges_ _units_ _typical_noise_ noise_"
 _SPARSE = f"{_MODEL} basis reg selection cv fit_intercept basis_"
-_AUTO = f"{_FITTED} estimator effort cv device n_jobs random_state verbose _encoder_ _members_"
+_AUTO = f"{_FITTED} estimator effort text cv device n_jobs random_state verbose _encoder_ _members_"
 _AUTO += " validation_error_ feature_importances_ _baseline_error_ _effects_ _n_targets_ _n_rows_"
 _AUTO += " _n_validation_rows_ _target_name_ _target_unit_ _weight_name_ _notes_ _repeats_"
 _AUTO += " _novelty_ _validation_scores_ _background_"
@@ -41,7 +41,7 @@ _COMPRESSED += " compression_ _target_name_ _target_unit_ _weight_name_"
 _NUMBERS, _CLASSES = " _residual_sizes_", " class_weight classes_ _slopes_"
 _STAGES = f"{_FITTED} estimator random_state estimators_ weights_ _n_tested_"
 _ORIGIN = {"_target_unit_": "", "_weight_name_": "", "_notes_": (), "_repeats_": None}
-_ORIGIN |= {"_novelty_": None, "_validation_scores_": None, "_background_": None}
+_ORIGIN |= {"_novelty_": None, "_validation_scores_": None, "_background_": None, "text": None}
 
 #: By the name that files use, which never changes.
 SCHEMA = {
@@ -135,7 +135,12 @@ SCHEMA = {
         "n_signs scores lone_share has_code spellings",
         {"n_signs": 0, "scores": None, "lone_share": 0.0, "has_code": False, "spellings": None},
     ),
-    "TextCoding": Entry("_columns.text.TextCoding", "terms components mean spread has_missing"),
+    "TermCoding": Entry("_columns.text.TextCoding", "terms scales has_missing n_sources"),
+    "TextCoding": Entry(
+        "_columns.projected_text.ProjectedTextCoding",
+        "terms components mean spread has_missing n_sources",
+        {"n_sources": None},
+    ),
     "VectorCoding": Entry("_columns.lists.VectorCoding", "mean scales has_missing"),
     "SummaryCoding": Entry("_columns.lists.SummaryCoding", "parts"),
     "TargetMeans": Entry("_columns.codings.TargetMeans", "means"),
@@ -203,6 +208,9 @@ def upgrade(name: str, fields: Fields, format: int) -> None:
     """Bring the fields of an instance that was stored in this format up to date, in place."""
     for step in range(format, FORMAT):
         UPGRADES[step](name, fields)
+    if name == "EncodedColumn" and hasattr(fields["coding"], "components"):
+        # A pickle of format 2 names today's TextCoding.
+        fields["coding"] = find_class("TextCoding")(**vars(fields["coding"]))
     is_fitted = "n_features_in_" in fields
     for key, value in (SCHEMA[name].defaults or {}).items():
         if is_fitted or not key.endswith("_"):

@@ -132,7 +132,7 @@ def test_a_word_among_numbers_names_the_option(scan, marker):
     assert_allclose(scan(cells, na_values=[marker]).read()["c"], [*N[:40], np.nan, np.nan])
     few = [*"123" * 4, marker, marker]
     assert "--na-values" in scan(few).notes[0]
-    assert repr(marker) in fit("c", few).warnings[0]
+    assert "a word is among them" in fit("c", few).warnings[0]
 
 
 def test_one_word_among_repeated_numbers_is_a_slip(scan):
@@ -154,7 +154,7 @@ def test_a_placeholder_is_named_and_then_missing_for_good(scan):
 
 
 def test_a_doubtful_comma_in_a_frame_gets_a_warning():
-    assert "'1,250'" in fit("c", ["1,250", "2,500"]).warnings[0]
+    assert "as in English" in fit("c", ["1,250", "2,500"]).warnings[0]
 
 
 def test_the_order_of_a_category_is_used_in_every_container(tmp_path):

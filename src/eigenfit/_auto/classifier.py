@@ -55,6 +55,7 @@ class AutoClassifier(Classification, AutoModel):
         estimator: Any = None,
         *,
         effort: str = "default",
+        text: Any = None,
         cv: Any = None,
         class_weight: Any = None,
         device: str = "cpu",
@@ -65,6 +66,7 @@ class AutoClassifier(Classification, AutoModel):
         super().__init__(
             estimator,
             effort=effort,
+            text=text,
             cv=cv,
             device=device,
             n_jobs=n_jobs,

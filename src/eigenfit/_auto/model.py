@@ -63,6 +63,7 @@ class AutoModel(Estimator):
         estimator: Any = None,
         *,
         effort: str = "default",
+        text: Any = None,
         cv: Any = None,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -71,6 +72,7 @@ class AutoModel(Estimator):
     ) -> None:
         self.estimator = estimator
         self.effort = effort
+        self.text = text
         self.cv = cv
         self.device = device
         self.n_jobs = n_jobs
@@ -259,7 +261,7 @@ class AutoModel(Estimator):
         _, Y, w = targets.encode(raw.y, raw.w)
         self._n_targets_ = targets.n_targets
         self._encoder_ = TableEncoder(type(self).__name__, coded=self.estimator is None)
-        Z = self._encoder_.fit_transform(raw.X, Y, w)
+        Z = self._encoder_.fit_transform(raw.X, Y, w, raw.groups, self.text)
         if (names := column_names(raw.X)) is not None:
             self.feature_names_in_ = np.array(names, dtype=object)
         known = raw.provenance

@@ -44,6 +44,8 @@ class AutoRegressor(Regression, AutoModel):
         `SpectralRegressor` takes over those of the options below that are not at their defaults.
     effort : {"default", "fast", "best"}, default="default"
         "fast" learns one kernel briefly. "best" blends more, in up to ten times the default's time.
+    text : str, int or list of them, default=None
+        The names or positions of columns to read as free text, besides those that look like it.
     likelihood : {"auto", "gaussian", "poisson", "gamma", "tweedie"}, default="auto"
         The last three have a log link, and take one target. "auto" recognises counts and amounts.
     cv : int, splitter or list of (train, test), default=None
@@ -92,6 +94,7 @@ class AutoRegressor(Regression, AutoModel):
         estimator: Any = None,
         *,
         effort: str = "default",
+        text: Any = None,
         likelihood: str = "auto",
         cv: Any = None,
         device: str = "cpu",
@@ -102,6 +105,7 @@ class AutoRegressor(Regression, AutoModel):
         super().__init__(
             estimator,
             effort=effort,
+            text=text,
             cv=cv,
             device=device,
             n_jobs=n_jobs,

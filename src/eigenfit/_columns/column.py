@@ -171,18 +171,16 @@ class EncodedColumn(Stored):
         else:
             self.description = "empty" if n_missing else "the same in every row"
 
-    def fit_text(self, cells: Texts, weights: Array, most: int) -> None:
-        """As `fit`, with up to `most` components."""
-        self.coding = coding = TextCoding.fit(cells, weights, most)
+    def fit_text(self, cells: Texts, weights: Array, most: int, groups: Array | None) -> None:
+        """As `fit`, with up to `most` terms."""
+        self.coding = coding = TextCoding.fit(cells, weights, most, groups)
         n_missing = int((~cells.filled).sum())
         if coding is None:
             is_empty = n_missing == len(weights)
             self.description = "empty" if is_empty else "text whose words reveal no pattern"
             return
-        terms, parts = counted(len(coding.terms), "term"), counted(len(coding.mean), "component")
-        self.description = (
-            f"free text ({terms} in {parts}){_share_missing(n_missing, len(weights))}"
-        )
+        terms = counted(len(coding.terms), "term")
+        self.description = f"free text ({terms}){_share_missing(n_missing, len(weights))}"
 
 
 def _share_missing(n_missing: int, n_rows: int) -> str:

@@ -17,7 +17,6 @@ from eigenfit._cells.reading import CellError, Reading, to_floats
 from eigenfit._cells.survey import Survey
 from eigenfit._columns.frames import Values, by_type, objects_as_text
 from eigenfit._common import Array
-from eigenfit._text import shown
 
 
 class Categories(NamedTuple):
@@ -48,12 +47,12 @@ def infer_reading(values: Values, name: str) -> tuple[Reading, list[str]]:
         # "1.234" beside "987" may well be a German 1234.
         if "," in cell or any(len(other) == 3 and other.isdigit() for other in survey.spellings):
             guesses.append(
-                f"Read {shown(cell)} in {name!r} as in English, where '.' is the decimal mark and "
+                f"Read the numbers in {name!r} as in English, where '.' is the decimal mark and "
                 "',' parts thousands. If that is wrong, convert the column to numbers."
             )
-    if reading.kind == "category" and (word := survey.word_among_numbers()):
+    if reading.kind == "category" and survey.word_among_numbers():
         guesses.append(
-            f"Read the numbers in {name!r} as categories, since {shown(word)} is among them. Make "
+            f"Read the numbers in {name!r} as categories, since a word is among them. Make "
             'that a missing value, or give the column the type "category" if they are codes.'
         )
     return reading, guesses

@@ -30,7 +30,12 @@ from eigenfit._certify.stages import Stages
 from eigenfit._columns import TableEncoder
 from eigenfit._columns.codings import CategoryCoding, DateCoding, NumberCoding
 from eigenfit._columns.lists import SUMMARIES, SummaryCoding, VectorCoding
-from eigenfit._columns.text import MOST_COMPONENTS, MOST_TERMS, TextCoding
+from eigenfit._columns.projected_text import (
+    MOST_COMPONENTS,
+    MOST_PROJECTED_TERMS,
+    ProjectedTextCoding,
+)
+from eigenfit._columns.text import MOST_TERMS, TextCoding
 from eigenfit._compress.models import Compressed
 from eigenfit._compress.network import Network
 from eigenfit._estimators.base import Estimator
@@ -418,13 +423,18 @@ def _check_encoder(encoder: TableEncoder, n_columns: int) -> None:
             if coding.scores is not None:
                 _finite(coding, "scores", len(ranks) + 1)
             _require(0 <= coding.n_signs <= 1024, name)
-        elif isinstance(coding, TextCoding):
+        elif isinstance(coding, ProjectedTextCoding):
             n_terms, k = len(coding.terms), len(_finite(coding, "mean", None))
-            _require(0 < len(set(coding.terms)) == n_terms <= MOST_TERMS, name)
+            _require(len(set(coding.terms)) == n_terms <= MOST_PROJECTED_TERMS, name)
             _require(0 < k <= MOST_COMPONENTS and 0 < coding.spread < np.inf, name)
             _require(coding.components.shape == (n_terms, k), name)
             _require(coding.components.dtype == np.float16, name)
             _require(np.isfinite(coding.components).all(), name)
+        elif isinstance(coding, TextCoding):
+            n_terms, k = len(coding.terms), len(_finite(coding, "scales", None))
+            _require(len(set(coding.terms)) == n_terms <= k <= MOST_TERMS, name)
+            counts = _get(coding, "n_sources", np.ndarray)
+            _require(counts.shape == (n_terms,) and (np.diff(counts) <= 0).all(), name)
         elif isinstance(coding, VectorCoding):
             _require(len(_finite(coding, "scales", len(_finite(coding, "mean", None)))), name)
         elif isinstance(coding, SummaryCoding):
