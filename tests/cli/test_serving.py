@@ -61,13 +61,41 @@ def test_compress_says_what_was_lost(run):
 def test_export(run, houses):
     runtime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnx")
-    assert "the date column 'sold'" in run.error("export", "price.model", "-o", "price.onnx")
-    options = "--target", "price", "--drop", "band,sold", "--effort", "fast"
-    run("fit", "houses.csv", *options, "-o", "plain.model")
-    assert "training rows" in run("export", "plain.model", "-o", "price.onnx").stderr
+    assert "training rows" in run("export", "price.model", "-o", "price.onnx").stderr
     feed = {name: houses[name].to_numpy(float) for name in ("area", "rooms")}
-    found = runtime.InferenceSession("price.onnx").run(None, feed | {"town": list(houses["town"])})
-    assert_allclose(found[0], run.table("predict", "plain.model", "houses.csv")["prediction"], 1e-6)
+    feed["sold"] = (pd.to_datetime(houses["sold"]) - pd.Timestamp("1970")).dt.total_seconds().values
+    outputs = ["prediction", "lower", "upper"]
+    session = runtime.InferenceSession("price.onnx")
+    found = session.run(outputs, feed | {"town": list(houses["town"])})
+    expected = run.table("predict", "price.model", "houses.csv", "--interval", 0.9)[outputs]
+    assert_allclose(np.transpose(found), expected, 1e-5)
+
+
+def test_a_graph_knows_every_spelling_in_the_training_file(run):
+    runtime = pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnx")
+    firms = ["Acme Inc", "Acme Inc", "ACME INC. ", "\u2003Acme Inc", "007", "7", "7.0", "\uff21cme"]
+    paid = ["Yes", "No", " YES", "no\t", "No."]
+    rows = pd.DataFrame({"firm": [*firms, "Acme"] * 10, "paid": paid * 18})
+    rows["y"] = np.arange(90) % 9 + np.arange(90) % 5 * 0.3
+    rows.to_csv("firms.csv", index=False)
+    run("fit", "firms.csv", "--target", "y", "--effort", "fast", "-o", "firms.model")
+    run("export", "firms.model", "-o", "firms.onnx")
+    feed = {name: list(rows[name]) for name in ("firm", "paid")}
+    found, unknown = runtime.InferenceSession("firms.onnx").run(None, feed)[:2]
+    assert not unknown.any()
+    assert_allclose(found, run.table("predict", "firms.model", "firms.csv")["prediction"], 1e-5)
+
+
+def test_fit_says_before_its_work_that_a_column_will_stop_an_export(run, houses, monkeypatch):
+    def stop(*_):
+        raise ValueError("The work began.")
+
+    monkeypatch.setattr("eigenfit._auto.model.AutoModel._fit_table", stop)
+    houses.assign(remark=houses["town"] + " is " + houses["band"]).to_csv("told.csv", index=False)
+    said = run.error("fit", "told.csv", "--target", "price", "--text", "remark", "-o", "told.model")
+    assert said.index("'remark' will stop an export to ONNX") < said.index("The work began.")
+    assert said.count("ONNX") == 1
 
 
 @pytest.mark.parametrize("name", ["new.csv", "new.parquet"])

@@ -6,6 +6,7 @@ repeated rows, and neither the order of the rows nor the scale of the weights ma
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from hashlib import shake_128
 from typing import Self
@@ -13,7 +14,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eigenfit._cells.names import MAYBE_MISSING, spelling
+from eigenfit._cells.names import MAYBE_MISSING, category_key, spelling
 from eigenfit._cells.parsing import DAY
 from eigenfit._columns.values import Categories, values_of
 from eigenfit._common import EPS, Array
@@ -129,13 +130,21 @@ class DateCoding(Stored):
         return self.trend.width + 2 * len(self.cycles)
 
     def encode(self, seconds: Array, out: Array) -> None:
-        """Fill `out`, zeros of shape (n, width). A missing date is at each circle's centre."""
+        """Fill `out`, zeros of shape (n, width)."""
         self.trend.encode(seconds, out[:, : self.trend.width])
-        present = ~np.isnan(seconds)
-        for j, cycle in zip(range(self.trend.width, self.width, 2), self.cycles, strict=True):
+        if self.cycles:
+            out[:, self.trend.width :] = self.on_circles(seconds)
+
+    def on_circles(
+        self, seconds: Array, sine: Callable = np.sin, cosine: Callable = np.cos
+    ) -> Array:
+        """A sine and a cosine for each cycle. A missing date is at each circle's centre."""
+        coordinates = []
+        for cycle in self.cycles:
             period = _CYCLES[cycle][0]
-            angle = 2 * np.pi * (seconds[present] % period) / period
-            out[present, j], out[present, j + 1] = np.sin(angle), np.cos(angle)
+            angle = 2 * np.pi * (seconds % period) / period
+            coordinates += [sine(angle), cosine(angle)]
+        return np.where(np.isfinite(seconds)[:, None], np.column_stack(coordinates), 0.0)
 
 
 @dataclass
@@ -213,6 +222,11 @@ class CategoryCoding(Stored):
         n_means = self.target_means.means.shape[2] if self.target_means else 0
         n_scores = self.scores is not None
         return self.has_code + self.n_indicators + self.n_signs + n_scores + n_means
+
+    def add_spellings(self, texts: Iterable[str]) -> None:
+        """Keep cells of training that a file's reader had already merged with an alike label."""
+        known = (text for text in texts if category_key(text) in self.levels)
+        self.spellings = sorted({*(self.spellings or ()), *known})
 
     def ranks(self, cells: Categories) -> Array:
         """The rank of each row's level, or -1 if it is unseen."""

@@ -38,6 +38,8 @@ class EncodedColumn(Stored):
         A few words for the user; for a dropped column, the reason.
     start, stop : int
         Its encoded columns are ``start:stop``.
+    least_percentage : float
+        For a column in %, the largest power of two that no cell but a zero was below in size.
     """
 
     name: str
@@ -50,6 +52,19 @@ class EncodedColumn(Stored):
     zone: str | None = None
     unit: str = ""
     first_year: int = FIRST_YEAR
+    least_percentage: float = 0.0
+
+    @property
+    def stops_export(self) -> bool:
+        """Whether it is used, and of a kind that an ONNX graph cannot take."""
+        return self.coding is not None and self.kind in ("text", "list")
+
+    @property
+    def use(self) -> str:
+        """How it is used, or why it is not."""
+        if self.coding is None:
+            return f"dropped: {self.description}"
+        return self.description + "; stops an export to ONNX" * self.stops_export
 
     @property
     def reading(self) -> Reading:
@@ -164,6 +179,9 @@ class EncodedColumn(Stored):
                     self.first_year = first_year_around(*years.tolist())
             else:
                 coding = NumberCoding.fit(cells, weights)
+                if self.unit == "%" and len(sizes := 100 * np.abs(cells[np.abs(cells) > 0])):
+                    # The margin allows for the rounding of 1% to 0.01 and back.
+                    self.least_percentage = float(2 ** np.floor(np.log2(sizes.min()) - 1e-9))
             varies = coding.width > 0
             description += _share_missing(n_missing, len(weights))
         if varies:
@@ -183,6 +201,16 @@ class EncodedColumn(Stored):
         self.description = (
             f"free text ({terms} in {parts}){_share_missing(n_missing, len(weights))}"
         )
+
+
+def export_notes(columns: list[EncodedColumn]) -> list[str]:
+    """What to say before a long fit, whose model could not be exported."""
+    return [
+        f"The {column.kind} column {column.name!r} will stop an export to ONNX. If you need one, "
+        "leave the column out."
+        for column in columns
+        if column.stops_export
+    ]
 
 
 def _share_missing(n_missing: int, n_rows: int) -> str:

@@ -11,16 +11,19 @@ from eigenfit._estimators.base import Estimator
 from eigenfit._export.refusal import foreign
 
 
-def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
+def to_onnx(model: Any, path: str | os.PathLike[str], *, interval: bool = True) -> None:
     """Write a model as an ONNX graph that takes the raw columns. It needs ``eigenfit[onnx]``.
 
     The graph has one input of shape (n,) for each column that is used, under its name, or "x0",
-    "x1", ... for an array. Numbers are float64, with NaN for a gap. Categories and booleans are
-    strings, with "" for a gap. The outputs are
+    "x1", ... for an array. Numbers are float64, with NaN for a gap, and so are dates and
+    durations, as seconds. Categories and booleans are strings, with "" for a gap. The outputs are
 
     - "prediction", as from `predict`;
     - for a classifier, "probabilities" of shape (n, n_classes);
-    - where there are strings, "unknown_cells" of shape (n,): how many the graph did not know.
+    - where there are strings, "unknown_cells" of shape (n,): how many the graph did not know;
+    - for a regressor, "lower" and "upper", as from ``predict_interval(X, coverage=0.9)``.
+
+    A row that `predict` would refuse gets NaN. No label can say that, so a classifier's run fails.
 
     Unless the model is compressed, the file contains training rows.
 
@@ -30,6 +33,9 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         A fitted Spectral, GP or Auto estimator, or the result of `compress`.
     path : str or path
         It is replaced only once the new file is complete.
+    interval : bool, default=True
+        Whether a regressor's graph has "lower" and "upper". For a Gaussian process they take most
+        of its size and time, and beyond 5,000 centres they are left out with a warning.
 
     Raises
     ------
@@ -51,6 +57,6 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         raise ImportError("Exporting needs the package onnx: pip install 'eigenfit[onnx]'.")
     from eigenfit._export.models import as_onnx
 
-    content = as_onnx(model).SerializeToString()
+    content = as_onnx(model, interval).SerializeToString()
     with atomic_write(path) as stream:
         stream.write(content)

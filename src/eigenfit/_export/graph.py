@@ -7,10 +7,13 @@ from itertools import count
 from onnx import GraphProto, ModelProto, helper, numpy_helper
 
 from eigenfit._export.refusal import refusal
-from eigenfit._export.tensor import Node, Tensor, onnx_type
+from eigenfit._export.tensor import Body, Node, Tensor, onnx_type
 
-_OPSETS = {"": 18, "ai.onnx.ml": 2}
-_IR_VERSION = 8  # Runtimes refuse a newer one than they know, and these operators need no more.
+#: The opset and the IR version. Runtimes refuse newer ones than they know, so only a graph that
+#: tidies strings asks for the later pair.
+_PLAIN_VERSIONS, _STRING_VERSIONS = (18, 8), (20, 9)
+#: Of the operators that have two outputs, the one that is used.
+_USED_OUTPUT = {"TopK": 1, "StringSplit": 0}
 #: A protocol buffer holds less than 2 GiB.
 MOST_BYTES = 2 * 10**9
 
@@ -25,12 +28,14 @@ def write_model(
             name += "_"
         named[name] = output
     free = (name for number in count() if (name := f"_{number}") not in inputs)
-    opsets = [helper.make_opsetid(*opset) for opset in _OPSETS.items()]
+    has_strings = any(given.dtype == object for given in inputs.values())
+    opset, ir_version = _STRING_VERSIONS if has_strings else _PLAIN_VERSIONS
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", 2)]
     if _size([output.node for output in outputs.values()]) > MOST_BYTES:
         raise refusal("a model of over 2 GB", compresses=True)
     graph = _graph(inputs, named, free, "n")
     model = helper.make_model(
-        graph, producer_name="eigenfit", opset_imports=opsets, ir_version=_IR_VERSION
+        graph, producer_name="eigenfit", opset_imports=opsets, ir_version=ir_version
     )
     helper.set_model_props(model, notes)
     return model
@@ -48,12 +53,18 @@ def _graph(
         if node.operator == "Constant":
             constants.append(numpy_helper.from_array(attributes["value"], names[node]))
             continue
-        if node.operator == "Scan":
-            row, result = attributes["body"]
-            attributes["body"] = _graph({next(free): row}, {next(free): result}, free)
+        given, made = [names[part] for part in node.inputs], [names[node]]
+        # The branches of an If take no inputs, but see the names of the graph around them.
+        captured = given.pop() if node.operator == "If" else None
+        for key, body in node.attributes.items():
+            if isinstance(body, Body):
+                arguments = {captured or next(free): argument for argument in body.inputs}
+                attributes[key] = _graph(arguments, {next(free): body.result}, free, body.rows)
+                if captured:
+                    attributes[key].ClearField("input")
+        if node.operator in _USED_OUTPUT:
+            made.insert(1 - _USED_OUTPUT[node.operator], next(free))
         domain = "ai.onnx.ml" if node.operator == "LabelEncoder" else None
-        given = [names[part] for part in node.inputs]
-        made = [next(free), names[node]] if node.operator == "TopK" else [names[node]]
         nodes.append(helper.make_node(node.operator, given, made, domain=domain, **attributes))
     nodes += [helper.make_node("Identity", [names[t.node]], [name]) for name, t in outputs.items()]
     ends = (
@@ -69,8 +80,9 @@ def _graph(
 def _size(last: list[Node]) -> int:
     """The bytes of all constants."""
     return sum(
-        _size([own["body"][1].node]) if "body" in own else getattr(own.get("value"), "nbytes", 0)
-        for own in (node.attributes for node in _in_order(last))
+        _size([value.result.node]) if isinstance(value, Body) else getattr(value, "nbytes", 0)
+        for node in _in_order(last)
+        for value in node.attributes.values()
     )
 
 

@@ -1,110 +1,104 @@
-"""The predictions of each kind of model, as tensors."""
+"""A model's outputs, as tensors, and what becomes of them in an invalid row."""
 
 import json
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
-from scipy import sparse
 from sklearn.base import is_classifier
 
-from eigenfit._auto.maps import TableMap
-from eigenfit._auto.members import Member
 from eigenfit._auto.model import AutoModel
 from eigenfit._compress.models import Compressed
-from eigenfit._estimators.calibration import class_logits
-from eigenfit._estimators.expansion import KernelModel, as_linear
-from eigenfit._estimators.process import ProcessModel
 from eigenfit._export.columns import Inputs
 from eigenfit._export.graph import write_model
-from eigenfit._export.kernels import kernel_row
-from eigenfit._export.nearest import nearest_mean
-from eigenfit._export.process import process_scores
-from eigenfit._export.refusal import foreign, refusal
+from eigenfit._export.intervals import (
+    COVERAGE,
+    Ends,
+    conformal_ends,
+    quantile_ends,
+    warn_of_no_interval,
+)
+from eigenfit._export.members import blend
+from eigenfit._export.refusal import foreign
 from eigenfit._export.repeats import shifts_of
-from eigenfit._export.tensor import Tensor, row_by_row, softmax, tensor
-from eigenfit._likelihoods import Gaussian
+from eigenfit._export.single import SingleModel, probabilities
+from eigenfit._export.tensor import checked, tensor
+from eigenfit._export.unseen import averaged
+
+_NO_LABEL = (
+    "Invalid input: a row has an infinity, a NaN that the model does not take, a percentage given "
+    "as a fraction, or a date that is not in seconds. Correct the row or leave it out"
+)
 
 
-def as_onnx(model: Any) -> ModelProto:
+class TableModel:
+    """An Auto or compressed estimator at the encoded rows Z, as `SingleModel` is for the others."""
+
+    def __init__(self, model: Any, Z: Any) -> None:
+        if isinstance(model, Compressed):
+            scores = _network(model._network_, Z)
+        elif model._typical_levels_ is None:
+            scores = blend(model, Z)
+        else:
+            scores = averaged(model._typical_levels_, Z, partial(blend, model))
+        self._model, self._Z, self._copied, self.scores = model, Z, 0.0, model._supported(scores)
+        if model._repeats_ is not None:
+            shifts = shifts_of(model._repeats_, Z)
+            self._copied = model._repeats_.trust * shifts.any(axis=1, keepdims=True)
+            self.scores = model._supported(self.scores + shifts)
+
+    def interval(self) -> Ends | None:
+        """That of a regressor, or None with a warning."""
+        model = self._model
+        if model._quantiles_ is not None:
+            return quantile_ends(model._quantiles_, self._Z, self.scores, self._copied)
+        if not any(model._noise_):
+            return conformal_ends(model._residual_sizes_, self.scores)
+        warn_of_no_interval("the model is from the first release", "For intervals, fit it again")
+        return None
+
+
+def as_onnx(model: Any, with_interval: bool) -> ModelProto:
+    """An invalid row gets NaN. No label can say that, so for a classifier it stops the run."""
     if not vars(type(model)).get("_stored_as"):  # A subclass may predict anything.
         raise foreign(model)
     inputs = Inputs(model)
-    scores = _scores(model, inputs.rows)
-    outputs, notes = {"prediction": scores[:, 0] if model._one_target_ else scores}, {}
+    fitted = (TableModel if isinstance(model, AutoModel) else SingleModel)(model, inputs.rows)
+    scores = fitted.scores
+    is_invalid = np.isnan(scores).any(axis=1)  # as after an overflow
+    if inputs.is_invalid is not None:
+        is_invalid = is_invalid | inputs.is_invalid
+
+    def numbers(values: Any) -> Any:
+        values = np.where(is_invalid[:, None], np.nan, values)
+        return values[:, 0] if model._one_target_ else values
+
     if is_classifier(model):
+        scores, labels = checked(scores, is_invalid, _NO_LABEL), _labels(model)
         codes = (scores[:, 0] > 0) if model._one_target_ else scores.argmax(axis=1)
-        labels = np.array(model.classes_.tolist())
-        if labels.dtype.kind not in "bif":
-            labels = np.array([str(label) for label in model.classes_], object)
-        outputs["prediction"] = tensor(labels)[codes]
-        outputs["probabilities"] = _probabilities(model, scores)
-        notes["classes"] = json.dumps(labels.tolist())
-    if inputs.unknown:
-        outputs["unknown_cells"] = sum(inputs.unknown)
+        outputs = {"prediction": tensor(labels)[codes]}
+        outputs["probabilities"] = probabilities(model, scores)
+        notes = {"classes": json.dumps(labels.tolist())}
+    else:
+        outputs, notes = {"prediction": numbers(scores)}, {}
+    if inputs.n_unknown is not None:
+        outputs["unknown_cells"] = tensor(np.where(is_invalid, -1, inputs.n_unknown))
+    if with_interval and not is_classifier(model) and (ends := fitted.interval()):
+        outputs["lower"], outputs["upper"] = map(numbers, ends)
+        notes["coverage"] = str(COVERAGE)
     return write_model(inputs.tensors, outputs, notes)
 
 
-def _scores(model: Any, X: Any) -> Any:
-    """As the model's `_scores` (n, k), for rows that are encoded where it has an encoder."""
-    if isinstance(model, Compressed):
-        return model._supported(_network(model._network_, X))
-    if not isinstance(model, AutoModel):
-        return _single(model, X)
-    blend: Any = sum(member.weight * _member(member, X) for member in model._members_)
-    scores = model._supported(blend)
-    if model._repeats_ is None:
-        return scores
-    return model._supported(scores + shifts_of(model._repeats_, X))
-
-
-def _probabilities(model: Any, scores: Any) -> Tensor:
-    if not isinstance(model, ProcessModel):
-        return softmax(class_logits(scores, model._slopes_))
-    return softmax(scores * np.arange(2.0) if model._one_target_ else scores)
+def _labels(model: Any) -> Any:
+    labels = np.array(model.classes_.tolist())
+    if labels.dtype.kind in "bif":
+        return labels
+    return np.array([str(label) for label in model.classes_], object)
 
 
 def _network(network: Any, Z: Any) -> Any:
     features = replace(network.features, vectors=tensor(network.features.vectors))
     layers = replace(network, features=features).layers(features.contrasts.beside(Z))
     return network.in_units(network.outputs(layers))
-
-
-def _member(member: Member, Z: Any) -> Any:
-    columns, estimator = member.columns, member.estimator
-    if isinstance(columns, TableMap):  # A tensor can be looked up only in another.
-        terms = [replace(term, lengths=tensor(term.lengths)) for term in columns.terms]  # type: ignore[arg-type]
-        columns = replace(columns, terms=terms)
-    scores = _single(estimator, columns(Z))
-    if member.is_ours or not is_classifier(estimator):
-        return member.targets.back(scores)
-    return (2 * _probabilities(estimator, scores) - 1)[:, -scores.shape[1] :]
-
-
-def _single(model: Any, X: Any) -> Any:
-    if not (isinstance(model, KernelModel) and vars(type(model)).get("_stored_as")):
-        raise foreign(model)
-    if isinstance(model.kernel_, str):
-        raise refusal("a precomputed kernel", "Fit with one of eigenfit's own kernels")
-    likelihood = model._likelihood() if isinstance(model, ProcessModel) else Gaussian()
-    needs_variance = not isinstance(likelihood, Gaussian)
-    if sparse.issparse(model.centers_) and (needs_variance or not model._is_linear):
-        raise refusal("a fit on a wide sparse X")
-    mean = _expansion(model, X) + model.intercept_
-    if not isinstance(model, ProcessModel):
-        return mean
-    if len(columns := model._trend_.columns):
-        mean = mean + X[:, columns] @ np.atleast_2d(model.trend_coef_)[:, 1:].T
-    return process_scores(model, X, mean) if needs_variance else mean
-
-
-def _expansion(model: Any, X: Any) -> Any:
-    if model.solver_ == "nearest":
-        return nearest_mean(model, X)
-    if model._is_linear and (linear := as_linear(model.kernel_)):
-        return (X - linear[1].origin_) @ np.atleast_2d(model.coef_).T
-    if model.centers_ is None:
-        raise refusal(f"the kernel {type(model.kernel_).__name__}")
-    Z, coef = model.centers_.astype(np.float64), model.dual_coef_.astype(np.float64)
-    return row_by_row(lambda x: kernel_row(model.kernel_, x, Z) @ coef.reshape(len(Z), -1), X)

@@ -6,32 +6,39 @@ import numpy as np
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._export.kernels import kernel_row
-from eigenfit._export.tensor import Tensor, row_by_row, smallest, tensor
+from eigenfit._export.tensor import row_by_row, shaped, smallest, tensor
 from eigenfit.kernels._radial import finest_scale
 
 
-def nearest_mean(model: Any, X: Any) -> Any:
-    """Shape (n, k), without the trend. A graph has no tree, so it looks at every training row."""
+def nearest_marginals(model: Any, X: Any) -> tuple[Any, Any]:
+    """The means (n, k) without the trend, and the variances (n, 1) in units of the kernel.
+
+    A graph has no tree, so it looks at every training row.
+    """
     Z, (m, d) = model.centers_.astype(np.float64), model.centers_.shape
     count, weights = min(thresholds.NEIGHBORS, m), finest_scale(model.kernel_, d)[None] ** -2.0
+    k, trend, root = model._residuals_.shape[1], model._trend_, model._trend_root_
+    observed = np.hstack([model._residuals_, trend(Z) @ root.T])
 
-    def mean(x: Any) -> Any:
+    def marginals(x: Any) -> Any:
         gaps = x.T - (columns := tensor(Z.T))
         near = smallest((weights @ (gaps * gaps))[0], count)
         places = np.hstack([columns[:, near], x.T]).T
-        pairs = _shaped(places[:, None] - places[None], -1, d)
-        K = _shaped(kernel_row(model.kernel_, np.zeros((1, d)), pairs), count + 1, count + 1)
-        ridge, residuals = tensor(model._ridges_)[near], tensor(model._residuals_)[near]
-        # Elimination leaves minus the mean in the corner of [[K + ridge, residuals], [cross, 0]].
-        system = K[:, :count] + np.eye(count + 1, count) * ridge.T
-        system = np.hstack([system, np.eye(count + 1, count) @ residuals])
+        pairs = shaped(places[:, None] - places[None], -1, d)
+        K = shaped(kernel_row(model.kernel_, np.zeros((1, d)), pairs), count + 1, count + 1)
+        ridge = tensor(model._ridges_)[near]
+        # Eliminating the neighbours from [[K + ridge, cross, observed], [cross, prior, 0]] leaves
+        # the variance, and minus the kriged value of each observed column.
+        system = K + np.eye(count + 1, count) @ (ridge * np.eye(count, count + 1))
+        system = np.hstack([system, np.eye(count + 1, count) @ tensor(observed)[near]])
         for j in range(count):
             pivot = np.maximum(system[:1, :1], ridge[j : j + 1] / 2)
             system = system[1:, 1:] - system[1:, :1] * (system[:1, 1:] / pivot)
-        return -system
+        variance = np.maximum(system[:, :1], 0)
+        if root.size:
+            trend_errors = trend(x) @ root.T + system[:, 1 + k :]
+            variance = variance + (trend_errors * trend_errors).sum(axis=1, keepdims=True)
+        return np.hstack([-system[:, 1 : 1 + k], variance])
 
-    return row_by_row(mean, X)
-
-
-def _shaped(values: Any, *shape: int) -> Any:
-    return Tensor(values.sample.reshape(shape), "Reshape", values, shape)
+    both = row_by_row(marginals, X)
+    return both[:, :k], both[:, k:]

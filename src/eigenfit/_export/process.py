@@ -1,4 +1,4 @@
-"""The scores of a Gaussian process whose likelihood makes them depend on its variance."""
+"""The variance of a Gaussian process, and the scores of one whose likelihood depends on that."""
 
 from typing import Any
 
@@ -19,13 +19,17 @@ _MASSES = kstwobign.pdf(_DEVIATIONS / 2) * _DEVIATIONS
 _SHARES = _MASSES / _MASSES.sum()
 
 
-def process_scores(model: Any, X: Any, mean: Any) -> Any:
-    """Shape (n, k), from the latent means."""
+def latent_variance(model: Any, X: Any) -> Any:
+    """Shape (n, n_posteriors), in units of the kernel."""
     m, n_posteriors = model._ridges_.shape
     if 8 * m * m * n_posteriors > MOST_BYTES:
         raise refusal(f"the variances of a process with {m:,} centres", compresses=True)
     predictive = model._predictive(X.sample)[0]
-    variance = np.maximum(row_by_row(lambda x: _variances(predictive, x), X), 0)
+    return np.maximum(row_by_row(lambda x: _variances(predictive, x), X), 0)
+
+
+def process_scores(model: Any, mean: Any, variance: Any) -> Any:
+    """Shape (n, k), from the latent means and `latent_variance`."""
     likelihood, variance = model._likelihood(), variance * np.ones(mean.shape[1])
     if isinstance(likelihood, Softmax):
         return np.log(np.maximum(winning_shares(mean, variance), 1e-300))

@@ -6,7 +6,7 @@ import numpy as np
 
 from eigenfit._auto.repeats import Repeats
 from eigenfit._data.stream import hash_words
-from eigenfit._export.tensor import positions_in, tensor
+from eigenfit._export.tensor import look_up, tensor
 
 _LEAST = -150  # below the exponent of any float32
 
@@ -14,7 +14,8 @@ _LEAST = -150  # below the exponent of any float32
 def shifts_of(repeats: Repeats, Z: Any) -> Any:
     """As calling `repeats` on the encoded rows."""
     keys: Any = hash_words(_bits(Z.astype(np.float32).astype(np.float64)), 0)
-    places = positions_in(repeats.keys.view(np.int64).tolist(), keys.astype(np.int64))
+    positions = {key: j for j, key in enumerate(repeats.keys.view(np.int64).tolist())}
+    places = look_up(positions, keys.astype(np.int64))
     return tensor(np.vstack([repeats.shifts, 0 * repeats.shifts[:1]]))[places]
 
 

@@ -4,25 +4,33 @@ So a model's own maps write their graphs, and the two cannot drift apart. A tens
 value for one sample row, from which NumPy tells the type and the shape of every result.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from onnx.helper import np_dtype_to_tensor_dtype
 
 from eigenfit._common import Array
+from eigenfit._export.special import COMPOSED
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """An operator and its last output. "Input" and "Constant" have no inputs."""
+    """An operator and the one output that is used. "Input" and "Constant" have no inputs."""
 
     operator: str
     inputs: tuple["Node", ...]
     attributes: dict[str, Any]
+
+
+class Body(NamedTuple):
+    """A graph inside an operator. `rows` names the first axis, where its length is open."""
+
+    inputs: tuple["Tensor", ...]
+    result: "Tensor"
+    rows: str = ""
 
 
 class Tensor(NDArrayOperatorsMixin):
@@ -65,9 +73,9 @@ class Tensor(NDArrayOperatorsMixin):
 
     def take(self, positions: Any, axis: int) -> "Tensor":
         positions = tensor(positions).astype(np.int64)
-        return Tensor(
-            self.sample.take(positions.sample, axis), "Gather", self, positions, axis=axis
-        )
+        # Where the graph selects rows, the sample has only one of them.
+        sample = self.sample.take(positions.sample, axis, mode="clip")
+        return Tensor(sample, "Gather", self, positions, axis=axis)
 
     def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
         if self.dtype == dtype:
@@ -91,6 +99,12 @@ class Tensor(NDArrayOperatorsMixin):
     def max(self, axis: int, keepdims: bool = False) -> "Tensor":
         return self._reduce("max", axis, keepdims)
 
+    def min(self, axis: int, keepdims: bool = False) -> "Tensor":
+        return self._reduce("min", axis, keepdims)
+
+    def any(self, axis: int, keepdims: bool = False) -> Any:
+        return self.astype(bool).astype(np.int64).sum(axis, keepdims) > 0
+
     def argmax(self, axis: int) -> "Tensor":
         return Tensor(self.sample.argmax(axis), "ArgMax", self, axis=axis, keepdims=0)
 
@@ -100,20 +114,19 @@ class Tensor(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__
-        if method != "__call__" or not (name in _OPERATORS or name in _COMPOSED):
+        if method != "__call__" or not (name in _OPERATORS or name in COMPOSED):
             return NotImplemented
-        if name in _COMPOSED:
-            result = _COMPOSED[name](*inputs)
+        if name in COMPOSED:
+            result = COMPOSED[name](*inputs)
         else:
             samples = [_sample(part) for part in inputs]
             with np.errstate(all="ignore"):
                 sample = ufunc(*samples)
-            dtype = np.result_type(*samples)
+            dtype = self.dtype if self.dtype == object else np.result_type(*samples)
             parts = [_operand(part, dtype) for part in inputs]
             if name == "multiply" and dtype == np.uint64:  # Runtimes wrap only the signed type.
                 return (parts[0].astype(np.int64) * parts[1].astype(np.int64)).astype(dtype)
-            shift = {"direction": "RIGHT"} if name == "right_shift" else {}
-            result = Tensor(sample, _OPERATORS[name], *parts, **shift)
+            result = Tensor(sample, _OPERATORS[name], *parts, **_ATTRIBUTES.get(name, {}))
         for out in options.get("out", ()):
             out.sample, out.node = result.sample, result.node
             return out
@@ -135,22 +148,50 @@ def onnx_type(dtype: Any) -> int:
     return np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def positions_in(keys: Sequence[str] | Array, values: Tensor) -> Tensor:
-    """The position of each value among distinct texts or whole numbers, or their count."""
-    known = {"keys_strings" if values.dtype == object else "keys_int64s": list(keys)}
-    found = {"values_int64s": list(range(len(keys))), "default_int64": len(keys)}
-    return Tensor(np.zeros(values.shape, np.int64), "LabelEncoder", values, **known, **found)
+def look_up(table: Mapping[Any, int], keys: Tensor) -> Any:
+    """The table's entry for each text or whole number, or -1."""
+    known = {"keys_strings" if keys.dtype == object else "keys_int64s": list(table)}
+    entries = {"values_int64s": list(table.values()), "default_int64": -1}
+    return Tensor(np.zeros(keys.shape, np.int64), "LabelEncoder", keys, **known, **entries)
 
 
-def row_by_row(function: Callable[[Tensor], Tensor], X: Tensor) -> Tensor:
+def shaped(values: Any, *shape: int) -> Any:
+    """Unlike `Tensor.reshape`, this may change the number of rows."""
+    return Tensor(values.sample.reshape(shape), "Reshape", values, shape)
+
+
+def row_by_row(function: Callable[[Tensor], Tensor], X: Any) -> Any:
     """A function from (1, d) to (1, k) for each row, so that its memory does not grow with them."""
     result = function((row := Tensor(X.sample[0], "Input"))[None])
-    return Tensor(result.sample, "Scan", X, body=(row, result[0]), num_scan_inputs=1)
+    return Tensor(result.sample, "Scan", X, body=Body((row,), result[0]), num_scan_inputs=1)
+
+
+def folded(function: Callable[[Tensor, Tensor], Tensor], start: Any, parts: Any) -> Any:
+    """As `functools.reduce`, for a start (m,) and any number of parts (n_parts, m)."""
+    arguments = Tensor(start.sample, "Input"), Tensor(parts.sample[0], "Input")
+    body = Body(arguments, function(*arguments), "m")
+    return Tensor(start.sample, "Scan", start, parts, body=body, num_scan_inputs=1)
+
+
+def only_if(condition: Any, function: Callable[[Tensor], Tensor], values: Any) -> Any:
+    """The values, after a function that keeps their shape and is run only if need be."""
+    inner = Tensor(values.sample, "Input")
+    changed, same = (Body((inner,), result, "m") for result in (function(inner), inner))
+    return Tensor(values.sample, "If", condition, values, then_branch=changed, else_branch=same)
+
+
+def checked(values: Any, is_invalid: Any, message: str) -> Any:
+    """The values (n, k). If any row is invalid, the run fails in an operator named `message`.
+
+    Every runtime checks a shape, while some that run on a GPU let an index out of range pass.
+    """
+    shape = _shape(values) + is_invalid.astype(np.int64).sum(axis=0)
+    return Tensor(values.sample, "Reshape", values, shape, name=message)
 
 
 def smallest(values: Any, count: int) -> Tensor:
-    """The positions of so many of the smallest in a vector."""
-    return Tensor(np.arange(count), "TopK", values, [count], largest=0)
+    """The positions of so many of the smallest along the last axis, in ascending order."""
+    return Tensor(np.argsort(values.sample)[..., :count], "TopK", values, [count], largest=0)
 
 
 def softmax(logits: Any) -> Tensor:
@@ -178,47 +219,57 @@ def _where(condition: Any, *values: Any) -> Tensor:
     return Tensor(sample, "Where", condition, *(_operand(value, sample.dtype) for value in values))
 
 
-def _filled(like: Tensor, value: float) -> Tensor:
-    shape = Tensor(like.shape, "Shape", like)
-    return Tensor(np.full_like(like.sample, value), "Expand", np.array(value, like.dtype), shape)
+def _shape(values: Tensor) -> Tensor:
+    return Tensor(values.shape, "Shape", values)
 
 
-def _ndtr(x: Any) -> Any:
-    """With seven digits in both tails (Press et al., Numerical Recipes, section 6.2)."""
-    z = np.abs(x) * 0.5**0.5
-    t = 2 / (2 + z)
-    series = reduce(lambda total, coef: total * t + coef, _ERFC_SERIES)
-    tail = t * np.exp(series - np.minimum(z * z, 600)) / 2
-    return np.where(x < 0, tail, 1 - tail)
+def _filled(like: Tensor, value: Any) -> Tensor:
+    sample = np.full_like(like.sample, value)
+    return Tensor(sample, "Expand", np.array(value, like.dtype), _shape(like))
 
 
-def _inv_boxcox(x: Any, power: float) -> Any:
-    return (1 + power * x) ** (1 / power) if power else np.exp(x)
+def _insert(values: Tensor, position: int, value: float, axis: int) -> Any:
+    if axis != 1:
+        return NotImplemented
+    return _joined([values[:, :position], _filled(values[:, :1], value), values[:, position:]], 1)
 
 
-_ERFC_SERIES = (
-    *(0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807),
-    *(-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223),
-)
+def _cumsum(values: Tensor, axis: int) -> Tensor:
+    sample = values.sample.cumsum(axis)
+    return Tensor(sample, "CumSum", values.astype(sample.dtype), np.array(axis))
+
+
+def _sort(values: Tensor) -> Tensor:
+    order = smallest(values, values.shape[-1])
+    return Tensor(np.sort(values.sample), "GatherElements", values, order, axis=-1)
+
+
 _OPERATORS = {
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "matmul": "MatMul"},
     **{"maximum": "Max", "minimum": "Min", "negative": "Neg", "absolute": "Abs", "sign": "Sign"},
     **{"power": "Pow", "sqrt": "Sqrt", "exp": "Exp", "log": "Log", "sin": "Sin", "tanh": "Tanh"},
     **{"equal": "Equal", "greater": "Greater", "less": "Less", "isnan": "IsNaN"},
+    **{"greater_equal": "GreaterOrEqual", "less_equal": "LessOrEqual", "fmod": "Mod"},
     **{"bitwise_xor": "BitwiseXor", "right_shift": "BitShift"},
+    **{"bitwise_and": "And", "bitwise_or": "Or", "invert": "Not"},  # for booleans only
+    "floor_divide": "Div",  # for whole numbers of at least 0 only
 }
-# Runtimes have these only in float32, if at all.
-_COMPOSED: dict[str, Callable[..., Any]] = {
-    "arcsinh": lambda x: np.sign(x) * np.log(np.abs(x) + np.sqrt(x * x + 1)),
-    "sinh": lambda x: (np.exp(x) - np.exp(-x)) / 2,
-    "square": lambda x: x * x,
-    "ndtr": _ndtr,
-    "inv_boxcox": _inv_boxcox,
+_ATTRIBUTES: dict[str, dict[str, Any]] = {
+    "right_shift": {"direction": "RIGHT"},
+    "fmod": {"fmod": 1},
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clip": Tensor.clip,
+    "column_stack": lambda parts: _joined([p[:, None] if p.ndim == 1 else p for p in parts], 1),
+    "concatenate": lambda parts: _joined(parts, 0),
+    "cumsum": _cumsum,
+    "diff": lambda values: values[..., 1:] - values[..., :-1],
+    "flatnonzero": lambda mask: Tensor(np.zeros((1, 1), np.int64), "NonZero", mask)[0],
+    "full_like": _filled,
     "hstack": lambda parts: _joined(parts, 1),
-    "where": _where,
+    "insert": _insert,
     "ones_like": lambda like: _filled(like, 1),
+    "sort": _sort,
+    "where": _where,
     "zeros_like": lambda like: _filled(like, 0),
 }

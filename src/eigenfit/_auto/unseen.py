@@ -1,0 +1,92 @@
+"""Predictions for rows with a level that training did not have.
+
+A kernel places such a level away from all known ones, where a member falls back towards its
+intercept. The intercept of a smooth kernel can lie far outside the targets. So the row is predicted
+with known levels in the place of the new one, and those predictions are averaged.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from eigenfit._auto.repeats import row_keys
+from eigenfit._columns import TableEncoder
+from eigenfit._columns.codings import CategoryCoding, quantiles
+from eigenfit._common import Array
+from eigenfit._schema import Stored
+
+_N_STAND_INS = 16
+#: The stand-ins are chosen among so many levels, whose effects are measured on so many rows.
+_N_CANDIDATES, _N_BASE_ROWS = 256, 4
+
+Predict = Callable[[Array], Array]
+
+
+@dataclass
+class TypicalLevels(Stored):
+    """Known levels that together stand in for an unseen one, which is encoded as zeros.
+
+    Attributes
+    ----------
+    categories : ndarray of shape (width,)
+        For each encoded column the number of its category, counted from 0, or else -1.
+    stand_ins : ndarray of shape (n_stand_ins, width)
+        Encoded levels. They lie at even quantiles of the training rows' level effects.
+    """
+
+    categories: Array
+    stand_ins: Array
+
+    @classmethod
+    def fit(
+        cls, Z: Array, weights: Array, encoder: TableEncoder, predict: Predict, seed: int
+    ) -> Self | None:
+        """From the encoded training rows. None if they have no category."""
+        random = np.random.default_rng(seed)
+        base_rows = Z[random.choice(len(Z), _N_BASE_ROWS, p=weights / weights.sum())]
+        categories, stand_ins = np.full(Z.shape[1], -1), np.zeros((_N_STAND_INS, Z.shape[1]))
+        for column in encoder.columns:
+            span = slice(column.start, column.stop)
+            # Where training had levels too rare to be told apart, the model has learnt the zeros.
+            if isinstance(column.coding, CategoryCoding) and Z[weights > 0, span].any(axis=1).all():
+                categories[span] = categories.max() + 1
+                candidates = _evenly_spaced(
+                    Z[:, span], row_keys(Z[:, span]), weights, _N_CANDIDATES
+                )
+                levels, counts = np.unique(candidates, axis=0, return_counts=True)
+                effects = _effects(levels, span, base_rows, predict)
+                # Shuffled, so that two unseen levels in one row vary independently.
+                chosen = _evenly_spaced(levels, effects, counts.astype(float), _N_STAND_INS)
+                stand_ins[:, span] = random.permutation(chosen)
+        return cls(categories, stand_ins) if categories.max() >= 0 else None
+
+    def find_unseen(self, Z: Array) -> Array:
+        """Which entries of the encoded rows belong to an unseen level."""
+        spans = (np.flatnonzero(self.categories == j) for j in range(self.categories.max() + 1))
+        is_seen = np.column_stack([Z[:, span].any(axis=1) for span in spans])
+        return ~is_seen[:, self.categories] & (self.categories >= 0)
+
+    def averaged(self, scores: Array, Z: Array, predict: Predict) -> Array:
+        """The `scores` that `predict` gave for Z, with an average for each row that needs one."""
+        is_unseen = self.find_unseen(Z)
+        if len(rows := np.flatnonzero(is_unseen.any(axis=1))):
+            copies = (np.where(is_unseen[rows], stand_in, Z[rows]) for stand_in in self.stand_ins)
+            scores = scores.copy()
+            scores[rows] = sum(map(predict, copies)) / len(self.stand_ins)
+        return scores
+
+
+def _evenly_spaced(items: Array, keys: Array, weights: Array, count: int) -> Array:
+    """The items at `count` evenly spaced, weighted quantiles of their keys."""
+    order = np.argsort(keys, kind="stable")
+    return items[quantiles(order, weights[order], (np.arange(count) + 0.5) / count)[0]]
+
+
+def _effects(levels: Array, span: slice, base_rows: Array, predict: Predict) -> Array:
+    """Each level's mean prediction, along the direction in which those differ most."""
+    rows = np.repeat(base_rows[None], len(levels), axis=0)
+    rows[..., span] = levels[:, None]
+    means = predict(np.concatenate(rows)).reshape(len(levels), len(base_rows), -1).mean(axis=1)
+    return np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[0][:, 0]

@@ -1,0 +1,27 @@
+"""All that the export knows of an Auto estimator's members."""
+
+from dataclasses import replace
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from eigenfit._auto.maps import TableMap
+from eigenfit._auto.members import Member
+from eigenfit._export.single import SingleModel, probabilities
+from eigenfit._export.tensor import tensor
+
+
+def blend(model: Any, Z: Any) -> Any:
+    """The weighted mean (n, k) of the members' scores, for encoded rows."""
+    return sum(member.weight * _scores(member, Z) for member in model._members_)
+
+
+def _scores(member: Member, Z: Any) -> Any:
+    columns, estimator = member.columns, member.estimator
+    if isinstance(columns, TableMap):  # A tensor can be looked up only in another.
+        terms = [replace(term, lengths=tensor(term.lengths)) for term in columns.terms]  # type: ignore[arg-type]
+        columns = replace(columns, terms=terms)
+    scores = SingleModel(estimator, columns(Z)).scores
+    if member.is_ours or not is_classifier(estimator):
+        return member.targets.back(scores)
+    return (2 * probabilities(estimator, scores) - 1)[:, -scores.shape[1] :]
