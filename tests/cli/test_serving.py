@@ -1,6 +1,7 @@
 """``compress``, ``export`` and ``predict --reasons``."""
 
 import os
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import eigenfit
+from eigenfit._auto.model import AutoModel
 
 pytestmark = pytest.mark.usefixtures("short_serving")
 
@@ -88,14 +90,17 @@ def test_a_graph_knows_every_spelling_in_the_training_file(run):
 
 
 def test_fit_says_before_its_work_that_a_column_will_stop_an_export(run, houses, monkeypatch):
-    def stop(*_):
-        raise ValueError("The work began.")
+    def announced(*arguments):
+        print("The work begins.", file=sys.stderr)
+        return fit_table(*arguments)
 
-    monkeypatch.setattr("eigenfit._auto.model.AutoModel._fit_table", stop)
+    fit_table = AutoModel._fit_table
+    monkeypatch.setattr(AutoModel, "_fit_table", announced)
     houses.assign(remark=houses["town"] + " is " + houses["band"]).to_csv("told.csv", index=False)
-    said = run.error("fit", "told.csv", "--target", "price", "--text", "remark", "-o", "told.model")
-    assert said.index("'remark' will stop an export to ONNX") < said.index("The work began.")
-    assert said.count("ONNX") == 1
+    options = "--target", "price", "--text", "remark", "--effort", "fast"
+    said = run("fit", "told.csv", *options, "-o", "told.model").stderr
+    assert said.index("'remark' will stop an export to ONNX") < said.index("The work begins.")
+    assert "the text column 'remark'" in run.error("export", "told.model", "-o", "told.onnx")
 
 
 @pytest.mark.parametrize("name", ["new.csv", "new.parquet"])

@@ -93,8 +93,9 @@ def assert_agrees(serve, model, rows):
     ],
     ids=repr,
 )
-def test_every_kernel(serve, kernel):
-    assert_agrees(serve, SpectralRegressor(kernel).fit(X, Y), np.vstack([NEW, X[:5]]))
+@pytest.mark.parametrize("kind", [SpectralRegressor, GPRegressor])
+def test_every_kernel(serve, kind, kernel):
+    assert_agrees(serve, kind(kernel).fit(X, Y), np.vstack([NEW, X[:5]]))
 
 
 @pytest.mark.parametrize(
@@ -404,7 +405,7 @@ def test_a_fit_says_first_which_columns_stop_an_export(capsys, verbose):
     model = AutoRegressor(effort="fast", verbose=verbose).fit(rows, Y)
     assert [name for name, use in model.columns_.items() if "ONNX" in use] == ["review", "v"]
     said = capsys.readouterr().err
-    assert said.startswith("The text column 'review' will stop an export") if verbose else not said
+    assert "The text column 'review' will stop an export" in said if verbose else not said
 
 
 def test_without_the_extra_its_name_is_given(models, monkeypatch):

@@ -64,6 +64,8 @@ def _graph(
                     attributes[key].ClearField("input")
         if node.operator in _USED_OUTPUT:
             made.insert(1 - _USED_OUTPUT[node.operator], next(free))
+        # Older runtimes name what they fuse after its parts, and then fail on equal names.
+        attributes.setdefault("name", names[node])
         domain = "ai.onnx.ml" if node.operator == "LabelEncoder" else None
         nodes.append(helper.make_node(node.operator, given, made, domain=domain, **attributes))
     nodes += [helper.make_node("Identity", [names[t.node]], [name]) for name, t in outputs.items()]
