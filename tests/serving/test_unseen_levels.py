@@ -36,6 +36,13 @@ def test_full_and_compressed_models(shares, briefly):
         assert_allclose(compress(model, n_centers=32).predict(NEW), expected, atol=8)
 
 
+def test_no_average_is_paid_for_where_many_lone_levels_have_taught_the_model():
+    rows, _, y = towns(np.ones(300))
+    model = AutoRegressor(effort="fast").fit(rows, rows["size"] + np.sin(7 * y))
+    assert model._typical_levels_ is None
+    assert_allclose(model.predict(NEW), NEW["size"], atol=1)
+
+
 def test_a_given_estimator_and_weights():
     rows, effects, y = towns([1, 1, 1])
     weights = 1 + effects / 25

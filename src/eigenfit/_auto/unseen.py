@@ -20,6 +20,10 @@ from eigenfit._schema import Stored
 _N_STAND_INS = 16
 #: The stand-ins are chosen among so many levels, whose effects are measured on so many rows.
 _N_CANDIDATES, _N_BASE_ROWS = 256, 4
+#: The average costs time. So where new levels are common, and held-out rows have often been without
+#: theirs, the model's own answer stands if it is near the average on some rows.
+_COMMONLY_UNSEEN, _N_TEST_ROWS = 0.01, 32
+_NEAR = 0.25  # of the predictions' standard deviation
 
 Predict = Callable[[Array], Array]
 
@@ -43,23 +47,24 @@ class TypicalLevels(Stored):
     def fit(
         cls, Z: Array, weights: Array, encoder: TableEncoder, predict: Predict, seed: int
     ) -> Self | None:
-        """From the encoded training rows. None if they have no category."""
+        """From the encoded training rows. None if no column needs stand-ins."""
         random = np.random.default_rng(seed)
-        base_rows = Z[random.choice(len(Z), _N_BASE_ROWS, p=weights / weights.sum())]
+        sample = Z[random.choice(len(Z), _N_TEST_ROWS, p=weights / weights.sum())]
         categories, stand_ins = np.full(Z.shape[1], -1), np.zeros((_N_STAND_INS, Z.shape[1]))
         for column in encoder.columns:
-            span = slice(column.start, column.stop)
+            coding, span = column.coding, slice(column.start, column.stop)
             # Where training had levels too rare to be told apart, the model has learnt the zeros.
-            if isinstance(column.coding, CategoryCoding) and Z[weights > 0, span].any(axis=1).all():
-                categories[span] = categories.max() + 1
-                candidates = _evenly_spaced(
-                    Z[:, span], row_keys(Z[:, span]), weights, _N_CANDIDATES
-                )
-                levels, counts = np.unique(candidates, axis=0, return_counts=True)
-                effects = _effects(levels, span, base_rows, predict)
-                # Shuffled, so that two unseen levels in one row vary independently.
-                chosen = _evenly_spaced(levels, effects, counts.astype(float), _N_STAND_INS)
-                stand_ins[:, span] = random.permutation(chosen)
+            if not (isinstance(coding, CategoryCoding) and Z[weights > 0, span].any(axis=1).all()):
+                continue
+            candidates = _evenly_spaced(Z[:, span], row_keys(Z[:, span]), weights, _N_CANDIDATES)
+            levels, counts = np.unique(candidates, axis=0, return_counts=True)
+            effects = _predict_with(levels, span, sample[:_N_BASE_ROWS], predict).mean(axis=1)
+            chosen = _evenly_spaced(levels, _first_component(effects), 1.0 * counts, _N_STAND_INS)
+            if coding.lone_share > _COMMONLY_UNSEEN and _is_near(chosen, span, sample, predict):
+                continue
+            categories[span] = categories.max() + 1
+            # Shuffled, so that two unseen levels in one row vary independently.
+            stand_ins[:, span] = random.permutation(chosen)
         return cls(categories, stand_ins) if categories.max() >= 0 else None
 
     def find_unseen(self, Z: Array) -> Array:
@@ -84,9 +89,19 @@ def _evenly_spaced(items: Array, keys: Array, weights: Array, count: int) -> Arr
     return items[quantiles(order, weights[order], (np.arange(count) + 0.5) / count)[0]]
 
 
-def _effects(levels: Array, span: slice, base_rows: Array, predict: Predict) -> Array:
-    """Each level's mean prediction, along the direction in which those differ most."""
-    rows = np.repeat(base_rows[None], len(levels), axis=0)
-    rows[..., span] = levels[:, None]
-    means = predict(np.concatenate(rows)).reshape(len(levels), len(base_rows), -1).mean(axis=1)
-    return np.linalg.svd(means - means.mean(axis=0), full_matrices=False)[0][:, 0]
+def _predict_with(levels: Array, span: slice, rows: Array, predict: Predict) -> Array:
+    """Scores (n_levels, n, k), with each level in turn in those columns of the rows."""
+    copies = np.repeat(rows[None], len(levels), axis=0)
+    copies[..., span] = levels[:, None]
+    return predict(np.concatenate(copies)).reshape(len(levels), len(rows), -1)
+
+
+def _first_component(effects: Array) -> Array:
+    return np.linalg.svd(effects - effects.mean(axis=0), full_matrices=False)[0][:, 0]
+
+
+def _is_near(stand_ins: Array, span: slice, rows: Array, predict: Predict) -> bool:
+    """Whether the scores for an unseen level are near their average over the stand-ins."""
+    known = _predict_with(stand_ins, span, rows, predict)
+    misses = _predict_with(0 * stand_ins[:1], span, rows, predict)[0] - known.mean(axis=0)
+    return bool(((misses**2).mean(axis=0) <= _NEAR**2 * known.var(axis=(0, 1))).all())
