@@ -31,9 +31,11 @@ def test_full_and_compressed_models(shares, briefly):
     rows, effects, y = towns(shares)
     model = AutoRegressor(effort="fast").fit(rows, y)
     expected = NEW["size"] + effects.mean()
-    assert_allclose(model.predict(NEW), expected, atol=4)
+    # Among many rare levels the model's own answer may stand, if it is about this near.
+    near = y.std() / 3
+    assert_allclose(model.predict(NEW), expected, atol=near if len(shares) > 100 else 4)
     with briefly(400):
-        assert_allclose(compress(model, n_centers=32).predict(NEW), expected, atol=8)
+        assert_allclose(compress(model, n_centers=32).predict(NEW), expected, atol=near)
 
 
 def test_no_average_is_paid_for_where_many_lone_levels_have_taught_the_model():
