@@ -34,14 +34,15 @@ _SPARSE = f"{_MODEL} basis reg selection cv fit_intercept basis_"
 _AUTO = f"{_FITTED} estimator effort text cv device n_jobs random_state verbose _encoder_ _members_"
 _AUTO += " validation_error_ feature_importances_ _baseline_error_ _effects_ _n_targets_ _n_rows_"
 _AUTO += " _n_validation_rows_ _target_name_ _target_unit_ _weight_name_ _notes_ _repeats_"
-_AUTO += " _novelty_ _validation_scores_ _background_"
+_AUTO += " _novelty_ _validation_scores_ _background_ _typical_levels_"
 _COMPRESSED = "n_jobs n_features_in_ feature_names_in_ _one_target_ _n_targets_ _encoder_ _network_"
 _COMPRESSED += " _explainer_ _novelty_ feature_importances_ validation_error_ _validation_scores_"
 _COMPRESSED += " compression_ _target_name_ _target_unit_ _weight_name_"
 _NUMBERS, _CLASSES = " _residual_sizes_", " class_weight classes_ _slopes_"
 _STAGES = f"{_FITTED} estimator random_state estimators_ weights_ _n_tested_"
 _ORIGIN = {"_target_unit_": "", "_weight_name_": "", "_notes_": (), "_repeats_": None}
-_ORIGIN |= {"_novelty_": None, "_validation_scores_": None, "_background_": None, "text": None}
+_ORIGIN |= {"_novelty_": None, "_validation_scores_": None, "_background_": None}
+_ORIGIN |= {"_typical_levels_": None, "text": None}
 
 #: By the name that files use, which never changes.
 SCHEMA = {
@@ -88,6 +89,7 @@ SCHEMA = {
     "TermMap": Entry("_auto.maps.TermMap", "numbers stretch origin categories lengths starts"),
     "Contrasts": Entry("_auto.contrasts.Contrasts", "pairs is_relative first second result"),
     "Repeats": Entry("_auto.repeats.Repeats", "keys shifts trust"),
+    "TypicalLevels": Entry("_auto.unseen.TypicalLevels", "categories stand_ins"),
     "Background": Entry("_auto.background.Background", "rows weights"),
     "Explainer": Entry("_auto.shapley.Explainer", "estimates base"),
     "Estimate": Entry("_auto.shapley.Estimate", "walks weights offset"),
@@ -122,8 +124,8 @@ SCHEMA = {
     ),
     "EncodedColumn": Entry(
         "_columns.column.EncodedColumn",
-        "name kind description start stop coding convention zone unit first_year",
-        {"first_year": 1969},
+        "name kind description start stop coding convention zone unit first_year least_percentage",
+        {"first_year": 1969, "least_percentage": 0.0},
     ),
     "NumberCoding": Entry(
         "_columns.codings.NumberCoding", "median spread mean std has_missing grid"

@@ -29,6 +29,7 @@ from eigenfit._auto.repeats import Repeats
 from eigenfit._auto.responses import Normal, Response
 from eigenfit._auto.shapley import Explainer
 from eigenfit._auto.table import comparable, count_codes
+from eigenfit._auto.unseen import TypicalLevels
 from eigenfit._backends import Backend, get_backend
 from eigenfit._backends.base import blocks
 from eigenfit._backends.memory import NotEnoughMemory
@@ -54,6 +55,7 @@ class AutoModel(Estimator):
     _novelty_: Novelty | None = None
     _validation_scores_: dict[str, float] | None = None
     _background_: Background | None = None
+    _typical_levels_: TypicalLevels | None = None
     _explainer_: Explainer | None = None  # made on first use
     validation_error_: float
     _baseline_error_: float  # what `validation_error_` is for the best constant
@@ -242,6 +244,7 @@ class AutoModel(Estimator):
             remedy = "Free some memory, or fit on a sample of the rows."
             raise NotEnoughMemory(error.args[0], remedy) from None
         self._n_rows_, (_, Y, w) = census.n_rows, targets.encode(data.y, data.w)
+        self._typical_levels_ = TypicalLevels.fit(data.X, w, self._encoder_, self._blend_at, seed)
         self._describe(data.X[np.random.default_rng(seed).choice(len(w), 256, p=w / w.sum())])
         self._locate(RowSample.of(data, self.cv, seed))
         self._background_ = Background.of(data.X, data.w, seed)
@@ -415,7 +418,10 @@ class AutoModel(Estimator):
 
     def _member_scores(self, Z: Array) -> Array:
         """Shape (n_members, n, k), for encoded rows."""
-        return np.array([member.scores(Z, self._n_targets_) for member in self._members_])
+        members = [partial(member.scores, n_targets=self._n_targets_) for member in self._members_]
+        if (typical := self._typical_levels_) is None:
+            return np.array([predict(Z) for predict in members])
+        return np.array([typical.averaged(predict(Z), Z, predict) for predict in members])
 
     def _blended(self, values: Array) -> Array:
         """The weighted mean (n, k) of the members' scores (n_members, n, k)."""

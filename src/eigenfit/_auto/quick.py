@@ -37,6 +37,8 @@ class QuickScores:
 
 def quick_scores(model: Any) -> QuickScores:
     members = [_quick_member(member, model._n_targets_) for member in model._members_]
+    if model._typical_levels_ is not None:
+        members = [_with_typical_levels(member, model._typical_levels_) for member in members]
 
     def scores(Z: Array, n_steps: int) -> Array:
         blend = sum(member(Z, n_steps) for member in members)
@@ -46,6 +48,11 @@ def quick_scores(model: Any) -> QuickScores:
     if model._repeats_ is not None:
         parts.append(QuickScores(lambda Z, _: model._repeats_(Z), _OVERHEAD))
     return QuickScores(scores, sum(part.cost for part in parts), tuple(parts))
+
+
+def _with_typical_levels(plain: QuickScores, typical: Any) -> QuickScores:
+    parts = tuple(_with_typical_levels(part, typical) for part in plain.parts)
+    return QuickScores(lambda Z, n: typical.averaged(plain(Z, n), Z, plain), plain.cost, parts)
 
 
 def _quick_member(member: Member, n_targets: int) -> QuickScores:

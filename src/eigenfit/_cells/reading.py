@@ -1,5 +1,6 @@
 """How one column's cells become floats. A cell's value never depends on the other cells."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -96,6 +97,8 @@ class Readings(dict[str, Reading]):
     # The columns that the options name as codes, and as free text.
     codes: tuple[str, ...] = ()
     texts: tuple[str, ...] = ()
+    # For each column, the cells that were replaced by an alike label.
+    merged: Mapping[str, list[str]] = {}
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # pandas copies a frame's attrs for every column that is looked at.

@@ -15,6 +15,7 @@ from eigenfit._cells.lists import Lists, holds_lists
 from eigenfit._cells.names import find_columns, is_yes_or_no
 from eigenfit._cells.reading import CellError, Readings
 from eigenfit._columns import frames
+from eigenfit._columns.codings import CategoryCoding
 from eigenfit._columns.column import Cells, EncodedColumn
 from eigenfit._columns.identifiers import are_titles, find_identifiers, is_free_text, may_inform
 from eigenfit._columns.lists import doubts_on_length
@@ -81,7 +82,7 @@ class TableEncoder(Stored):
     @property
     def uses(self) -> dict[str, str]:
         """How each column is used, or why it is not."""
-        return {c.name: "dropped: " * (not c.coding) + c.description for c in self.columns}
+        return {column.name: column.use for column in self.columns}
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, text: Any = None
@@ -134,6 +135,8 @@ class TableEncoder(Stored):
                     )
             elif isinstance(cells, Lists) or j not in identifiers:
                 column.fit(cells, weights, None if self.coded else cap)
+                if isinstance(column.coding, CategoryCoding) and (readings := _readings(X)):
+                    column.coding.add_spellings(readings.merged.get(column.name, ()))
             else:
                 column.description = "an identifier: each row has its own value"
                 if may_inform(cells, column.name, y):

@@ -86,6 +86,10 @@ class Table:
         self.readings = Readings({column.name: column.reading for column in self._columns})
         self.readings.na_values = tuple(options.na_values)
         self.readings.codes = tuple(source.names[j] for j in codes)
+        self.readings.merged = {
+            column.name: [cell for cell, label in column.labels.items() if label and label != cell]
+            for column in self._columns
+        }
         self.kinds = {column.name: column.kind for column in self._columns}
         self.units = {name: how.unit for name, how in self.readings.items() if how.unit}
         if suspects:  # Converting them names the first bad cell.

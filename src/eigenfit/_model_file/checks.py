@@ -24,6 +24,7 @@ from eigenfit._auto.repeats import Repeats
 from eigenfit._auto.residuals import ANCHORS
 from eigenfit._auto.shapley import Explainer
 from eigenfit._auto.table import count_codes
+from eigenfit._auto.unseen import TypicalLevels
 from eigenfit._backends import get_backend
 from eigenfit._certify.certificate import certificate_of
 from eigenfit._certify.stages import Stages
@@ -301,6 +302,15 @@ def _check_blend(model: Any, encoder: TableEncoder, n_targets: int) -> None:
         _require(keys.dtype == np.uint64 and keys.ndim == 1 and len(keys), "_repeats_")
         _require((keys[1:] > keys[:-1]).all() and 0 <= repeats.trust <= 1, "_repeats_")
         _finite(repeats, "shifts", len(keys), n_targets)
+    if model._typical_levels_ is not None:
+        typical = _get(model, "_typical_levels_", TypicalLevels)
+        categories = _get(typical, "categories", np.ndarray)
+        _require(
+            categories.dtype.kind == "i" and categories.shape == (encoder.width,), "categories"
+        )
+        _require(categories.min() >= -1 and 0 <= categories.max() < encoder.width, "categories")
+        _require(len(_finite(typical, "stand_ins", None, encoder.width)), "stand_ins")
+        _check_rows(typical.stand_ins, encoder)
     if model._background_ is not None:
         background = _get(model, "_background_", Background)
         weights = _finite(background, "weights", None)
