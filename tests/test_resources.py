@@ -1,9 +1,13 @@
 """Limits on memory and disk space."""
 
 import errno
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numba
+import numpy as np
 import psutil
 import pytest
 from numba.core.caching import IndexDataCacheFile
@@ -145,3 +149,57 @@ def test_a_cache_that_was_cut_short_is_replaced(pattern, cache_folder):
     assert not comes_from_the_cache()
     next(cache_folder.rglob(pattern)).write_bytes(b"")
     assert [comes_from_the_cache(), comes_from_the_cache()] == [False, True]
+
+
+def test_code_that_another_process_saved_under_the_same_name_is_not_run(cache_folder):
+    """Two that save at once pick the same file, so the index may name the other one's code."""
+    function = compiled(double)
+    assert (function(2), function(0.25)) == (4, 0.5)
+    first, second = sorted(cache_folder.rglob("*.nbc"))
+    first.write_bytes(second.read_bytes())
+    assert [comes_from_the_cache(), comes_from_the_cache()] == [False, True]
+
+
+def test_damaged_machine_code_is_not_run(cache_folder):
+    assert not comes_from_the_cache()
+    path = next(cache_folder.rglob("*.nbc"))
+    content = bytearray(path.read_bytes())
+    content[len(content) // 3] ^= 1
+    path.write_bytes(content)
+    assert [comes_from_the_cache(), comes_from_the_cache()] == [False, True]
+
+
+PREDICTIONS = """
+import numpy as np
+from eigenfit import SpectralRegressor
+from eigenfit.kernels import RBF, Laplacian
+
+X = np.random.default_rng(0).normal(size=(12, 2))
+for kernel in (RBF(1.0), Laplacian(1.0)):
+    print(*SpectralRegressor(kernel, reg=0.01, fit_intercept=False).fit(X, X[:, 0]).predict(X))
+"""
+WITHOUT_INTERNALS = """
+import builtins
+
+def without_internals(name, globals=None, *arguments, original=builtins.__import__, **options):
+    if name.startswith("numba.core") and "eigenfit" in (globals or {}).get("__name__", ""):
+        raise ImportError(name)
+    return original(name, globals, *arguments, **options)
+
+builtins.__import__ = without_internals
+"""
+
+
+@pytest.mark.parametrize(
+    ("prelude", "environment"),
+    [("", {"NUMBA_DISABLE_JIT": "1"}), (WITHOUT_INTERNALS, {})],
+    ids=["no compiler", "other internals"],
+)
+def test_a_fit_needs_neither_the_compiler_nor_its_internals(prelude, environment):
+    command = [sys.executable, "-c", prelude + PREDICTIONS]
+    printed = subprocess.check_output(command, env=os.environ | environment, text=True)
+    X = np.random.default_rng(0).normal(size=(12, 2))
+    gaps = X[:, None] - X
+    matrices = np.exp(-(gaps**2).sum(axis=2) / 2), np.exp(-np.abs(gaps).sum(axis=2))
+    expected = [K @ np.linalg.solve(K + 0.12 * np.eye(12), X[:, 0]) for K in matrices]
+    np.testing.assert_allclose(np.loadtxt(printed.splitlines()), expected, atol=1e-5)

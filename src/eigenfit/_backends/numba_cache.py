@@ -1,14 +1,14 @@
 """Numba's cache on disk, made optional: it only saves time, so its faults must not stop a fit."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
 
 
 @cache
@@ -19,32 +19,57 @@ def _sources() -> str:
     return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-class _OptionalCache(FunctionCache):
-    def _index_key(self, *arguments: Any) -> tuple:
+class _CheckedEntries:
+    """Numba's files of one function, where each entry carries its own key and a checksum.
+
+    Numba numbers the files and takes no lock. Two processes that save at once can pick the same
+    number, and the index then names the other's code. Such an entry is a miss, and is replaced.
+    """
+
+    def __init__(self, files: Any, dumps: Callable[[Any], bytes]) -> None:
+        self._files, self._dumps, self.flush = files, dumps, files.flush
+
+    def save(self, key: Any, code: Any) -> None:
         # Numba watches only a loop's own file, and would run stale code after an upgrade.
-        return *super()._index_key(*arguments), _sources()
+        key = key, _sources()
+        entry = self._dumps((key, code))
+        self._files.save(key, (sha256(entry).digest(), entry))
 
-    def load_overload(self, *arguments: Any) -> Any:
-        with self._emptied_on_error():
-            return super().load_overload(*arguments)
+    def load(self, key: Any) -> Any:
+        key = key, _sources()
+        checksum, entry = self._files.load(key) or (None, b"")
+        if checksum != sha256(entry).digest():
+            return None
+        saved_key, code = pickle.loads(entry)
+        return code if saved_key == key else None
 
-    def save_overload(self, *arguments: Any) -> None:
-        with self._emptied_on_error():
-            super().save_overload(*arguments)
 
-    @contextmanager
-    def _emptied_on_error(self) -> Iterator[None]:
-        """The index is written first, so after a failure it may point to other, older code."""
-        try:
-            yield
-        except Exception:  # unpickling a damaged file can fail in any way
-            with suppress(OSError):
-                self.flush()
+def _optional_cache(function: Callable) -> Any:
+    from numba.core.caching import FunctionCache
+    from numba.core.serialize import dumps
+
+    def emptied_on_error(method: Callable) -> Callable:
+        def guarded(*arguments: Any) -> Any:
+            try:
+                return method(*arguments)
+            except Exception:  # Unpickling a damaged file can fail in any way.
+                with suppress(OSError):
+                    entries.flush()
+                return None
+
+        return guarded
+
+    disk: Any = FunctionCache(function)
+    disk._cache_file = entries = _CheckedEntries(disk._cache_file, dumps)
+    disk.load_overload = emptied_on_error(disk.load_overload)
+    disk.save_overload = emptied_on_error(disk.save_overload)
+    return disk
 
 
 def cached_njit(function: Callable, **options: Any) -> Callable:
     """As ``numba.njit(function, cache=True, **options)``."""
     dispatcher = numba.njit(function, **options)
-    with suppress(RuntimeError):  # no folder can be written
-        dispatcher._cache = _OptionalCache(function)
+    # No folder can be written, or this version of numba has other internals.
+    with suppress(RuntimeError, ImportError, AttributeError, TypeError):
+        dispatcher._cache = _optional_cache(function)
     return dispatcher

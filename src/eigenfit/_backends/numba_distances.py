@@ -4,11 +4,13 @@ A plain loop over the columns loads and stores every sum once for each column. H
 registers. LLVM cuts a long vector into those that the processor has.
 """
 
+from contextlib import suppress
 from typing import Any
 
+import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 STRIP = 256
@@ -16,17 +18,40 @@ _VECTOR_BITS = 2048  # eight of AVX2's sixteen registers: enough sums to hide ea
 
 
 def _sum_over_columns(term: str) -> Any:
-    """``function(X, i, strips, s, out)``, for row-major arrays of one type and compiled code."""
+    """``function(X, i, strips, s, out)``, for row-major arrays of one type."""
+    if not numba.config.DISABLE_JIT:
+        with suppress(ImportError):  # This version of numba has other internals.
+            return _in_vectors(term)
+    return _in_plain_loops(term)
+
+
+def _in_plain_loops(term: str) -> Any:
+    is_product, is_absolute = term == "product", term == "absolute"
+
+    def distances(X: Any, i: int, strips: Any, s: int, out: Any) -> None:
+        out[:] = 0
+        for c in range(X.shape[1]):
+            cell, centers = X[i, c], strips[s, c]
+            if is_product:
+                out += cell + centers if c == X.shape[1] - 1 else cell * centers
+            else:
+                out += np.abs(cell - centers) if is_absolute else (cell - centers) ** 2
+
+    return numba.njit(distances)
+
+
+def _in_vectors(term: str) -> Any:
+    from numba.core.cgutils import alloca_once, for_range, int32_t, intp_t
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         X, strips, out = (
             context.make_array(signature.args[at])(context, builder, arguments[at])
             for at in (0, 2, 4)
         )
-        dtype, number = signature.args[0].dtype, cgutils.intp_t
+        dtype, number = signature.args[0].dtype, intp_t
         lanes, alignment = _VECTOR_BITS // dtype.bitwidth, dtype.bitwidth // 8
         vector = ir.VectorType(context.get_value_type(dtype), lanes)
-        first_lane = ir.Constant(ir.VectorType(cgutils.int32_t, lanes), None)
+        first_lane = ir.Constant(ir.VectorType(int32_t, lanes), None)
         name = f"llvm.fabs.v{lanes}f{dtype.bitwidth}"
         fabs = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(vector, [vector]))
 
@@ -39,7 +64,7 @@ def _sum_over_columns(term: str) -> Any:
         d, zero = builder.extract_value(X.shape, 1), ir.Constant(vector, None)
         row = moved(X.data, arguments[1], d)
         strip = moved(strips.data, arguments[3], builder.mul(d, number(STRIP)))
-        sums = cgutils.alloca_once(builder, vector)
+        sums = alloca_once(builder, vector)
 
         def operands(centers: Any, column: Any) -> tuple[Any, Any]:
             own = builder.load(builder.gep(row, [column]))
@@ -53,12 +78,12 @@ def _sum_over_columns(term: str) -> Any:
             gap = builder.fsub(own, theirs)
             return builder.call(fabs, [gap]) if term == "absolute" else builder.fmul(gap, gap)
 
-        with cgutils.for_range(builder, number(STRIP // lanes)) as part:
+        with for_range(builder, number(STRIP // lanes)) as part:
             centers = moved(strip, part.index, number(lanes))
             n_terms = builder.sub(d, number(1)) if term == "product" else d
             first = builder.fadd(*operands(centers, n_terms)) if term == "product" else zero
             builder.store(first, sums)
-            with cgutils.for_range(builder, n_terms) as column:
+            with for_range(builder, n_terms) as column:
                 added = term_of(*operands(centers, column.index))
                 builder.store(builder.fadd(builder.load(sums), added), sums)
             target = as_vector(moved(out.data, part.index, number(lanes)))

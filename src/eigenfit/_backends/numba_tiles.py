@@ -21,7 +21,7 @@ from eigenfit._backends.numba_distances import (
     l1_distances,
     squared_distances,
 )
-from eigenfit._backends.numba_width import FullWidthCompiler
+from eigenfit._backends.numba_width import FULL_WIDTH
 from eigenfit._backends.profiles import (
     EXPANDED_GAUSSIAN,
     GAUSSIAN,
@@ -58,7 +58,7 @@ def compiled(function: Callable) -> Callable:
 
     The function may reorder its sums, and must not meet NaN.
     """
-    return cached_njit(function, fastmath=_FAST, pipeline_class=FullWidthCompiler, **_OPTIONS)
+    return cached_njit(function, fastmath=_FAST, **FULL_WIDTH, **_OPTIONS)
 
 
 # A call would count references to its arrays, which takes a fifth of the time of a strip.
@@ -89,11 +89,11 @@ def _exp2_negative32(t: Any) -> Any:
 
 
 def exp2_negative(t: Any) -> Any:
-    """2**-t for t >= 0 in a form that vectorises, for compiled code only.
+    """2**-t for t >= 0 in a form that vectorises. Compiled code takes the overload below.
 
     Values whose products would be subnormal, and so slow, become 0.
     """
-    raise NotImplementedError
+    return _exp2_negative32(t) if isinstance(t, np.float32) else _exp2_negative64(t)
 
 
 _IN_ORDER: Any = {"fastmath": _FAST - {"reassoc"}, **_OPTIONS}

@@ -5,34 +5,47 @@ long enough to gain. An attribute of each function says so, which leaves the use
 code as it was, and means nothing to a processor without AVX-512.
 """
 
+from contextlib import suppress
 from typing import Any
 
-from numba.core.compiler import Compiler
-from numba.core.compiler_machinery import register_pass
-from numba.core.lowering import Lower
-from numba.core.typed_passes import NativeLowering
+#: What a version of numba with other internals raises. The loops then keep LLVM's own width.
+_OTHER_INTERNALS = ImportError, AttributeError, TypeError
 
 
-class _Lower(Lower):
-    def setup_function(self, description: Any) -> None:
-        super().setup_function(description)
-        # llvmlite's own `add` takes only the attributes that have no value.
-        set.add(self.function.attributes, '"prefer-vector-width"="512"')
+def _full_width_compiler() -> type:
+    from numba.core.compiler import Compiler
+    from numba.core.compiler_machinery import register_pass
+    from numba.core.lowering import Lower
+    from numba.core.typed_passes import NativeLowering
+
+    class FullWidthLower(Lower):
+        def setup_function(self, *arguments: Any) -> None:
+            super().setup_function(*arguments)
+            with suppress(*_OTHER_INTERNALS):
+                # llvmlite's own `add` takes only the attributes that have no value.
+                set.add(self.function.attributes, '"prefer-vector-width"="512"')
+
+    @register_pass(mutates_CFG=True, analysis_only=False)
+    class FullWidthLowering(NativeLowering):
+        _name = "eigenfit_lowering"
+        lowering_class = FullWidthLower
+
+    class FullWidthCompiler(Compiler):
+        def define_pipelines(self) -> list:
+            pipelines = super().define_pipelines()
+            with suppress(*_OTHER_INTERNALS):
+                for each in pipelines:
+                    each.passes = [
+                        (FullWidthLowering if step is NativeLowering else step, title)
+                        for step, title in each.passes
+                    ]
+                    each.finalize()
+            return pipelines
+
+    return FullWidthCompiler
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _Lowering(NativeLowering):
-    _name = "eigenfit_lowering"
-    lowering_class = _Lower
-
-
-class FullWidthCompiler(Compiler):
-    def define_pipelines(self) -> list:
-        pipelines = super().define_pipelines()
-        for each in pipelines:
-            each.passes = [
-                (_Lowering if step is NativeLowering else step, title)
-                for step, title in each.passes
-            ]
-            each.finalize()
-        return pipelines
+#: The options of ``numba.njit`` that ask for it.
+FULL_WIDTH: dict[str, Any] = {}
+with suppress(*_OTHER_INTERNALS):
+    FULL_WIDTH["pipeline_class"] = _full_width_compiler()
