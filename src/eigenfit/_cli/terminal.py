@@ -5,12 +5,13 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
 
 from eigenfit._cli.spelling import with_flags
+from eigenfit._displays import logging_if_long
 from eigenfit._text import printable
 
 INTERRUPTED, BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -65,7 +66,10 @@ def on_terminal() -> bool:
 def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """On a terminal, a bar that goes away afterwards. Yields a function that advances it."""
     if not on_terminal():
-        yield lambda _: None
+        from eigenfit._backends.progress import Progress as Reporter  # loads numba
+
+        with (logged := Reporter(verbose=False)).stage(title, total):
+            yield logged.advance
         return
     from rich.console import Console
     from rich.progress import Progress
@@ -87,7 +91,8 @@ class Commands(click.Group):
             warnings.simplefilter("default", UserWarning)
             warnings.simplefilter("ignore", DeprecationWarning)  # some are UserWarnings too
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {_joined(message)}")
-            return super().invoke(ctx)
+            with nullcontext() if on_terminal() else logging_if_long():
+                return super().invoke(ctx)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use
