@@ -1,5 +1,7 @@
 """Fitting a model together with a bound on its risk."""
 
+import warnings
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import BaseEstimator, clone, is_classifier
@@ -11,8 +13,9 @@ from eigenfit._certify import options
 from eigenfit._certify.certificate import Certificate
 from eigenfit._certify.dependence import find_draws
 from eigenfit._certify.entropy import certify_entropy
-from eigenfit._certify.holdout import certify_holdout
+from eigenfit._certify.holdout import certify_fitted, certify_holdout
 from eigenfit._certify.losses import checked_limits
+from eigenfit._certify.overlap import find_overlap
 from eigenfit._certify.pac_bayes import certify_pac_bayes
 from eigenfit._certify.progressive import certify_progressive
 from eigenfit._common import check_flag
@@ -67,8 +70,9 @@ def certify(
     random_state : int, RandomState or None, default=0
         Seeds the split.
     prefit : bool, default=False
-        For "holdout": the estimator was fitted on other rows, and a copy of it is tested on all of
-        these. A ``FrozenEstimator`` implies it.
+        For "holdout": the estimator is fitted already, and a copy of it is tested on these rows.
+        Rows and groups that one of eigenfit's models was fitted on do not count. A
+        ``FrozenEstimator`` implies it.
     groups : array-like of shape (m,), default=None
         Rows of one group, such as a patient, stay together. The bound is then on the mean loss
         within a new group, averaged over groups.
@@ -87,7 +91,8 @@ def certify(
     Raises
     ------
     ValueError
-        Where an assumption of the method is seen to fail.
+        Where an assumption of the method is seen to fail, or no row is known to be new to the
+        model.
 
     Warns
     -----
@@ -123,10 +128,15 @@ def certify(
         options.check_known_labels(estimator, y)
     limits = None if by_margin or is_classifier(estimator) else checked_limits(y, y_range)
 
-    delta, draws = float(delta), find_draws(estimator, X, y, groups, prefit, as_seed(random_state))
-    if method == "holdout":
-        size = None if prefit else test_size
-        claim = certify_holdout(estimator, draws, delta, metric, limits, size)
+    delta, draws = float(delta), find_draws(estimator, X, y, groups, as_seed(random_state))
+    if prefit:
+        overlap = find_overlap(estimator, draws, delta)
+        for message in overlap.doubts:
+            warnings.warn(message, UserWarning, stacklevel=2)
+        draws = replace(draws, doubts=draws.doubts + overlap.doubts)
+        claim = certify_fitted(estimator, draws, delta, metric, limits, overlap)
+    elif method == "holdout":
+        claim = certify_holdout(estimator, draws, delta, metric, limits, test_size)
     elif method == "progressive":
         claim = certify_progressive(estimator, draws, delta, limits)
     else:

@@ -14,7 +14,6 @@ from eigenfit._columns import TableEncoder, as_table, column_names, take_rows
 from eigenfit._columns.frames import as_one_type, get_columns
 from eigenfit._columns.values import infer_reading, read_floats
 from eigenfit._common import Array
-from eigenfit._data.stream import hash_rows
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._input.batch import Batch
 from eigenfit._input.checks import check_groups
@@ -26,11 +25,11 @@ _NOTABLE_REPEATS = 0.1
 _MOST_DATES = 1000
 
 
-def find_draws(estimator: Any, X: Any, y: Any, groups: Any, prefit: bool, seed: int) -> Draws:
+def find_draws(estimator: Any, X: Any, y: Any, groups: Any, seed: int) -> Draws:
     """Keep groups or else copies together, and warn of what cannot be mended."""
     groups, labels = check_groups(groups, len(y)), np.arange(len(y))
     copies = _label_copies(X, y, is_classifier(estimator))
-    doubts = _date_order(X) + (_fitted_before(estimator, X) if prefit else [])
+    doubts = _date_order(X)
     kind: Any = "rows"
     if groups is not None:
         if (found := pd.factorize(groups, use_na_sentinel=False)[0]).max() < len(y) - 1:
@@ -46,7 +45,7 @@ def find_draws(estimator: Any, X: Any, y: Any, groups: Any, prefit: bool, seed: 
             )
     for message in doubts:
         warnings.warn(message, UserWarning, stacklevel=3)
-    return Draws(X, y, labels, kind, seed, tuple(doubts))
+    return Draws(X, y, labels, kind, seed, tuple(doubts), groups)
 
 
 def _label_copies(X: Any, y: Any, classes: bool) -> Array | None:
@@ -123,22 +122,3 @@ def _dates(X: Any) -> dict[str, Array]:
         except (TypeError, ValueError):  # The estimator may know how to read it.
             continue
     return found
-
-
-def _fitted_before(estimator: Any, X: Any) -> list[str]:
-    """Only a model that keeps training rows as they were given can show this."""
-    kept = getattr(estimator, "centers_", getattr(estimator, "support_vectors_", None))
-    if not isinstance(kept, np.ndarray) or sparse.issparse(X):
-        return []
-    rows = np.asarray(X)
-    if rows.dtype.kind not in "biuf" or rows.shape[1:] != kept.shape[1:]:
-        return []
-    hashes = np.unique(hash_rows(rows, 0))
-    # Where rows repeat among themselves, they also meet training rows by chance.
-    n_known, n_repeats = np.isin(hashes, hash_rows(kept, 0)).sum(), len(rows) - len(hashes)
-    if n_known <= n_repeats * max(1, 4 * len(kept) / len(rows)):
-        return []
-    return [
-        f"The model was fitted on at least {n_known:,} of these rows, or on copies of them. Unless "
-        "they recur by chance, the bound does not hold: give only rows that it has never seen."
-    ]

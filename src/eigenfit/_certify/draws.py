@@ -21,6 +21,8 @@ class Draws:
         Each row's draw, numbered from 0.
     doubts : tuple of str
         What speaks against their independence. The certificate repeats these warnings.
+    groups : ndarray of shape (m,), or None
+        The labels that were given.
     """
 
     X: Any
@@ -29,6 +31,7 @@ class Draws:
     kind: Literal["rows", "copies", "groups"]
     seed: int
     doubts: tuple[str, ...] = ()
+    groups: Array | None = None
 
     def __len__(self) -> int:
         return int(self.labels.max()) + 1
@@ -46,11 +49,15 @@ class Draws:
 
     def tested_rows(self, draws: Array) -> Array:
         """One row stands for its copies, so that a count of errors stays binomial."""
-        return self.rows(draws) if self.kind == "groups" else self._chosen[draws]
+        return self.rows(draws) if self.kind == "groups" else self.one_position_of_each[draws]
 
     def one_row_of_each(self) -> tuple[Any, Any]:
         """X and y, as independent rows."""
-        return (self.X, self.y) if self.kind == "rows" else self.take(np.sort(self._chosen))
+        return (
+            (self.X, self.y)
+            if self.kind == "rows"
+            else self.take(np.sort(self.one_position_of_each))
+        )
 
     def take(self, rows: Array) -> tuple[Any, Any]:
         return take(self.X, rows), take(self.y, rows)
@@ -61,7 +68,7 @@ class Draws:
         return np.bincount(own, values) / np.bincount(own)
 
     @cached_property
-    def _chosen(self) -> Array:
+    def one_position_of_each(self) -> Array:
         """A random row of each draw. The first might be of a special kind."""
         shuffled = np.random.default_rng(self.seed).permutation(len(self.labels))
         return shuffled[np.unique(self.labels[shuffled], return_index=True)[1]]

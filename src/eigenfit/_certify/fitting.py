@@ -38,7 +38,8 @@ def fit_clone(estimator: Any, draws: Draws, rows: Array) -> Any:
     if get_tags(estimator).input_tags.pairwise:
         estimator = _on_columns(estimator, draws.X, rows)
     name = _groups_argument(estimator, draws.kind == "groups" and np.ptp(draws.labels[rows]) > 0)
-    estimator.fit(X, y, **({name: draws.labels[rows]} if name else {}))
+    groups = draws.labels if draws.groups is None else draws.groups
+    estimator.fit(X, y, **({name: groups[rows]} if name else {}))
     return estimator
 
 

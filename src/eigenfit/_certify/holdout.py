@@ -1,7 +1,7 @@
 """A bound from rows that the fit never sees."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from eigenfit._certify.batches import checked_outputs
 from eigenfit._certify.certificate import Claim, rounded_up
 from eigenfit._certify.draws import Draws
 from eigenfit._certify.fitting import fit_clone
+from eigenfit._certify.overlap import Limit, Overlap
 from eigenfit._common import Array
 from eigenfit._input.checks import is_count
 from eigenfit._text import counted, shown
@@ -27,22 +28,33 @@ def certify_holdout(
     delta: float,
     metric: str,
     limits: losses.Limits | None,
-    test_size: float | None,
+    test_size: float,
 ) -> Claim:
-    """`test_size` is None for a model that is fitted already."""
-    if test_size is None:
-        # A copy, so that refitting the user's own model leaves the certified one as it is.
-        estimator, tested, origin = deepcopy(estimator), np.arange(len(draws)), ""
-        unseen: tuple[str, ...] = ("the model was fitted on none of them",)
-    else:
-        fitted, tested = _split(draws, test_size)
-        estimator, unseen = fit_clone(estimator, draws, draws.rows(fitted)), ()
-        origin = f", after a fit on the other {len(fitted):,}"
-    held_out = counted(len(tested), f"held-out {draws.noun}") + origin
-    test = _Test(estimator, draws, draws.tested_rows(tested), delta, held_out, unseen)
-    if limits is not None:
-        return test.squared_error(limits)
-    return {"auto": test.error_rate, "class_error": test.class_error, "brier": test.brier}[metric]()
+    fitted, tested = _split(draws, test_size)
+    estimator = fit_clone(estimator, draws, draws.rows(fitted))
+    held_out = counted(len(tested), f"held-out {draws.noun}")
+    held_out += f", after a fit on the other {len(fitted):,}"
+    overlap = Overlap(np.zeros(len(draws), bool))
+    test = _Test(estimator, draws, draws.tested_rows(tested), overlap, delta, held_out, ())
+    return test.claim(metric, limits)
+
+
+def certify_fitted(
+    estimator: Any,
+    draws: Draws,
+    delta: float,
+    metric: str,
+    limits: losses.Limits | None,
+    overlap: Overlap,
+) -> Claim:
+    # A copy, so that refitting the user's own model leaves the certified one as it is.
+    estimator, tested = deepcopy(estimator), overlap.tested
+    held_out = counted(len(tested), "held-out " * overlap.is_settled + draws.noun)
+    is_plain = overlap.is_settled and not overlap.is_seen.any()
+    unseen = (f"the model was fitted on {'none' if is_plain else 'no more'} of them",)
+    test = _Test(estimator, draws, draws.tested_rows(tested), overlap, delta, held_out, unseen)
+    claim = test.claim(metric, limits)
+    return replace(claim, evidence=claim.evidence + overlap.sentences(draws.noun))
 
 
 def _split(draws: Draws, test_size: float) -> list[Array]:
@@ -61,11 +73,12 @@ def _split(draws: Draws, test_size: float) -> list[Array]:
 
 @dataclass
 class _Test:
-    """A fitted model, the rows that it has not seen, and a method for each metric."""
+    """A fitted model, the rows that test it, and a method for each metric."""
 
     estimator: Any
     draws: Draws
     rows: Array
+    overlap: Overlap
     delta: float
     held_out: str  # those rows, in words
     assumptions: tuple[str, ...]
@@ -73,6 +86,12 @@ class _Test:
     def __post_init__(self) -> None:
         self.X, y = self.draws.take(self.rows)
         self.y = np.asarray(y)
+
+    def claim(self, metric: str, limits: losses.Limits | None) -> Claim:
+        if limits is not None:
+            return self.squared_error(limits)
+        by_metric = {"auto": self.error_rate, "class_error": self.class_error, "brier": self.brier}
+        return by_metric[metric]()
 
     def squared_error(self, limits: losses.Limits) -> Claim:
         found = losses.squared_errors(checked_outputs(self.estimator, self.X), self.y, limits)
@@ -93,10 +112,8 @@ class _Test:
             bound, evidence = self._mean_bound(errors)
         else:
             bound = self._error_bound(errors, self.rows, self.delta)
-            evidence = (
-                f"It is the Clopper-Pearson limit for errors in {int(errors.sum()):,} of "
-                f"{self.held_out}."
-            )
+            source = "is the Clopper-Pearson limit for" if self.overlap.is_settled else "rests on"
+            evidence = f"It {source} errors in {int(errors.sum()):,} of {self.held_out}."
         return self._claim(bound, evidence + self._missed_class(errors, bound))
 
     def class_error(self) -> Claim:
@@ -120,14 +137,17 @@ class _Test:
         )
 
     def _error_bound(self, errors: Array, rows: Array, delta: float) -> float:
-        if self.draws.kind == "groups":
-            return mean_loss_bound(self.draws.means(errors, rows), delta)
-        return clopper_pearson(int(errors.sum()), len(rows), delta)
+        limit = mean_loss_bound if self.draws.kind == "groups" else _binomial_limit
+        return self._bound(errors, rows, delta, limit)
 
     def _mean_bound(self, found: Array) -> tuple[float, str]:
-        means = self.draws.means(found, self.rows)
-        evidence = f"The mean loss was {means.mean():.3g} on {self.held_out}."
-        return mean_loss_bound(means, self.delta), evidence
+        mean = self.draws.means(found, self.rows).mean()
+        evidence = f"The mean loss was {mean:.3g} on {self.held_out}."
+        return self._bound(found, self.rows, self.delta, mean_loss_bound), evidence
+
+    def _bound(self, row_losses: Array, rows: Array, delta: float, limit: Limit) -> float:
+        means, tested = self.draws.means(row_losses, rows), np.unique(self.draws.labels[rows])
+        return self.overlap.bound(means, tested, delta, limit)
 
     def _missed_class(self, errors: Array, bound: float) -> str:
         """A low error rate can hide a rare class that is seldom found."""
@@ -145,8 +165,15 @@ class _Test:
         )
 
     def _claim(self, bound: float, evidence: str, **details: Any) -> Claim:
-        n_certified = len(np.unique(self.draws.labels[self.rows]))
+        n_new = np.count_nonzero(~self.overlap.is_seen[np.unique(self.draws.labels[self.rows])])
+        n_certified = max(int(n_new) - self.overlap.n_hidden, 0)
+        if self.overlap.values is not None:  # A bound for every model at once may rest on all.
+            n_certified = len(self.rows)
         return Claim(self.estimator, bound, n_certified, evidence, self.assumptions, **details)
+
+
+def _binomial_limit(errors: Array, delta: float) -> float:
+    return clopper_pearson(int(errors.sum()), len(errors), delta)
 
 
 def _plain(label: Any) -> Any:

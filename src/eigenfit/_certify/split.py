@@ -10,6 +10,7 @@ from sklearn.pipeline import Pipeline
 from eigenfit._certify.batches import checked_outputs
 from eigenfit._certify.classifiers import as_classifier
 from eigenfit._certify.fitting import require_two_classes
+from eigenfit._certify.records import transformed
 from eigenfit._certify.space import Space, check_family, check_size
 from eigenfit._common import Array
 from eigenfit._input.checks import check_rows
@@ -61,7 +62,7 @@ class CertifiedSplit:
             if len(pipeline) > 1:
                 front = pipeline[:-1].fit(aside, y_aside)
                 pipeline.steps[:-1] = front.steps  # a pipeline with a cache fits clones
-                rows, aside = _transformed(front, rows), _transformed(front, aside)
+                rows, aside = transformed(front.steps, rows), transformed(front.steps, aside)
         self._rows, self._aside = rows, aside
         self.X, self.X_aside = _numbers(rows), _numbers(aside)
         self.signs = np.where(self._y == classes[1], 1.0, -1.0)
@@ -95,13 +96,6 @@ class CertifiedSplit:
     def assumptions(self) -> tuple[str, ...]:
         unproved = () if self.kernel._definite else ("the kernel is positive semidefinite",)
         return ("there are only these two classes", *unproved)
-
-
-def _transformed(front: Pipeline, rows: Any) -> Any:
-    # Step by step, since a pipeline that ends in a stateless step may look unfitted.
-    for _, step in front.steps:
-        rows = rows if step is None or step == "passthrough" else step.transform(rows)
-    return rows
 
 
 def _numbers(rows: Any) -> Array:

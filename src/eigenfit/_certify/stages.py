@@ -16,11 +16,13 @@ from eigenfit._certify.dependence import find_draws
 from eigenfit._certify.draws import Draws
 from eigenfit._certify.fitting import fit_clone
 from eigenfit._certify.leading_blocks import later_stages
+from eigenfit._certify.records import fingerprint_for
 from eigenfit._common import Array
 from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.summary import FitSummary, MemberSummary
 from eigenfit._estimators.tasks import Classification, Regression
 from eigenfit._estimators.training_set import Observations
+from eigenfit._input.batch import Batch
 from eigenfit._input.checks import as_seed, on_host
 from eigenfit._input.targets import class_shares
 
@@ -48,7 +50,7 @@ class Stages(Estimator):
             raise ValueError("Stages count all rows alike. Leave sample_weight out.")
         X, y, fresh = on_host(X), on_host(y), type(self)(**self.get_params(deep=False))
         check_consistent_length(X, y)
-        fresh._fit_stages(find_draws(self, X, y, groups, False, as_seed(self.random_state)))
+        fresh._fit_stages(find_draws(self, X, y, groups, as_seed(self.random_state)))
         self.__dict__ = fresh.__dict__
         return self
 
@@ -69,9 +71,13 @@ class Stages(Estimator):
 
         first = fit_clone(self.estimator, draws, parts[0])
         outputs = [checked_outputs(first, draws.take(tests[0])[0], self._method)]
-        later = later_stages(first, draws, parts) or [
-            fit_clone(self.estimator, draws, rows) for rows in parts[1:]
-        ]
+        given = Batch(draws.X, np.asarray(draws.y), np.ones(len(draws.labels)), draws.groups)
+        later = later_stages(first, draws, parts) or []
+        for stage, rows in zip(later, parts[1:], strict=False):  # They are copies of the first.
+            stage._fingerprint_ = fingerprint_for(
+                stage, replace(given, w=np.bincount(rows, minlength=len(given)))
+            )
+        later = later or [fit_clone(self.estimator, draws, rows) for rows in parts[1:]]
         for stage, rows in zip(later, tests[1:], strict=True):
             outputs.append(checked_outputs(stage, draws.take(rows)[0], self._method))
         self.estimators_, self.weights_ = [first, *later], np.diff(ends) / (ends[-1] - ends[0])
@@ -80,6 +86,7 @@ class Stages(Estimator):
                 setattr(self, name, getattr(later[-1], name))
         self._one_target_ = len(self.classes_) == 2 if is_classifier(self) else outputs[0].ndim == 1
         self._warnings_ = list(getattr(later[-1], "_warnings_", []))
+        self._fingerprint_ = fingerprint_for(self, given)
 
         rows = np.concatenate(tests)
         bounded = np.concatenate(list(map(self._bounded, self.estimators_, outputs)))

@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 
 from eigenfit._cells.names import TRUTH, category_key, match_labels
 from eigenfit._cells.reading import Reading
+from eigenfit._certify.overlap import count_training_rows
 from eigenfit._cli.examples import require_cells
 from eigenfit._cli.files import open_table, scan
 from eigenfit._cli.inputs import ANY_NUMBER, ModelInputs, load_model, trained_markers
@@ -44,6 +45,7 @@ def evaluate(
     target, weight = known.target, known.roles.get("weight")
 
     n_used, skipped = 0, {"empty": rows.n_empty_rows, "no_target": 0, "zero_weight": 0}
+    n_trained = 0
     with progress("Predicting", rows.n_rows) as advance:
         for frame in rows:
             advance(len(frame))
@@ -56,15 +58,22 @@ def evaluate(
             skipped["zero_weight"] += int((present & ~used).sum())
             if used.any():
                 n_used += int(used.sum())
-                tally.add(features(frame[used]), y[used], w.to_numpy()[used])
+                X = features(frame[used])
+                tally.add(X, y[used], w.to_numpy()[used])
+                n_trained += count_training_rows(model, X, tally.as_fitted(y[used]))
     if not n_used:
         raise ValueError(f"No row of {table} has a value of {target!r} to compare with.")
     features.note_surprises()
+    if n_trained:
+        note(
+            f"The model was fitted on about {n_trained:,} of these {n_used:,} rows, or on equal "
+            "ones. Its errors on new rows may be larger."
+        )
     if fit.weight_name and not weight:
         note(f"The fit was weighted, and these errors are not (see --weight {fit.weight_name!r}).")
 
     result: dict[str, Any] = {"task": tally.task, "target": target}
-    result |= {"rows_used": n_used, "rows_skipped": skipped}
+    result |= {"rows_used": n_used, "rows_skipped": skipped, "rows_in_training": n_trained}
     result |= tally.finish() | {"validation_error": fit.validation_error}
     if as_json:
         show_json(result)
@@ -132,6 +141,9 @@ class _Numbers:
         """The targets, and which are present."""
         return cells.to_numpy(), cells.notna().to_numpy()
 
+    def as_fitted(self, y: Array) -> Array:
+        return y
+
     def add(self, X: Any, y: Array, w: Array) -> None:
         predicted, lower, upper = with_intervals(self._model, X, _COVERAGE)[:, 0].T
         errors = predicted - y
@@ -192,6 +204,10 @@ class _Classes:
         if (codes == -2).any():
             self._unknown = self._unknown or str(cells[codes == -2].iloc[0])
         return codes, codes != -1
+
+    def as_fitted(self, y: Array) -> Array:
+        """The labels at these positions in ``classes_``, and None for a new class."""
+        return np.where(y < 0, np.array(None), self._classes.astype(object)[np.maximum(y, 0)])
 
     def add(self, X: Any, y: Array, w: Array) -> None:
         predicted, shares = with_probabilities(self._model, X, self._threshold)

@@ -1,4 +1,4 @@
-"""The first pass over a source: counts, the targets' totals and, if asked for, a sample."""
+"""The first pass over a source: counts, the targets' totals, and a fingerprint or a sample."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +10,7 @@ from eigenfit import _thresholds as thresholds
 from eigenfit._common import Array
 from eigenfit._data.dataset import add
 from eigenfit._input.batch import Batch
+from eigenfit._input.fingerprint import Fingerprint
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import ClassTotals, Extremes
 
@@ -47,23 +48,26 @@ class Census:
     grouped: bool
     totals: ClassTotals | Extremes
     sample: BatchSample | None
+    fingerprint: Fingerprint | None  # A raw table gets one only once its encoder is known.
 
     @staticmethod
     def of(source: Source, classes: bool, sampled: bool = False, seed: int = 0) -> "Census":
         most = thresholds.MOST_AUTO_ROWS if sampled and not source.in_memory else 0
-        n_given, found = source.reduce(partial(_count, classes, most, seed)) or (0, None)
+        n_given, found = source.reduce(partial(_count, classes, sampled, most, seed)) or (0, None)
         if found is None:
             cause = ": every sample_weight is zero" * bool(n_given)
             raise ValueError(f"There are no rows of positive weight to fit{cause}.")
-        return replace(found, n_given=n_given)
+        fingerprint = found.fingerprint and found.fingerprint.finished()
+        return replace(found, n_given=n_given, fingerprint=fingerprint)
 
     def __add__(self, other: "Census") -> "Census":
         totals, sample = add((self.totals, self.sample), (other.totals, other.sample))
-        return replace(self, n_rows=self.n_rows + other.n_rows, totals=totals, sample=sample)
+        n_rows, fingerprint = self.n_rows + other.n_rows, add(self.fingerprint, other.fingerprint)
+        return replace(self, n_rows=n_rows, totals=totals, sample=sample, fingerprint=fingerprint)
 
 
 def _count(
-    classes: bool, most: int, seed: int, number: int, batch: Batch
+    classes: bool, is_raw: bool, most: int, seed: int, number: int, batch: Batch
 ) -> tuple[int, Census | None]:
     used, width, sample = np.flatnonzero(batch.w), batch.X.shape[1], None
     if not len(used):
@@ -73,6 +77,14 @@ def _count(
         keys = np.column_stack([priorities, np.full(len(used), number), used])
         sample = BatchSample([batch[used]], keys, size, classes)
     totals = (ClassTotals if classes else Extremes).of(batch.y[used], batch.w[used])
+    fingerprint = None if is_raw else Fingerprint.of(batch)
     return len(batch), Census(
-        0, len(used), width, issparse(batch.X), batch.groups is not None, totals, sample
+        0,
+        len(used),
+        width,
+        issparse(batch.X),
+        batch.groups is not None,
+        totals,
+        sample,
+        fingerprint,
     )
