@@ -306,7 +306,8 @@ def test_traffic_grows_with_neither_rows_nor_partitions(client):
     base = traffic(2, 20_000)
     assert base > 8 * 300**2
     # Moving the rows would add 28 MB, and a Gram matrix for each partition 22 MB.
-    assert traffic(2, 160_000) < 1.1 * base
+    # The rows' fingerprint grows up to 2 MB, and is passed on several times.
+    assert traffic(2, 160_000) < 1.1 * base + 6 * 2**21
     assert traffic(32, 1250) < 1.1 * base
 
 

@@ -213,7 +213,8 @@ def test_batches_must_be_readable_again():
         SpectralRegressor(cv=TimeSeriesSplit()).fit_batches(in_batches(X, y))
 
 
-def test_verbose_shows_progress_on_standard_error(capsys):
+def test_verbose_shows_progress_on_standard_error(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # Standard error then counts as a terminal.
     SpectralRegressor(centers=30, verbose=True).fit(*sine_data(2000))
     shown = capsys.readouterr()
     assert not shown.out

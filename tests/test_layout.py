@@ -11,6 +11,7 @@ import eigenfit
 
 ROOT = Path(eigenfit.__file__).parent
 LAYERS = [
+    "_displays",
     *("_common", "_thresholds", "_schema", "_atomic", "filters", "_backends", "kernels", "_data"),
     *(
         "_spectral",

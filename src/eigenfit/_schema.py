@@ -24,6 +24,7 @@ class Entry(NamedTuple):
 
 
 _FITTED = "n_features_in_ feature_names_in_ _one_target_ _held_out_ _held_out_rows_ _warnings_"
+_FITTED += " _fingerprint_"
 _MODEL = f"{_FITTED} n_jobs random_state reg_ selection_ path_ coef_ intercept_ _column_labels_"
 _EXPANSION = f"{_MODEL} kernel centers device verbose"
 _EXPANSION += " kernel_ filter_ solver_ spectrum_ n_iter_ centers_ dual_coef_ _allows_float32_"
@@ -37,7 +38,7 @@ _AUTO += " _n_validation_rows_ _target_name_ _target_unit_ _weight_name_ _notes_
 _AUTO += " _novelty_ _validation_scores_ _background_ _typical_levels_"
 _COMPRESSED = "n_jobs n_features_in_ feature_names_in_ _one_target_ _n_targets_ _encoder_ _network_"
 _COMPRESSED += " _explainer_ _novelty_ feature_importances_ validation_error_ _validation_scores_"
-_COMPRESSED += " compression_ _target_name_ _target_unit_ _weight_name_"
+_COMPRESSED += " compression_ _target_name_ _target_unit_ _weight_name_ _fingerprint_"
 _NUMBERS, _CLASSES = " _residual_sizes_", " class_weight classes_ _slopes_"
 _STAGES = f"{_FITTED} estimator random_state estimators_ weights_ _n_tested_"
 _ORIGIN = {"_target_unit_": "", "_weight_name_": "", "_notes_": (), "_repeats_": None}
@@ -81,6 +82,8 @@ SCHEMA = {
         "estimator bound gibbs_bound delta method metric n_certified class_bounds _wording_",
         {"metric": "auto", "n_certified": None, "class_bounds": None},
     ),
+    "Fingerprint": Entry("_input.fingerprint.Fingerprint", "rows groups n_read_columns"),
+    "KeySet": Entry("_input.fingerprint.KeySet", "keys votes n_votes agreement ignores_targets"),
     "Trend": Entry("_process.posterior.Trend", "has_constant columns origin unit precision"),
     "Member": Entry("_auto.members.Member", "estimator columns targets weight"),
     "ColumnMap": Entry("_auto.maps.ColumnMap", "knots slopes matrix"),

@@ -45,7 +45,9 @@ def test_so_does_a_compressed_classifier(run, briefly, target):
     shares = [own.filter(like="probability").to_numpy() for own in (small, full)]
     assert np.abs(shares[0] - shares[1]).mean() < 0.05
     assert run.json("evaluate", "small", *options)["auc"] > 0.5
-    assert run.json("certify", "houses.csv", "--prefit", "small", "-o", "bounded")["bound"] < 1
+    assert "was fitted on" in run.error("certify", "houses.csv", "--prefit", "small")
+    pd.read_csv("houses.csv").eval("area = area + 0.001").to_csv("new.csv", index=False)
+    assert run.json("certify", "new.csv", "--prefit", "small", "-o", "bounded")["bound"] <= 1
     if find_spec("onnx"):
         assert "training rows" not in run("export", "bounded", "-o", "small.onnx").stderr
 

@@ -44,7 +44,8 @@ from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._input import checks
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
-from eigenfit._input.sources import Source
+from eigenfit._input.fingerprint import Fingerprint
+from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import Targets
 
 
@@ -234,6 +235,8 @@ class AutoModel(Estimator):
         else:
             raw = census.sample.thinned().parts[0]
         data = self._encode(raw, targets)
+        every_row = Arrays(raw) if len(raw) >= census.n_rows else source
+        self._fingerprint_ = Fingerprint.of_source(every_row, self._encoder_)
         census = replace(census, n_columns=data.X.shape[1], is_sparse=False, sample=None)
         fit = self._fit_table if len(data) >= census.n_rows else partial(self._fit_stream, source)
         try:

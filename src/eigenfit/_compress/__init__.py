@@ -92,6 +92,7 @@ def _shell(teacher: Teacher, sample: RowSample) -> Any:
     small.n_features_in_, small._one_target_ = fit.n_columns, fit.is_single
     if fit.column_names:
         small.feature_names_in_ = model.feature_names_in_.copy()
+    small._fingerprint_ = model._fingerprint_ and model._fingerprint_.for_sharing()
     small._n_targets_, small._target_unit_ = fit.n_targets, fit.target_unit
     small._target_name_, small._weight_name_ = deepcopy(fit.target_name), fit.weight_name
     small._encoder_ = replace(deepcopy(teacher.encoder), warnings=[])  # They may quote cells.

@@ -18,6 +18,7 @@ from eigenfit._estimators.training_set import Observations
 from eigenfit._input import checks
 from eigenfit._input.batch import Batch, Provenance
 from eigenfit._input.census import Census
+from eigenfit._input.fingerprint import Fingerprint
 from eigenfit._input.sources import Arrays, Batches, Source
 from eigenfit._input.targets import Targets
 from eigenfit._schema import Stored
@@ -34,6 +35,7 @@ class Estimator(Stored, BaseEstimator):
     n_features_in_: int
     _held_out_: dict[str, Array]
     _held_out_rows_: Array | None = None  # scores (m, k) in the order given, or NaN
+    _fingerprint_: Fingerprint | None = None  # Models of formats 1 and 2 have none.
     _needs_sample = False  # of the raw rows, from the census
 
     def fit(
@@ -122,12 +124,13 @@ class Estimator(Stored, BaseEstimator):
         backend, classes = self._check_options(), is_classifier(self)
         seed = checks.as_seed(self.random_state)
         self._warnings_: list[str] = []
-        with backend.running():
+        with backend.running(), backend.progress.job(f"Fitting {type(self).__name__}"):
             source = source.checked(self._check_batch)
             if census is None:
                 with nullcontext() if source.in_memory else backend.progress.stage("Counting"):
                     census = Census.of(source, classes, self._needs_sample, seed)
                 self._warnings_ += census.totals.advice()
+                self._fingerprint_ = census.fingerprint
             targets = census.totals.targets(getattr(self, "class_weight", None))
             self._keep_shapes(census.n_columns, targets)
             held_out = self._fit_source(source, census, targets, backend, seed)

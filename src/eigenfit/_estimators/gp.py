@@ -264,6 +264,7 @@ class GPRegressor(ProcessModel, Regression):
                 self._factors_ = {(self.device, self.n_jobs): added.posteriors}
                 self._ridges_, self._trend_coef_ = posterior.ridge[:, None], added.trend_coef
                 self._keep_coefficients(added.kernel, posterior.X, added.coef)
+        self._fingerprint_ = self._fingerprint_ and self._fingerprint_.with_rows(batch)
         self.reg_ = float(1 / (1 / self._ridges_).sum())
         self.log_marginal_likelihood_value_ += log_density - len(Y) * float(np.sum(np.log(units)))
         if self._held_out_rows_ is not None:

@@ -43,6 +43,7 @@ from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.calibration import probabilities
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.sparse import SparseModel
+from eigenfit._input.fingerprint import Fingerprint
 from eigenfit._likelihoods import NUMERIC
 from eigenfit._model_file.classes import MOST_DEGREE, TRANSFORMERS
 from eigenfit._process.local import is_stationary
@@ -76,6 +77,7 @@ def check_model(model: Any) -> None:
         names = _get(model, "feature_names_in_", np.ndarray)
         _require(names.shape == (n_columns,) and _all(names, str), "feature_names_in_")
 
+    _require(isinstance(model._fingerprint_, Fingerprint | None), "_fingerprint_")
     one_target = _get(model, "_one_target_", bool)
     if isinstance(model, Stages):
         n_targets = _check_stages(model, n_columns)
