@@ -26,6 +26,7 @@ class Entry(NamedTuple):
 
 
 _FITTED = "n_features_in_ feature_names_in_ _one_target_ _held_out_ _held_out_rows_ _warnings_"
+_FITTED += " _fingerprint_"
 _MODEL = f"{_FITTED} n_jobs random_state _column_labels_"
 _EXPANSION = f"{_MODEL} kernel centers device verbose _fit_"
 _SPECTRAL = f"{_EXPANSION} filter reg selection cv per_target fit_intercept solver tol max_iter"
@@ -33,17 +34,18 @@ _GP = f"{_EXPANSION} trend log_marginal_likelihood_value_ _typical_noise_ noise_
 _SPARSE = f"{_MODEL} basis reg selection cv fit_intercept basis_"
 _SPARSE += " reg_ selection_ path_ coef_ intercept_"
 _POSTERIOR = "kernel centers trend trend_coef ridges units"
-_AUTO = f"{_FITTED} estimator effort cv device n_jobs random_state verbose _encoder_ _members_"
+_AUTO = f"{_FITTED} estimator effort text cv device n_jobs random_state verbose _encoder_ _members_"
 _AUTO += " validation_error_ feature_importances_ _baseline_error_ _effects_ _n_targets_ _n_rows_"
 _AUTO += " _n_validation_rows_ _target_name_ _target_unit_ _weight_name_ _notes_ _repeats_"
-_AUTO += " _novelty_ _validation_scores_ _background_"
+_AUTO += " _novelty_ _validation_scores_ _background_ _typical_levels_"
 _COMPRESSED = "n_jobs n_features_in_ feature_names_in_ _one_target_ _n_targets_ _encoder_ _network_"
 _COMPRESSED += " _explainer_ _novelty_ feature_importances_ validation_error_ _validation_scores_"
-_COMPRESSED += " compression_ _target_name_ _target_unit_ _weight_name_"
+_COMPRESSED += " compression_ _target_name_ _target_unit_ _weight_name_ _fingerprint_"
 _NUMBERS, _CLASSES = " _residual_sizes_", " class_weight classes_ _slopes_"
 _STAGES = f"{_FITTED} estimator random_state estimators_ weights_ _n_tested_"
 _ORIGIN = {"_target_unit_": "", "_weight_name_": "", "_notes_": (), "_repeats_": None}
 _ORIGIN |= {"_novelty_": None, "_validation_scores_": None, "_background_": None}
+_ORIGIN |= {"_typical_levels_": None, "text": None}
 
 #: By the name that files use, which never changes.
 SCHEMA = {
@@ -93,6 +95,8 @@ SCHEMA = {
         "_solvers.nearest.posterior.NearestPosterior", f"{_POSTERIOR} residuals trend_root"
     ),
     "Trend": Entry("_solvers.trend.Trend", "has_constant columns origin unit precision"),
+    "Fingerprint": Entry("_input.fingerprint.Fingerprint", "rows groups n_read_columns"),
+    "KeySet": Entry("_input.fingerprint.KeySet", "keys votes n_votes agreement ignores_targets"),
     "Member": Entry("_auto.members.Member", "estimator columns targets weight"),
     "ColumnMap": Entry("_auto.maps.ColumnMap", "knots slopes matrix"),
     "JoinedMap": Entry("_auto.maps.JoinedMap", "first second"),
@@ -100,6 +104,7 @@ SCHEMA = {
     "TermMap": Entry("_auto.maps.TermMap", "numbers stretch origin categories lengths starts"),
     "Contrasts": Entry("_auto.contrasts.Contrasts", "pairs is_relative first second result"),
     "Repeats": Entry("_auto.repeats.Repeats", "keys shifts trust"),
+    "TypicalLevels": Entry("_auto.unseen.TypicalLevels", "categories stand_ins"),
     "Background": Entry("_auto.background.Background", "rows weights"),
     "Explainer": Entry("_auto.shapley.Explainer", "estimates base"),
     "Estimate": Entry("_auto.shapley.Estimate", "walks weights offset"),
@@ -134,8 +139,8 @@ SCHEMA = {
     ),
     "EncodedColumn": Entry(
         "_columns.column.EncodedColumn",
-        "name kind description start stop coding convention zone unit first_year",
-        {"first_year": 1969},
+        "name kind description start stop coding convention zone unit first_year least_percentage",
+        {"first_year": 1969, "least_percentage": 0.0},
     ),
     "NumberCoding": Entry(
         "_columns.codings.NumberCoding", "median spread mean std has_missing grid"
@@ -147,7 +152,12 @@ SCHEMA = {
         "n_signs scores lone_share has_code spellings",
         {"n_signs": 0, "scores": None, "lone_share": 0.0, "has_code": False, "spellings": None},
     ),
-    "TextCoding": Entry("_columns.text.TextCoding", "terms components mean spread has_missing"),
+    "TermCoding": Entry("_columns.text.TextCoding", "terms scales has_missing n_sources"),
+    "TextCoding": Entry(
+        "_columns.projected_text.ProjectedTextCoding",
+        "terms components mean spread has_missing n_sources",
+        {"n_sources": None},
+    ),
     "VectorCoding": Entry("_columns.lists.VectorCoding", "mean scales has_missing"),
     "SummaryCoding": Entry("_columns.lists.SummaryCoding", "parts"),
     "TargetMeans": Entry("_columns.codings.TargetMeans", "means"),
@@ -253,6 +263,9 @@ def upgrade(name: str, fields: Fields, format: int) -> None:
     """Bring the fields of an instance that was stored in this format up to date, in place."""
     for step in range(format, FORMAT):
         UPGRADES[step](name, fields)
+    if name == "EncodedColumn" and hasattr(fields["coding"], "components"):
+        # A pickle of format 2 names today's TextCoding.
+        fields["coding"] = find_class("TextCoding")(**vars(fields["coding"]))
     is_fitted = "n_features_in_" in fields
     for key, value in (SCHEMA[name].defaults or {}).items():
         if is_fitted or not key.endswith("_"):

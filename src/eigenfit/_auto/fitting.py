@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._auto.design import LearnedKernels
+from eigenfit._auto.maps import TargetMap
 from eigenfit._auto.members import HeldOutScores, Member
 from eigenfit._auto.parameters import SMALLEST_NOISE, LearnedKernel
 from eigenfit._backends import Backend, CpuBackend
@@ -23,7 +25,7 @@ from eigenfit._inference.evidence import Evidence
 from eigenfit._inference.propagation import CavityApproximation, Sites
 from eigenfit._input.batch import Batch
 from eigenfit._input.sources import Source
-from eigenfit._input.targets import Targets
+from eigenfit._input.targets import Targets, class_shares
 from eigenfit._solvers.centers import ridges_at_centers, sample_size
 from eigenfit._solvers.plan import Request, make_plan
 from eigenfit._solvers.problem import HeldOut, Problem
@@ -64,16 +66,22 @@ class Fitter:
         for j, kernel in enumerate(learned.kernels):
             fitted, ids, latent = self._fit(kernel, learned.is_validation, not learned.trials)
             scores = np.full(scoring.Y.shape, np.nan)
-            scores[ids] = latent
+            scores[ids], final = latent, latent
             for part, trial in zip(
                 learned.parts, learned.trials[j] if learned.trials else [], strict=False
             ):
                 _, ids, latent = self._fit(trial, part)
+                if kernel.scaling.has_classes:
+                    # Calibration must see scores of the final kernel's size, which is larger.
+                    gain = final.std() / max(latent.std(), 1e-12)
+                    latent = final.mean(axis=0) + gain * (latent - latent.mean(axis=0))
                 scores[part] = np.nan
                 scores[ids[part[ids]]] = latent[part[ids]]
             ids = np.flatnonzero(~np.isnan(scores[:, 0]))
             rows, member = scoring.rows(ids), fitted.member
             member.targets = member.targets.calibrated(scores[ids], rows.Y, rows.w)
+            if kernel.scaling.has_classes and scoring.n_targets == 1:
+                member.targets = _with_intercept(scores[ids], rows)
             members.append(fitted)
             held_out.append(self.at_positions(rows, member.targets.back(scores[ids])))
         return members, held_out
@@ -202,6 +210,17 @@ class Fitter:
         alpha = fitted.member.estimator.reg_ * self.training.data.n_rows
         result = self._solve(fitted.kernel, TrainingSet(data, None), alpha, searches=False)
         fitted.member.estimator = result.fit
+
+
+def _with_intercept(scores: Array, rows: Rows) -> TargetMap:
+    """A shift that makes a score of 0 mean even odds, since calibration only changes slopes."""
+    masses = rows.w[:, None] * class_shares(rows.Y) / rows.w.mean()
+    if not masses.sum(axis=0).all():
+        return TargetMap()
+    labels = np.repeat([0, 1], len(rows))
+    line = LogisticRegression(C=100).fit(np.tile(scores, (2, 1)), labels, masses.T.ravel())
+    slope, intercept = line.coef_.item(), line.intercept_.item()
+    return TargetMap(intercept / slope, np.ones(1)) if slope > 1 else TargetMap()
 
 
 def _observations(kernel: LearnedKernel, rows: Rows, sites: Sites | None) -> Rows:

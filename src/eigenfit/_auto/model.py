@@ -29,6 +29,7 @@ from eigenfit._auto.repeats import Repeats
 from eigenfit._auto.scalings import Scaling, Standardised
 from eigenfit._auto.shapley import Explainer
 from eigenfit._auto.table import comparable, count_codes
+from eigenfit._auto.unseen import TypicalLevels
 from eigenfit._backends import Backend, get_backend
 from eigenfit._backends.base import blocks
 from eigenfit._backends.memory import NotEnoughMemory
@@ -43,7 +44,8 @@ from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._input import checks
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
-from eigenfit._input.sources import Source
+from eigenfit._input.fingerprint import Fingerprint
+from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import Targets
 
 
@@ -54,6 +56,7 @@ class AutoModel(Estimator):
     _novelty_: Novelty | None = None
     _validation_scores_: dict[str, float] | None = None
     _background_: Background | None = None
+    _typical_levels_: TypicalLevels | None = None
     _explainer_: Explainer | None = None  # made on first use
     validation_error_: float
     _baseline_error_: float  # what `validation_error_` is for the best constant
@@ -63,6 +66,7 @@ class AutoModel(Estimator):
         estimator: Any = None,
         *,
         effort: str = "default",
+        text: Any = None,
         cv: Any = None,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -71,6 +75,7 @@ class AutoModel(Estimator):
     ) -> None:
         self.estimator = estimator
         self.effort = effort
+        self.text = text
         self.cv = cv
         self.device = device
         self.n_jobs = n_jobs
@@ -226,6 +231,8 @@ class AutoModel(Estimator):
         else:
             raw = census.sample.thinned().parts[0]
         data = self._encode(raw, targets)
+        every_row = Arrays(raw) if len(raw) >= census.n_rows else source
+        self._fingerprint_ = Fingerprint.of_source(every_row, self._encoder_)
         census = replace(census, n_columns=data.X.shape[1], is_sparse=False, sample=None)
         fit = self._fit_table if len(data) >= census.n_rows else partial(self._fit_stream, source)
         try:
@@ -236,6 +243,7 @@ class AutoModel(Estimator):
             remedy = "Free some memory, or fit on a sample of the rows."
             raise NotEnoughMemory(error.args[0], remedy) from None
         self._n_rows_, (_, Y, w) = census.n_rows, targets.encode(data.y, data.w)
+        self._typical_levels_ = TypicalLevels.fit(data.X, w, self._encoder_, self._blend_at, seed)
         self._describe(data.X[np.random.default_rng(seed).choice(len(w), 256, p=w / w.sum())])
         self._locate(RowSample.of(data, self.cv, seed))
         self._background_ = Background.of(data.X, data.w, seed)
@@ -257,7 +265,7 @@ class AutoModel(Estimator):
         _, Y, w = targets.encode(raw.y, raw.w)
         self._n_targets_ = targets.n_targets
         self._encoder_ = TableEncoder(type(self).__name__, coded=self.estimator is None)
-        Z = self._encoder_.fit_transform(raw.X, Y, w)
+        Z = self._encoder_.fit_transform(raw.X, Y, w, raw.groups, self.text)
         if (names := column_names(raw.X)) is not None:
             self.feature_names_in_ = np.array(names, dtype=object)
         known = raw.provenance
@@ -411,8 +419,11 @@ class AutoModel(Estimator):
 
     def _member_scores(self, Z: Array) -> Array:
         """Shape (n_members, n, k), for encoded rows."""
-        backend = get_backend(self.device, self.n_jobs)
-        return np.array([member.scores(Z, self._n_targets_, backend) for member in self._members_])
+        options = {"n_targets": self._n_targets_, "backend": get_backend(self.device, self.n_jobs)}
+        members = [partial(member.scores, **options) for member in self._members_]
+        if (typical := self._typical_levels_) is None:
+            return np.array([predict(Z) for predict in members])
+        return np.array([typical.averaged(predict(Z), Z, predict) for predict in members])
 
     def _blended(self, values: Array) -> Array:
         """The weighted mean (n, k) of the members' scores (n_members, n, k)."""

@@ -14,6 +14,7 @@ from eigenfit._data.rows import Summary
 
 N_PIECES = 8
 _FALSE_FINDS = 0.2  # the expected number of useless columns that pass for useful
+_DECIDING_TERM = 1e-10  # the p-value below which a term of a text counts apart from the others
 
 
 def count_codes(encoder: TableEncoder) -> Array:
@@ -47,6 +48,7 @@ class EncodedTable:
     n_codes: Array
     sources: Array
     contrasts: Contrasts
+    is_term: Array  # Whether each column stands for a word or phrase of a free text.
 
     @classmethod
     def of(cls, Z: Array, encoder: TableEncoder, most_contrasts: int) -> Self:
@@ -54,7 +56,8 @@ class EncodedTable:
         added = np.arange(contrasts.pairs.shape[1])
         n_codes = np.append(count_codes(encoder), 0 * added)
         sources = np.append(encoder.sources, len(encoder.columns) + added)
-        return cls(contrasts.beside(Z), n_codes, sources, contrasts)
+        texts = [j for j, column in enumerate(encoder.columns) if column.kind == "text"]
+        return cls(contrasts.beside(Z), n_codes, sources, contrasts, np.isin(sources, texts))
 
     @property
     def n_encoded(self) -> int:
@@ -65,7 +68,8 @@ class EncodedTable:
         """Up to `most` columns, and which of them move the mean of these rows' Y beyond chance.
 
         The others are taken in the order of the table. The best of many useless columns would
-        look useful to the evidence too.
+        look useful to the evidence too. Of a text, only deciding terms are taken: its signal is
+        spread over all the others, and the first few would draw the evidence away from them.
         """
         d = self.values.shape[1]
         if d <= most:
@@ -82,9 +86,12 @@ class EncodedTable:
         squares = sum(np.bincount(cells, np.repeat(p, d), sizes.sum()) ** 2 for p in pulls.T)
         statistics = np.add.reduceat(squares / np.maximum(counts, 1), starts)
         freedom = np.maximum(np.add.reduceat(counts > 0, starts, dtype=int) - 1, 1) * Y.shape[1]
-        useful = chdtrc(freedom, statistics) < _FALSE_FINDS / d
+        level = np.where(self.is_term, _DECIDING_TERM, _FALSE_FINDS / d)
+        useful = chdtrc(freedom, statistics) < level
         strength = np.where(useful, (statistics - freedom) / np.sqrt(freedom), 0)
-        chosen = np.sort(np.argsort(-strength, kind="stable")[:most])
+        ranked = np.argsort(-strength, kind="stable")
+        eligible = ranked[(useful | ~self.is_term)[ranked]]
+        chosen = np.sort(eligible[:most] if len(eligible) else ranked[:1])
         return chosen, useful[chosen]
 
 

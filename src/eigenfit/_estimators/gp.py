@@ -254,6 +254,7 @@ class GPRegressor(ProcessModel, Regression):
                 self._fit_.posterior, likelihood, self._typical_noise_, batch.X, Y, backend
             )
         self.__dict__.pop("certificate_", None)  # It covered the model as it was.
+        self._fingerprint_ = self._fingerprint_ and self._fingerprint_.with_rows(batch)
         assert posterior.ridges is not None
         reg = float(1 / (1 / posterior.ridges).sum())
         self._fit_ = replace(self._fit_, posterior=posterior, reg_=reg)

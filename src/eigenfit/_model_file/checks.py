@@ -24,13 +24,19 @@ from eigenfit._auto.repeats import Repeats
 from eigenfit._auto.residuals import ANCHORS
 from eigenfit._auto.shapley import Explainer
 from eigenfit._auto.table import count_codes
+from eigenfit._auto.unseen import TypicalLevels
 from eigenfit._backends import get_backend
 from eigenfit._certify.certificate import certificate_of
 from eigenfit._certify.stages import Stages
 from eigenfit._columns import TableEncoder
 from eigenfit._columns.codings import CategoryCoding, DateCoding, NumberCoding
 from eigenfit._columns.lists import SUMMARIES, SummaryCoding, VectorCoding
-from eigenfit._columns.text import MOST_COMPONENTS, MOST_TERMS, TextCoding
+from eigenfit._columns.projected_text import (
+    MOST_COMPONENTS,
+    MOST_PROJECTED_TERMS,
+    ProjectedTextCoding,
+)
+from eigenfit._columns.text import MOST_TERMS, TextCoding
 from eigenfit._compress.models import Compressed
 from eigenfit._compress.network import Network
 from eigenfit._estimators.base import Estimator
@@ -39,6 +45,7 @@ from eigenfit._estimators.kernel_fit import KernelFit
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.sparse import SparseModel
 from eigenfit._inference.likelihoods import NUMERIC
+from eigenfit._input.fingerprint import Fingerprint
 from eigenfit._model_file.classes import MOST_DEGREE, TRANSFORMERS
 from eigenfit._solvers.nearest.kriging import is_stationary
 from eigenfit._solvers.nearest.posterior import NearestPosterior
@@ -73,6 +80,7 @@ def check_model(model: Any) -> None:
         names = _get(model, "feature_names_in_", np.ndarray)
         _require(names.shape == (n_columns,) and _all(names, str), "feature_names_in_")
 
+    _require(isinstance(model._fingerprint_, Fingerprint | None), "_fingerprint_")
     one_target = _get(model, "_one_target_", bool)
     if isinstance(model, Stages):
         n_targets = _check_stages(model, n_columns)
@@ -311,6 +319,15 @@ def _check_blend(model: Any, encoder: TableEncoder, n_targets: int) -> None:
         _require(keys.dtype == np.uint64 and keys.ndim == 1 and len(keys), "_repeats_")
         _require((keys[1:] > keys[:-1]).all() and 0 <= repeats.trust <= 1, "_repeats_")
         _finite(repeats, "shifts", len(keys), n_targets)
+    if model._typical_levels_ is not None:
+        typical = _get(model, "_typical_levels_", TypicalLevels)
+        categories = _get(typical, "categories", np.ndarray)
+        _require(
+            categories.dtype.kind == "i" and categories.shape == (encoder.width,), "categories"
+        )
+        _require(categories.min() >= -1 and 0 <= categories.max() < encoder.width, "categories")
+        _require(len(_finite(typical, "stand_ins", None, encoder.width)), "stand_ins")
+        _check_rows(typical.stand_ins, encoder)
     if model._background_ is not None:
         background = _get(model, "_background_", Background)
         weights = _finite(background, "weights", None)
@@ -433,13 +450,18 @@ def _check_encoder(encoder: TableEncoder, n_columns: int) -> None:
             if coding.scores is not None:
                 _finite(coding, "scores", len(ranks) + 1)
             _require(0 <= coding.n_signs <= 1024, name)
-        elif isinstance(coding, TextCoding):
+        elif isinstance(coding, ProjectedTextCoding):
             n_terms, k = len(coding.terms), len(_finite(coding, "mean", None))
-            _require(0 < len(set(coding.terms)) == n_terms <= MOST_TERMS, name)
+            _require(len(set(coding.terms)) == n_terms <= MOST_PROJECTED_TERMS, name)
             _require(0 < k <= MOST_COMPONENTS and 0 < coding.spread < np.inf, name)
             _require(coding.components.shape == (n_terms, k), name)
             _require(coding.components.dtype == np.float16, name)
             _require(np.isfinite(coding.components).all(), name)
+        elif isinstance(coding, TextCoding):
+            n_terms, k = len(coding.terms), len(_finite(coding, "scales", None))
+            _require(len(set(coding.terms)) == n_terms <= k <= MOST_TERMS, name)
+            counts = _get(coding, "n_sources", np.ndarray)
+            _require(counts.shape == (n_terms,) and (np.diff(counts) <= 0).all(), name)
         elif isinstance(coding, VectorCoding):
             _require(len(_finite(coding, "scales", len(_finite(coding, "mean", None)))), name)
         elif isinstance(coding, SummaryCoding):

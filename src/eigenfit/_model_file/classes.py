@@ -86,9 +86,11 @@ def build(name: str, fields: dict[str, Any], format: int) -> Any:
             raise ValueError(f"{name} lacks or does not take {min(odd)!r}")
     elif (cls := _FOREIGN.get(name)) is None:
         raise ValueError(f"it names the unknown class {name!r}")
-    given = {key: value for key, value in fields.items() if not key.endswith("_")}
-    fitted = {key: value for key, value in fields.items() if key.endswith("_")}
-    if hasattr(cls, "__dataclass_fields__"):
+    is_record = hasattr(cls, "__dataclass_fields__")
+    arguments = _parameters(cls) if is_record else [key for key in fields if key[-1] != "_"]
+    given = {key: value for key, value in fields.items() if key in arguments}
+    fitted = {key: value for key, value in fields.items() if key not in arguments}
+    if is_record:
         hints = _annotations(cls)
         for key, value in given.items():
             if not _conforms(value, hints[key]):

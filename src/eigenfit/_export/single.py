@@ -1,0 +1,99 @@
+"""The predictions of a Spectral or GP estimator, as tensors."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from eigenfit._estimators.calibration import class_logits
+from eigenfit._estimators.expansion import KernelModel
+from eigenfit._estimators.process import ProcessModel
+from eigenfit._export.intervals import Ends, conformal_ends, process_ends, warn_of_no_interval
+from eigenfit._export.kernels import kernel_row
+from eigenfit._export.nearest import nearest_marginals
+from eigenfit._export.process import latent_variance, process_scores
+from eigenfit._export.refusal import foreign, refusal
+from eigenfit._export.tensor import Tensor, row_by_row, softmax
+from eigenfit._inference.likelihoods import Gaussian
+from eigenfit._solvers.nearest.posterior import NearestPosterior
+from eigenfit._solvers.posterior import ExpansionPosterior, as_linear
+
+#: An interval alone does not justify a variance of more than 200 MB, and as much work for each row.
+MOST_INTERVAL_CENTERS = 5000
+
+
+class SingleModel:
+    """A Spectral or GP estimator at the rows X. `scores` (n, k) are as from its `_scores`."""
+
+    def __init__(self, model: Any, X: Any) -> None:
+        if not (isinstance(model, KernelModel) and vars(type(model)).get("_stored_as")):
+            raise foreign(model)
+        self._model: Any = model
+        self._X, self._posterior = X, model._fit_.posterior
+        likelihood = model._likelihood() if isinstance(model, ProcessModel) else Gaussian()
+        self._mean, self._variance = latent_mean(self._posterior, X)
+        self.scores = self._mean
+        if not likelihood.is_gaussian:
+            if sparse.issparse(model.centers_):
+                raise refusal("a fit on a wide sparse X")
+            self._variance = latent_variance(self._posterior, X)
+            self.scores = process_scores(likelihood, self._mean, self._variance)
+
+    def interval(self) -> Ends | None:
+        """That of a regressor, or None with a warning."""
+        model, variance = self._model, self._variance
+        if not isinstance(model, ProcessModel):
+            return conformal_ends(model._residual_sizes_, self.scores)
+        if variance is None:
+            if cause := _variance_obstacle(model):
+                remedy = "For intervals, export a compressed copy. Otherwise pass interval=False"
+                warn_of_no_interval(cause, remedy)
+                return None
+            variance = latent_variance(self._posterior, self._X)
+        variance = variance * (np.ones(self._mean.shape[1]) * self._posterior.units**2)
+        return process_ends(model, self._mean, variance)
+
+
+def latent_mean(posterior: Any, X: Any) -> tuple[Any, Any]:
+    """The means (n, k), and the variances on the kernel's scale if they come at no further cost."""
+    variance = None
+    if isinstance(posterior, NearestPosterior):
+        mean, variance = nearest_marginals(posterior, X)
+    elif isinstance(posterior, ExpansionPosterior):
+        mean = _expansion(posterior, X)
+    else:
+        raise refusal(f"a {type(posterior).__name__}", compresses=True)
+    trend = posterior.trend.in_own_units(posterior.trend_coef)
+    mean = mean + trend[:1].sum(axis=0)
+    if len(columns := posterior.trend.columns):
+        mean = mean + X[:, columns] @ trend[1:]
+    return mean, variance
+
+
+def probabilities(model: Any, scores: Any) -> Tensor:
+    """Those of any classifier."""
+    if not isinstance(model, ProcessModel):
+        return softmax(class_logits(scores, model._slopes_))
+    return softmax(scores * np.arange(2.0) if model._one_target_ else scores)
+
+
+def _variance_obstacle(model: Any) -> str:
+    if not isinstance(model.centers_, np.ndarray):
+        return "this linear model holds no dense training rows, which its variance needs"
+    if (m := len(model.centers_)) > MOST_INTERVAL_CENTERS:
+        return f"the variance of {m:,} centres would take {8e-6 * m * m:,.0f} MB"
+    return ""
+
+
+def _expansion(posterior: ExpansionPosterior, X: Any) -> Any:
+    kernel, centers = posterior.kernel, posterior.centers
+    if isinstance(kernel, str):
+        raise refusal("a precomputed kernel", "Fit with one of eigenfit's own kernels")
+    if posterior.slopes is not None and (linear := as_linear(kernel)):
+        return (X - linear[1].origin_) @ posterior.slopes
+    if sparse.issparse(centers):
+        raise refusal("a fit on a wide sparse X")
+    if centers is None:
+        raise refusal(f"the kernel {type(kernel).__name__}")
+    Z, coef = centers.astype(np.float64), posterior.coef.astype(np.float64)
+    return row_by_row(lambda x: kernel_row(kernel, x, Z) @ coef, X)
