@@ -245,7 +245,6 @@ def _streamed_sites(
         return replace(rows, X=kernel.columns(batch.X[:1])[:0].astype(np.float32))
     X = kernel.columns(rows.X).astype(np.float32)
     rows = Rows(X, *kernel.scaling.standardise(rows.Y, rows.w), rows.ids)
-    rows = _observations(
-        kernel, rows, cavities and cavities.sites(kernel.process, rows, CpuBackend())
-    )
+    sites = cavities.sites(kernel.process, rows, CpuBackend()) if cavities else None
+    rows = _observations(kernel, rows, sites)
     return replace(rows, Y=kernel.scaling.scores(rows.Y))

@@ -419,8 +419,8 @@ class AutoModel(Estimator):
 
     def _member_scores(self, Z: Array) -> Array:
         """Shape (n_members, n, k), for encoded rows."""
-        options = {"n_targets": self._n_targets_, "backend": get_backend(self.device, self.n_jobs)}
-        members = [partial(member.scores, **options) for member in self._members_]
+        k, backend = self._n_targets_, get_backend(self.device, self.n_jobs)
+        members = [partial(each.scores, n_targets=k, backend=backend) for each in self._members_]
         if (typical := self._typical_levels_) is None:
             return np.array([predict(Z) for predict in members])
         return np.array([typical.averaged(predict(Z), Z, predict) for predict in members])

@@ -110,6 +110,6 @@ class KernelModel(Model):
     def _for_file(self) -> dict[str, Any]:
         """A linear model needs no training rows, so its file holds none."""
         if not hasattr(self, "coef_"):
-            return vars(self)
+            return super()._for_file()
         posterior = replace(self._fit_.posterior, centers=None)
         return vars(self) | {"_fit_": replace(self._fit_, posterior=posterior)}

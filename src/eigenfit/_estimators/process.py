@@ -143,7 +143,7 @@ class ProcessModel(KernelModel):
 
     def _for_file(self) -> dict[str, Any]:
         # Other predictions depend on the variance, for which even a linear model needs its rows.
-        return super()._for_file() if self._likelihood().is_gaussian else vars(self)
+        return super()._for_file() if self._likelihood().is_gaussian else dict(vars(self))
 
 
 def _dispersion_advice(rows: Rows, predicted: Array) -> list[str]:

@@ -149,7 +149,8 @@ class Learner:
 
     def _draw_blocks(self, stage: Stage, random: np.random.Generator) -> Iterator[list[Array]]:
         """Each step's blocks, as positions of rows."""
-        active, queue = self.active, []
+        active = self.active
+        queue: list[Array] = []
         for _ in range(stage.n_steps):
             if is_one_block(len(active), stage.block_rows):
                 self._guess_sites(active)

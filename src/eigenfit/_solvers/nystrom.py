@@ -41,15 +41,15 @@ class _WithTrend(Features):
 
 def solve_nystrom(problem: Problem, centers: Array) -> Solution:
     """For the problem's one reg. The constant of a trend gets a flat prior, whatever its own."""
-    assert problem.regs is not None
     problem, trend = with_hold_out(problem), problem.trend or Trend.constant(problem.intercept)
+    assert problem.regs is not None and problem.folds is not None
     features = _WithTrend(**vars(Features.of(problem, centers)), trend=trend)
     reg = max(problem.regs[0], 100 * EPS * problem.kappa2)
     late = features.for_reg(problem, reg)
     moments, validation = FoldMoments(problem, late), Validation(problem, 1)
     noise = reg * moments.total.weight  # of a row of weight 1
     solve = partial(_solve, features, trend, noise, problem.backend)
-    for split in problem.folds.splits if problem.folds else []:
+    for split in problem.folds.splits:
         validation.add(split, solve(moments.whitened(moments.training(split)))[0])
     fit, log_volume = solve(moments.whitened(moments.total))
     curve = held_out_curve(problem, problem.regs, validation.errors)

@@ -89,8 +89,8 @@ def _choose(problem: Problem, request: Request, pilot: Pilot) -> Plan:
     plans = _feasible_plans(problem, request)
     if request.needs_spectrum and problem.data.n_rows <= thresholds.EIGH_ROWS:
         return plans[0]
-    seconds = [plan.solver.cost(problem, plan, pilot).seconds for plan in plans]
-    seconds = np.add(seconds, request.other_seconds)
+    costs = [plan.solver.cost(problem, plan, pilot) for plan in plans]
+    seconds = request.other_seconds + np.array([cost.seconds for cost in costs])
     counts = np.array([plan.n_centers or np.inf for plan in plans])
     is_open = np.ones(len(plans), bool)
     if np.isfinite(counts).any():

@@ -88,7 +88,8 @@ class Eigh(Solver):
         if plan.n_centers is None:
             return Primal(problem, Features.of(problem, None)).solve()
         centers = choose_centers(problem, plan.centers, pilot.reg)
-        features, ids = Features.of(problem, centers.points), centers.rows and centers.rows.ids
+        features = Features.of(problem, centers.points)
+        ids = centers.rows.ids if centers.rows else None
         power = problem.filter._alpha
         likely_reg = pilot.reg if problem.regs is None else problem.regs[-1] ** power
         route = Primal(problem, features, likely_reg, ids)
