@@ -15,9 +15,10 @@ from eigenfit._auto.prototypes import MOST_COLUMNS, Prototypes, RowSample
 from eigenfit._auto.table import count_codes
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
+from eigenfit._data.disclosure import Sources
 from eigenfit._schema import Stored
 
-_MOST_MARGINS, _MOST_RANKS = 256, 500
+MOST_MARGINS, _MOST_RANKS = 256, 500
 #: A novelty, and a tail's share, that most of even a few training-like rows never reach by chance.
 _UNUSUAL, _RARE, _FEWEST_RANKS = 0.97, 0.02, 40
 FEWEST_JUDGED_ROWS, _MOST_JUDGED_ROWS = 10, 128
@@ -52,17 +53,21 @@ class Novelty(Stored):
         is_number = np.zeros(len(sources))
         is_number[order[n_codes[order] == 0][:MOST_COLUMNS]] = 1
 
-        def fitted(Z: Array) -> Novelty:
-            margins = Margins.fit(Z, order[:_MOST_MARGINS], n_codes)
-            prototypes = Prototypes.fit(Z, is_number, whiten=True)
+        def fitted(rows: RowSample) -> Novelty:
+            margins = Margins.fit(rows.Z, order[:MOST_MARGINS], n_codes)
+            prototypes = rows.prototypes(is_number, whiten=True)
             return cls(margins, prototypes, np.zeros(2), np.ones(2), np.empty(0))
 
-        found = fitted(sample.Z)
+        found = fitted(sample)
         if tests := [fitted(train)._measures(test) for train, test in sample.splits()]:
             measures = np.concatenate(tests)
             found.typical, high = np.quantile(measures, [0.5, 0.95], axis=0)
             found.spreads = np.maximum(high - found.typical, 0.1 * found.typical + 1e-6)
             larger = ((measures - found.typical) / found.spreads).max(axis=1)
+            if sample.unblurred is not None:
+                # The largest measure could be traced back to the most extreme cell.
+                fewest = min(Sources(sample.units).fewest_rows, len(larger))
+                larger = Sources(np.arange(len(larger)), fewest).blur(larger)
             levels = np.linspace(0, 1, min(len(larger), _MOST_RANKS))
             found.ranks = np.quantile(larger, levels, method="nearest")
         return found

@@ -1,14 +1,16 @@
 """A few cluster means that say how far a row lies from the training rows, without holding any."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.cluster.vq import vq
 from sklearn.model_selection import TimeSeriesSplit
 
 from eigenfit._common import Array
+from eigenfit._data.disclosure import FEWEST_SOURCES
 from eigenfit._input.batch import Batch
 from eigenfit._schema import Stored
 
@@ -27,23 +29,22 @@ class Prototypes(Stored):
     centers: Array
 
     @classmethod
-    def fit(cls, Z: Array, scales: Array, whiten: bool) -> Self:
+    def fit(cls, Z: Array, scales: Array, whiten: bool, sources: Array | None = None) -> Self:
         """Cluster rows in random order by k-means, on the columns of largest `scales` (d,).
 
-        With `whiten`, distances are Mahalanobis's, for the covariance within the clusters.
+        With `whiten`, distances are Mahalanobis's, for the covariance within the clusters. With
+        the rows' `sources` (n,), each centre is a mean over enough of them to be shared.
         """
         columns = np.argsort(-scales, kind="stable")[:MOST_COLUMNS]
         columns = columns[: max(1, np.count_nonzero(scales))]
         points, matrix = Z[:_MOST_ROWS, columns] * scales[columns], np.diag(scales[columns])
-        # Without copies, so that no mean is a row.
-        points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
-        centers = points[: np.clip(len(points) // _ROWS_PER_CENTER, 1, _MOST_CENTERS)]
-        for _ in range(_STEPS):
-            labels = vq(points, centers)[0]
-            sizes = np.bincount(labels)
-            kept = sizes >= min(_SMALLEST_CLUSTER, sizes.max())
-            sums = np.transpose([np.bincount(labels, column) for column in points.T])
-            centers = sums[kept] / sizes[kept, None]
+        if sources is None:
+            # Without copies, so that no mean is a row.
+            points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+            centers = _cluster(points, _SMALLEST_CLUSTER)
+        else:
+            means = pd.DataFrame(points).groupby(sources[:_MOST_ROWS], sort=False).mean()
+            centers = _cluster(means.to_numpy(), FEWEST_SOURCES)
         if whiten:
             within = points - centers[vq(points, centers)[0]]
             variances, axes = np.linalg.eigh(within.T @ within / len(within))
@@ -57,6 +58,18 @@ class Prototypes(Stored):
         return vq(Z[:, self.columns] @ self.matrix, self.centers, check_finite=False)[1]
 
 
+def _cluster(points: Array, smallest: int) -> Array:
+    """Means by k-means, each of at least `smallest` points if there are so many."""
+    centers = points[: np.clip(len(points) // _ROWS_PER_CENTER, 1, _MOST_CENTERS)]
+    for _ in range(_STEPS):
+        labels = vq(points, centers)[0]
+        sizes = np.bincount(labels)
+        kept = sizes >= min(smallest, sizes.max())
+        sums = np.transpose([np.bincount(labels, column) for column in points.T])
+        centers = sums[kept] / sizes[kept, None]
+    return centers
+
+
 @dataclass(frozen=True)
 class RowSample:
     """A sample of the encoded training rows, in random order.
@@ -68,11 +81,14 @@ class RowSample:
         Numbers for the rows, or for their groups.
     is_clock : ndarray of shape (d,)
         Which columns rise down a table that is validated on later rows. They will go on rising.
+    unblurred : ndarray of shape (n, d) or None
+        For a model that is to be shared, Z is blurred, and these are the rows to test with.
     """
 
     Z: Array
     units: Array
     is_clock: Array
+    unblurred: Array | None = None
 
     @classmethod
     def of(cls, data: Batch, cv: Any, seed: int) -> Self:
@@ -86,11 +102,27 @@ class RowSample:
             is_clock = (Z[1:] >= Z[:-1]).all(axis=0) & (Z[-1] > Z[0])
         return cls(Z[rows], units, is_clock)
 
-    def splits(self) -> Iterator[tuple[Array, Array]]:
-        """Training and test rows, until there are enough tests."""
-        n_tested = 0
+    @classmethod
+    def for_sharing(cls, blurred: Array, rows: Array, sources: Array, is_clock: Array) -> Self:
+        """From rows in random order, and labels of their sources."""
+        # Each source's first row comes first, so that even a part of the sample has many sources.
+        turns = pd.Series(sources).groupby(sources).cumcount().to_numpy()
+        first = np.argsort(turns, kind="stable")[:_SAMPLED_ROWS]
+        return cls(blurred[first], pd.factorize(sources[first])[0], is_clock, rows[first])
+
+    def prototypes(self, scales: Array, whiten: bool) -> Prototypes:
+        sources = None if self.unblurred is None else self.units
+        return Prototypes.fit(self.Z, scales, whiten, sources)
+
+    def splits(self) -> Iterator[tuple[Self, Array]]:
+        """A sample to train on and rows to test with, until there are enough tests."""
+        n_tested, tests = 0, self.Z if self.unblurred is None else self.unblurred
         for fold in range(min(_FOLDS, self.units.max() + 1) if self.units.any() else 0):
             is_test = self.units % _FOLDS == fold
-            yield self.Z[~is_test], self.Z[is_test]
+            unblurred = None if self.unblurred is None else self.unblurred[~is_test]
+            train = replace(
+                self, Z=self.Z[~is_test], units=self.units[~is_test], unblurred=unblurred
+            )
+            yield train, tests[is_test]
             if (n_tested := n_tested + int(is_test.sum())) >= _ENOUGH_TESTS:
                 return

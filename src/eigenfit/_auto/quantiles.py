@@ -17,7 +17,7 @@ from eigenfit._estimators.training_set import Observations
 from eigenfit._schema import Stored
 
 _FEWEST_TIES, _LEAST_TIED_SHARE = 5, 0.01
-_WHOLES = (1.0, 100.0)  # of shares and of percentages
+WHOLES = (1.0, 100.0)  # of shares and of percentages
 
 
 @dataclass
@@ -104,6 +104,6 @@ def _support(y: Array, lowest: float, least: float, most: float) -> tuple[float,
     def piles_up(end: float) -> bool:
         return int(np.count_nonzero(y == end)) >= max(_FEWEST_TIES, _LEAST_TIED_SHARE * len(y))
 
-    crowded = (c for c in _WHOLES if least >= 0 and most <= c < np.quantile(y, 0.98) / 0.9)
+    crowded = (c for c in WHOLES if least >= 0 and most <= c < np.quantile(y, 0.98) / 0.9)
     high = most if piles_up(most) else next(crowded, np.inf)
     return least if piles_up(least) else lowest, high

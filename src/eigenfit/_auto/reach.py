@@ -43,13 +43,13 @@ class Reach(Stored):
         lone = np.array([getattr(encoder.columns[j].coding, "lone_share", 0) for j in sources])
         scales[is_code & ((lone > _RARELY_UNSEEN) | (sample.units.max() + 1 < len(Z)))] = 0
 
-        def fitted(rows: Array) -> Prototypes:
-            return Prototypes.fit(rows, scales * ~is_code, whiten=False)
+        def fitted(rows: RowSample) -> Prototypes:
+            return rows.prototypes(scales * ~is_code, whiten=False)
 
         distances = [fitted(train)(test) for train, test in sample.splits()]
         usual = float(np.quantile(np.concatenate(distances or [np.zeros(1)]), _USUAL))
         low, high = np.where(is_code, 1, Z.min(axis=0)), np.where(is_code, np.inf, Z.max(axis=0))
-        return cls(fitted(Z), usual, low, high, scales)
+        return cls(fitted(sample), usual, low, high, scales)
 
     def __call__(self, Z: Array) -> Array:
         """Shape (n,). It is 0 for nearly all training-like rows."""

@@ -24,7 +24,7 @@ _ANCHOR_SCORES = ndtri(ANCHORS)
 _FEWEST_ROWS, _MOST_COLUMNS, _MOST_LEVELS = 50, 32, 101
 # Between which quantiles the ramps run, and their coefficients' prior deviations.
 _PREDICTION_KNOTS, _PREDICTION_DEVIATION = [0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1], 3.0
-_COLUMN_KNOTS, _COLUMN_DEVIATION = [0.01, 0.25, 0.5, 0.75, 0.99], 0.5
+COLUMN_KNOTS, _COLUMN_DEVIATION = [0.01, 0.25, 0.5, 0.75, 0.99], 0.5
 _NARROWEST_RAMP = 0.2  # of the prediction, over the median residual there
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
 
@@ -76,7 +76,7 @@ class ResidualModel(Stored):
         if unit and min(n_independent, w.sum() ** 2 / (w @ w)) >= _FEWEST_ROWS:
             sizes = np.sqrt(np.abs(residuals))[:, None]
             chosen = table.screen(np.arange(len(y)), sizes, w, _MOST_COLUMNS)[0]
-            knots = {j: np.unique(np.quantile(Z[:, j], _COLUMN_KNOTS)) for j in chosen.tolist()}
+            knots = {j: np.unique(np.quantile(Z[:, j], COLUMN_KNOTS)) for j in chosen.tolist()}
             knots[-1] = _prediction_knots(predicted, np.abs(y - predicted))
         ramps = Ramps.between(np.append(table.n_codes, 0), knots)
         # Which side of its limit a target would have fallen on, had there been none.

@@ -2,13 +2,11 @@
 
 import warnings
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from eigenfit._auto.novelty import Novelty
-from eigenfit._auto.prototypes import RowSample
+from eigenfit._auto.novelty import MOST_MARGINS, Novelty
 from eigenfit._auto.shapley import Explainer
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_count
@@ -20,7 +18,6 @@ from eigenfit._compress.teacher import Teacher, teacher_of
 from eigenfit._compress.variation import Variation
 from eigenfit._estimators.calibration import PLAIN_SLOPES
 from eigenfit._estimators.quality import positive_class
-from eigenfit._input.batch import Batch
 
 _MOST_CENTERS = 4096
 _TESTED_ROWS = 3000
@@ -29,10 +26,12 @@ _NOTABLE_RISE, _NOTABLE_DEVIATION = 0.25, 0.02
 
 
 def compress(model: Any, X: Any = None, *, n_centers: int = 256) -> Any:
-    """A new, small and fast model that imitates a fitted one, and holds no training row or target.
+    """A new, small and fast model that imitates a fitted one, and is meant to be shared.
 
-    It keeps summaries of the columns, such as their ranges and the names of their levels. It is no
-    formal privacy guarantee. It has no certificate, and cannot be refitted.
+    It holds no training row or target. What it keeps of the columns, such as their ranges, levels
+    and words, rests on at least five rows, or five groups if the fit had `groups`. A rarer level
+    counts as an unseen one. That is no formal privacy guarantee. It has no certificate, and cannot
+    be refitted.
 
     Parameters
     ----------
@@ -71,22 +70,23 @@ def compress(model: Any, X: Any = None, *, n_centers: int = 256) -> Any:
     teacher = teacher_of(model, X)
     backend = get_backend("cpu", model.n_jobs, model.verbose)
     with backend.running(), backend.progress.stage("Compressing"):
-        variation = Variation(teacher.rows, teacher.encoder, teacher.relevance)
-        sample = RowSample.of(Batch(teacher.rows, None, np.ones(len(teacher.rows))), None, 0)
-        small = _shell(teacher, sample)
+        variation = Variation(teacher.rows, teacher.encoder, teacher.relevance(teacher.encoder))
+        small, sample = _shell(teacher), teacher.outline.sample(_clocks(teacher))
+        small._novelty_ = Novelty.fit(sample, small._encoder_, teacher.importances)
         small._network_ = distil(teacher, variation, int(n_centers), backend)
         Z = teacher.tests if len(teacher.tests) else variation.sample(_TESTED_ROWS)
-        full, found = teacher.label(Z, backend), small._blend_at(Z)
+        full, found = teacher.label(Z, backend), small._blend_at(teacher.encoding.to_shared(Z))
         if not teacher.has_classes:
-            small._quantiles_ = quantiles_for(teacher, Z, full, found, small._lowest_, sample)
-        small._explainer_ = _explainer(small, teacher, variation, backend)
+            small._quantiles_ = quantiles_for(teacher, Z, full, small, sample)
+        small._explainer_ = _explainer(small, teacher, backend)
+    _warn_of_omissions(small, teacher)
     _measure(small, teacher, full, found)
     return small
 
 
-def _shell(teacher: Teacher, sample: RowSample) -> Any:
+def _shell(teacher: Teacher) -> Any:
     """All that the small model takes over. Whatever is not named here stays behind."""
-    model, fit = teacher.model, teacher.model._summary()
+    model, fit = teacher.model, teacher.fit
     small: Any = CompressedClassifier() if teacher.has_classes else CompressedRegressor()
     small.n_jobs, small.feature_importances_ = model.n_jobs, teacher.importances.copy()
     small.n_features_in_, small._one_target_ = fit.n_columns, fit.is_single
@@ -94,12 +94,9 @@ def _shell(teacher: Teacher, sample: RowSample) -> Any:
         small.feature_names_in_ = model.feature_names_in_.copy()
     small._n_targets_, small._target_unit_ = fit.n_targets, fit.target_unit
     small._target_name_, small._weight_name_ = deepcopy(fit.target_name), fit.weight_name
-    small._encoder_ = replace(deepcopy(teacher.encoder), warnings=[])  # They may quote cells.
-    small._novelty_ = deepcopy(fit.novelty) or Novelty.fit(
-        sample, teacher.encoder, teacher.importances
-    )
+    small._encoder_ = deepcopy(teacher.encoding.encoder)
     if teacher.has_classes:
-        small.classes_, small._positive_ = model.classes_.copy(), positive_class(fit)
+        small.classes_, small._positive_ = teacher.sources.class_labels, positive_class(fit)
         small._slopes_ = getattr(model, "_slopes_", PLAIN_SLOPES).copy()
     else:
         small.likelihood_, lowest = teacher.likelihood, getattr(model, "_lowest_", None)
@@ -108,12 +105,41 @@ def _shell(teacher: Teacher, sample: RowSample) -> Any:
     return small
 
 
-def _explainer(small: Any, teacher: Teacher, variation: Variation, backend: Backend) -> Explainer:
+def _clocks(teacher: Teacher) -> Array:
+    """Which shared columns will go on rising. The full model's novelty leaves those out."""
+    is_clock, full = np.zeros(teacher.encoding.encoder.width, bool), teacher.encoder
+    if (novelty := teacher.fit.novelty) and len(novelty.margins.columns) < MOST_MARGINS:
+        is_ordered = np.array([column.kind != "category" for column in full.columns])
+        left_out = np.setdiff1d(np.flatnonzero(is_ordered[full.sources]), novelty.margins.columns)
+        is_clock[teacher.encoding.counterparts(left_out)] = True
+    return is_clock
+
+
+def _explainer(small: Any, teacher: Teacher, backend: Backend) -> Explainer:
     """Against the training rows, by walks that start from none of them."""
     background = getattr(teacher.model, "_background_", None)
     rows = teacher.rows if background is None else background.evenly_weighted()
-    sources, starts = teacher.encoder.sources, variation.blurred(_TESTED_ROWS)
-    return Explainer.fit(small._quick_scores(), rows, sources, backend, starts)
+    rows, starts = teacher.encoding.to_shared(rows), teacher.outline.made_up(_TESTED_ROWS)
+    return Explainer.fit(small._quick_scores(), rows, small._encoder_.sources, backend, starts)
+
+
+def _warn_of_omissions(small: Any, teacher: Teacher) -> None:
+    """Of the two that the estimated error may not show."""
+    messages = [
+        f"The compressed model leaves out the text {column.name!r}, since this model did not count "
+        "how many rows have each word. Fit it again to keep the common ones."
+        for column in teacher.encoder.columns
+        if column.kind == "text" and getattr(column.coding, "n_sources", None) is None
+    ]
+    if teacher.has_classes:
+        messages += [
+            f"Too few rows or groups are of the class {old!r}, so the compressed model calls it "
+            f"{new!r}. To avoid that, merge it with another class and fit again."
+            for old, new in zip(teacher.fit.classes.tolist(), small.classes_.tolist(), strict=True)
+            if old != new
+        ]
+    for message in messages:
+        warnings.warn(message, UserWarning, stacklevel=3)
 
 
 def _measure(small: Any, teacher: Teacher, full: Array, found: Array) -> None:

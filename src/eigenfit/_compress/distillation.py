@@ -6,12 +6,12 @@ import numpy as np
 
 from eigenfit._auto.contrasts import Contrasts
 from eigenfit._auto.maps import TargetMap
-from eigenfit._auto.table import count_codes
 from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._compress.descent import descend
 from eigenfit._compress.features import Features
 from eigenfit._compress.network import Network
+from eigenfit._compress.outline import Outline
 from eigenfit._compress.teacher import Teacher
 from eigenfit._compress.variation import Variation
 
@@ -21,14 +21,19 @@ _FAR_SHARE, _LEAST_REAL_SHARE = 0.2, 0.15
 #: Up to twice as many steps follow the finer detail of a model of more rows.
 _STEPS, _MANY_ROWS = 1500, 10_000
 _MOST_CONTRASTS = 192
+#: How far a made-up row's score may lie beyond those of the known rows, as a share of their range.
+_HEADROOM = 0.25
 
 
 def distil(teacher: Teacher, variation: Variation, n_centers: int, backend: Backend) -> Network:
-    real, encoder = teacher.rows, teacher.encoder
-    n = int(min(np.clip(_WORK / teacher.scores.cost, *_MADE_UP_ROWS), _MOST_CELLS / encoder.width))
+    real, encoding, outline = teacher.rows, teacher.encoding, teacher.outline
+    n = int(min(np.clip(_WORK / teacher.scores.cost, *_MADE_UP_ROWS), _MOST_CELLS / real.shape[1]))
     n_far = int(_FAR_SHARE * n)
     rows = np.vstack([real, variation.close(n - n_far), variation.far(n_far)])
-    Y, W, targets = _goals(teacher, teacher.label(rows, backend), len(real))
+    # The full model is asked about what the small one sees: no rare level, word or outlier.
+    rows = np.clip(encoding.to_shared(rows), *outline.bounds)
+    scores = teacher.label(encoding.to_full(rows), backend)
+    Y, W, targets = _goals(teacher, scores, len(real))
 
     # Drawing a row more often does what weighting it would, with less noise.
     chances = W.mean(axis=1)
@@ -39,15 +44,22 @@ def distil(teacher: Teacher, variation: Variation, n_centers: int, backend: Back
     unit = np.sqrt(np.average((Y - level) ** 2, axis=0, weights=chances))
     Y = (Y - level) / np.where(unit > 0, unit, 1)
 
-    contrasts = Contrasts.fit(real, encoder.columns, _MOST_CONTRASTS)
-    relevance = teacher.relevance
+    contrasts, relevance = _contrasts(outline), teacher.relevance(outline.encoder)
     relevance = np.append(relevance, np.sqrt(relevance[contrasts.pairs].prod(axis=0)))
-    features = Features.start(real, contrasts, count_codes(encoder), relevance, n_centers // 2)
+    features = Features.start(outline, contrasts, relevance, n_centers // 2)
     values = contrasts.beside(rows).astype(np.float32)
     network = Network.start(features, values[len(real) :][:2000], n_centers, Y.shape[1])
     n_steps = int(_STEPS * (1 + min(len(real) / _MANY_ROWS, 1)))
     descend(network, values, Y.astype(np.float32), W.astype(np.float32), chances, n_steps)
     return replace(network, level=level, unit=unit, targets=targets)
+
+
+def _contrasts(outline: Outline) -> Contrasts:
+    """Their medians are single rows' differences, so they are rounded to half of the spread."""
+    contrasts = Contrasts.fit(outline.blurred, outline.encoder.columns, _MOST_CONTRASTS)
+    medians, spreads = contrasts.result[:2]
+    medians[:] = np.round(2 * medians / spreads) * spreads / 2
+    return contrasts
 
 
 def _goals(teacher: Teacher, scores: Array, n_real: int) -> tuple[Array, Array, TargetMap]:
@@ -56,10 +68,18 @@ def _goals(teacher: Teacher, scores: Array, n_real: int) -> tuple[Array, Array, 
         shares = teacher.model._probabilities(scores)[:, -scores.shape[1] :]
         # Between equal weights and those of the log loss, since ranking needs the tails too.
         return scores, (shares * (1 - shares)) ** 0.5 + 0.01, TargetMap()
+    # The full model may follow one wild target, which the small one must not learn.
+    sources = teacher.outline.sources
+    known = scores[: len(sources.labels)]
+    low, high = np.transpose([sources.blur_with_bounds(column)[1] for column in known.T])
+    ceiling = high + _HEADROOM * (high - low)
+    scores = np.clip(scores, low - _HEADROOM * (high - low), ceiling)
     shift = 0.05 * scores[:n_real].mean()
     if teacher.likelihood == "gaussian" or not shift > 0:
         return scores, np.ones_like(scores), TargetMap()
     # Logarithms keep small amounts apart, and the weights keep the squared error of large ones low.
     logs = np.log1p(scores / shift)
-    back = TargetMap(-shift, np.array([shift]), 0.0, limits=np.array([-30, logs.max()]))
+    back = TargetMap(
+        -shift, np.array([shift]), 0.0, limits=np.array([-30, np.log1p(ceiling[0] / shift)])
+    )
     return logs, np.exp(1.5 * np.minimum(logs, logs[:n_real].max())), back

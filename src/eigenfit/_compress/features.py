@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from eigenfit._auto.contrasts import Contrasts
-from eigenfit._auto.table import piece_ends
+from eigenfit._auto.table import count_codes, piece_ends
 from eigenfit._common import Array
+from eigenfit._compress.outline import Outline
 from eigenfit._schema import Stored
 
 _MOST_PIECES = 32
@@ -36,16 +37,21 @@ class Features(Stored):
     vectors: Array
 
     @classmethod
-    def start(
-        cls, Z: Array, contrasts: Contrasts, n_codes: Array, relevance: Array, n_ramps: int
-    ) -> Self:
-        """About `n_ramps` between quantiles of the rows Z, and more for more relevant columns."""
-        values, is_code = contrasts.beside(Z), n_codes > 0
+    def start(cls, outline: Outline, contrasts: Contrasts, relevance: Array, n_ramps: int) -> Self:
+        """About `n_ramps` between quantiles of the rows, and more for more relevant columns."""
+        Z, n_codes = outline.rows, count_codes(outline.encoder)
+        values, bounds, is_code = list(outline.blurred.T), list(outline.bounds.T), n_codes > 0
+        for contrast in contrasts.beside(Z).T[Z.shape[1] :]:
+            blurred, ends = outline.sources.blur_with_bounds(contrast)
+            values.append(blurred)
+            bounds.append(ends)
         categories, sizes = np.flatnonzero(is_code), n_codes[is_code]
-        columns = np.setdiff1d(np.arange(values.shape[1]), categories)
+        columns = np.setdiff1d(np.arange(len(values)), categories)
         shares = np.sqrt(relevance[columns]) + 1e-12
         counts = np.clip(n_ramps * shares / shares.sum(), 1, _MOST_PIECES).round().astype(int)
-        knots = [_knots(values[:, j], count) for j, count in zip(columns, counts, strict=True)]
+        knots = [
+            _knots(values[j], bounds[j], count) for j, count in zip(columns, counts, strict=True)
+        ]
         numbers = np.repeat(columns, [len(own) - 1 for own in knots])
         low, high = (
             np.concatenate([np.empty(0), *(own[part] for own in knots)])
@@ -85,12 +91,13 @@ class Features(Stored):
         return np.hstack([ramps.astype(np.float32, copy=False), self.level_vectors(values)])
 
 
-def _knots(values: Array, count: int) -> Array:
-    """The ends of up to `count` pieces. The outer ones lie beyond the rows, and so on no row."""
-    distinct, sizes = np.unique(values.round(5), return_counts=True)
+def _knots(blurred: Array, bounds: Array, count: int) -> Array:
+    """The ends of up to `count` pieces. The outer ones are the bounds, rounded outwards."""
+    distinct, sizes = np.unique(blurred.round(5), return_counts=True)
     if len(distinct) < 2:
         return distinct
     knots = distinct[piece_ends(sizes, count)[1]]
     if len(distinct) > 2:
-        knots[[0, -1]] = np.floor(knots[0] * 4 - 0.5) / 4, np.ceil(knots[-1] * 4 + 0.5) / 4
+        low, high = np.where(np.isfinite(bounds), bounds, knots[[0, -1]])
+        knots[[0, -1]] = np.floor(low * 8) / 8, np.ceil(high * 8) / 8
     return knots

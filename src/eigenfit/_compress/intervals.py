@@ -1,50 +1,131 @@
-"""A compressed regressor's quantiles: the full model's, widened by the difference between them."""
+"""A compressed regressor's quantiles: the full model's, widened by the difference between them.
 
-from copy import deepcopy
+The full model's hold single rows: knots at their cells, and the quantiles of their residuals up to
+the largest. So they are restated in numbers that may be shared.
+"""
+
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import logit, ndtr, ndtri
 
 from eigenfit._auto.prototypes import RowSample
-from eigenfit._auto.quantiles import Quantiles
+from eigenfit._auto.quantiles import WHOLES, Quantiles
+from eigenfit._auto.ramps import Ramps
 from eigenfit._auto.reach import Reach
-from eigenfit._auto.table import EncodedTable
+from eigenfit._auto.residuals import COLUMN_KNOTS, ResidualModel
+from eigenfit._auto.table import EncodedTable, count_codes
 from eigenfit._common import Array
 from eigenfit._compress.teacher import Teacher
 from eigenfit._estimators.training_set import Observations
 
 _MOST_STRETCH = 1.25  # Beyond it the difference would change the residuals' shape too.
 _STEPS_PER_DEVIATION = 16
+_LIMIT_STEP = 0.25  # The limits of the log size are those of single rows, and are rounded to this.
 
 
 def quantiles_for(
-    teacher: Teacher, Z: Array, full: Array, small: Array, lowest: Array, sample: RowSample
+    teacher: Teacher, Z: Array, full: Array, small: Any, sample: RowSample
 ) -> Quantiles:
-    """From both models' predictions (n, k) for rows Z that neither was fitted on."""
+    """From rows Z of the full encoder that neither model was fitted on, and its predictions."""
     held_out, known = teacher.model._held_out_, getattr(teacher.model, "_quantiles_", None)
+    outline, shared = teacher.outline, teacher.encoding.to_shared(Z)
+    predicted = small._blend_at(shared)
     residuals, w = held_out["targets"] - held_out["predictions"], held_out["weights"]
-    errors, added = np.average(residuals**2, 0, w), ((small - full) ** 2).mean(axis=0)
+    errors, added = np.average(residuals**2, 0, w), ((predicted - full) ** 2).mean(axis=0)
     if known and (errors + added < _MOST_STRETCH**2 * errors).all():
-        found = deepcopy(known)
-        for model, factor in zip(found.residuals, np.sqrt(1 + added / errors), strict=True):
-            model.unit *= float(factor)
-        return found
+        quantiles, factors = known, np.sqrt(1 + added / errors).tolist()
+        models = [
+            replace(model, unit=model.unit * factor)
+            for model, factor in zip(known.residuals, factors, strict=True)
+        ]
+        fitted_on, counterparts = Z, teacher.encoding.counterparts
+    else:  # They are learnt as in a fit, from targets that the full model would expect.
+        picks = np.arange(2 * len(Z)) % len(Z)
+        Y = np.maximum(_draw(teacher, Z[picks], full[picks], residuals, w), small._lowest_)
+        drawn = Observations(predicted[picks], Y, np.ones(len(Y)), len(Y), picks)
+        table = EncodedTable.of(shared[picks], outline.encoder, 0)
+        ends = np.array([Y.min(axis=0), Y.max(axis=0)])
+        learnt = Quantiles.fit(table, drawn, np.ones(len(Y), bool), small._lowest_, ends)
+        quantiles = known or replace(learnt, n_rows=len(Y) if teacher.quantiles else len(w))
+        models, fitted_on, counterparts = learnt.residuals, shared, np.unique
 
-    # Otherwise they are learnt as in a fit, from targets that the full model would expect.
-    picks = np.arange(2 * len(Z)) % len(Z)
-    Y = np.maximum(_draw(teacher, Z[picks], full[picks], residuals, w), lowest)
-    drawn = Observations(small[picks], Y, np.ones(len(Y)), len(Y), picks)
-    table, ends = (
-        EncodedTable.of(Z[picks], teacher.encoder, 0),
-        np.array([Y.min(axis=0), Y.max(axis=0)]),
+    at_known_rows, n_codes = small._blend_at(outline.rows), count_codes(outline.encoder)
+    for j, model in enumerate(models):
+        columns = model.ramps.columns
+        knots = {
+            column: np.unique(np.quantile(outline.blurred[:, column], COLUMN_KNOTS, method="lower"))
+            for column in counterparts(columns[columns >= 0]).tolist()
+        }
+        starts, widths = model.ramps.starts[columns < 0], model.ramps.widths[columns < 0]
+        knots[-1] = np.unique(
+            outline.sources.blur(at_known_rows[:, j], np.append(starts, starts[-1:] + widths[-1:]))
+        )
+        ramps = Ramps.between(np.append(n_codes, 0), knots)
+        before, after = (np.column_stack([rows, predicted[:, j]]) for rows in (fitted_on, shared))
+        models[j] = _with_pooled_scores(_on_ramps(model, before, ramps, after), teacher)
+
+    reach = Reach.fit(sample, outline.encoder, teacher.importances)
+    is_bounded = np.isfinite(outline.bounds[0])
+    reach.low[is_bounded], reach.high[is_bounded] = outline.bounds[:, is_bounded]
+    # One wild target would make up most of the targets' deviation, and so could be read from it.
+    blurred = np.transpose([teacher.sources.held_out.blur(y) for y in held_out["targets"].T])
+    return replace(
+        quantiles,
+        residuals=models,
+        lowest=quantiles.lowest.copy(),
+        support=_shareable_support(quantiles, teacher),
+        spreads=np.where(np.isnan(blurred[0]), predicted.std(axis=0), blurred.std(axis=0)),
+        reach=reach,
     )
-    found = Quantiles.fit(table, drawn, np.ones(len(Y), bool), lowest, ends)
-    if known:
-        return replace(deepcopy(known), residuals=found.residuals)
-    reach = Reach.fit(sample, teacher.encoder, teacher.importances)
-    return replace(found, reach=reach, n_rows=len(Y) if teacher.quantiles else len(w))
+
+
+def _on_ramps(model: ResidualModel, before: Array, ramps: Ramps, after: Array) -> ResidualModel:
+    """The nearest model on other ramps, from the same rows as the old and new ramps see them."""
+    values, features = model.ramps(before) @ model.coef[:-1] + model.coef[-1], ramps(after)
+    centred = features - features.mean(axis=0)
+    gram = centred.T @ centred + 1e-3 * np.eye(centred.shape[1])
+    slopes = np.linalg.solve(gram, centred.T @ values)
+    coef = np.vstack([slopes, values.mean(axis=0) - features.mean(axis=0) @ slopes])
+    low, high = model.limits / _LIMIT_STEP
+    limits = _LIMIT_STEP * np.array([np.floor(low), np.ceil(high)])
+    return replace(model, ramps=ramps, coef=coef, limits=limits, gaps=model.gaps.copy())
+
+
+def _with_pooled_scores(model: ResidualModel, teacher: Teacher) -> ResidualModel:
+    """Each score becomes the mean of a run of enough sources, and the two outer runs are dropped.
+
+    `ResidualModel` continues the tails beyond its last levels.
+    """
+    sources = teacher.outline.sources
+    n_runs = int(min(1 / model.levels[0], len(sources.labels)) / sources.fewest_rows)
+    n_runs -= 1 - n_runs % 2  # One of them is centred on the median.
+
+    def score_at(levels: Array) -> Array:
+        return np.interp(logit(levels), logit(model.levels), model.scores)
+
+    if n_runs < 5:  # Too few for a shape: only the mean and the deviation are kept.
+        scores = score_at(np.linspace(0.005, 0.995, 100))
+        return replace(model, scores=scores.mean() + scores.std() * ndtri(model.levels))
+    middle = n_runs // 2
+    steps = ndtr(np.linspace(0, -ndtri(1.5 / n_runs), len(model.levels) // 2 + 1)) - 0.5
+    offsets = np.unique(np.round(steps * n_runs))
+    runs = middle + np.concatenate([-offsets[:0:-1], offsets])
+    scores = score_at((runs[:, None] + np.linspace(0.05, 0.95, 10)) / n_runs).mean(axis=1)
+    return replace(model, levels=(runs + 0.5) / n_runs, scores=np.maximum.accumulate(scores))
+
+
+def _shareable_support(quantiles: Quantiles, teacher: Teacher) -> Array:
+    """An end that is a target stays only if enough sources have it."""
+    support, sources = quantiles.support.copy(), teacher.sources.held_out
+    for ends, lowest, y in zip(
+        support, quantiles.lowest, teacher.fit.held_out["targets"].T, strict=True
+    ):
+        for side, widest in enumerate([lowest, np.inf]):
+            if not (sources[y == ends[side]].are_enough or (side and ends[side] in WHOLES)):
+                ends[side] = widest
+    return support
 
 
 def _draw(teacher: Any, Z: Array, full: Array, residuals: Array, w: Array) -> Array:

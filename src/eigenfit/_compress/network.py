@@ -51,7 +51,7 @@ class Network(Stored):
 
     @classmethod
     def start(cls, features: Features, values: Array, n_centers: int, k: int) -> Self:
-        """With the centres at the coordinates of some of these rows, from where they move."""
+        """With the centres spread as these rows' coordinates are, but at none of them."""
         random, seen = np.random.default_rng(0), features(values)
         n_hinges, n_axes = max(n_centers // 2, 8), int(np.clip(n_centers // 16, 4, 32))
         hinges = random.normal(size=(features.width, n_hinges))
@@ -59,8 +59,8 @@ class Network(Stored):
         hinges = np.vstack([hinges, -seen.mean(axis=0) @ hinges])
         axes = random.normal(size=(n_hinges, n_axes)) * 1.5 / np.sqrt(n_hinges * n_axes)
         places = np.maximum(seen @ hinges[:-1] + hinges[-1], 0) @ axes
-        centers = places[random.integers(len(places), size=n_centers)]
-        centers += 0.3 * places.std(axis=0) * random.normal(size=centers.shape)
+        mixing = random.normal(size=(n_centers, len(places))) / np.sqrt(len(places))
+        centers = places.mean(axis=0) + mixing @ (places - places.mean(axis=0))
         single = [own.astype(np.float32, "C") for own in (hinges, axes, centers.T)]
         coef, level = np.zeros((n_centers + n_hinges + 1, k), np.float32), np.zeros(k)
         return cls(features, single[0], single[1], single[2], coef, level, level + 1, TargetMap())

@@ -19,8 +19,13 @@ from eigenfit._backends.base import blocks
 from eigenfit._columns import EncodedColumn, TableEncoder
 from eigenfit._columns.codings import NumberCoding
 from eigenfit._common import Array
+from eigenfit._compress.encoding import SharedEncoding
 from eigenfit._compress.models import Compressed
+from eigenfit._compress.outline import Outline
+from eigenfit._data.disclosure import FEWEST_SOURCES
 from eigenfit._estimators.expansion import KernelModel
+from eigenfit._estimators.sources import FitSources, linked_sources
+from eigenfit._estimators.summary import FitSummary
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 2**23
 #: Of the given rows that are new to the model, a share is set aside if that makes enough.
@@ -34,12 +39,14 @@ class Teacher:
     Attributes
     ----------
     rows : ndarray of shape (m, width)
-        The training rows and most of the given ones, in random order.
+        The training rows and most of the given ones. They start with those of the `outline`.
     tests : ndarray of shape (n, width)
         The other given rows, if any.
     importances : ndarray of shape (n_columns,)
     quantiles : callable or None
         From encoded rows and levels to quantiles (n, k, n_levels), if the model has any.
+    encoding, outline
+        The encoder and the rows, as far as they may be shared.
     """
 
     model: Any
@@ -50,15 +57,21 @@ class Teacher:
     importances: Array
     likelihood: str
     quantiles: Callable[[Array, Array], Array] | None
+    sources: FitSources
+    encoding: SharedEncoding
+    outline: Outline
+
+    @property
+    def fit(self) -> FitSummary:
+        return self.sources.fit
 
     @property
     def has_classes(self) -> bool:
         return bool(is_classifier(self.model))
 
-    @property
-    def relevance(self) -> Array:
-        """Each encoded column's part of its raw column's importance."""
-        sources = self.encoder.sources
+    def relevance(self, encoder: TableEncoder) -> Array:
+        """Each of this encoder's columns' part of its raw column's importance."""
+        sources = encoder.sources
         return self.importances[sources] / np.bincount(sources)[sources]
 
     def label(self, Z: Array, backend: Backend) -> Array:
@@ -85,8 +98,8 @@ def _of_auto(model: Any, X: Any) -> Teacher:
     scores, known = model._quick_scores(), getattr(model, "_quantiles_", None)
     quantiles = (lambda Z, levels: known(Z, scores(Z), levels)) if known else None
     about = model.feature_importances_, getattr(model, "likelihood_", "gaussian"), quantiles
-    rows, tests = _divide(own, given)
-    return Teacher(model, model._encoder_, scores, rows, tests, *about)
+    rows, tests, *shareable = _divide(model, model._encoder_, own, given)
+    return Teacher(model, model._encoder_, scores, rows, tests, *about, *shareable)
 
 
 def _of_single(model: Any, X: Any) -> Teacher:
@@ -118,11 +131,19 @@ def _of_single(model: Any, X: Any) -> Teacher:
         return model.predict_quantiles(raw(Z), levels).reshape(len(Z), -1, len(levels))
 
     scores = QuickScores(lambda Z, _: model._scores(raw(Z)), 4 * len(own[0]) if own else 1)
-    rows, tests = _divide(*([encoder.transform(part) for part in side] for side in (own, given)))
+    encoded = ([encoder.transform(part) for part in side] for side in (own, given))
+    rows, tests, *shareable = _divide(model, encoder, *encoded)
     about = importances(scores, rows, encoder), getattr(model, "_likelihood_", "gaussian")
     has_quantiles = hasattr(model, "predict_quantiles")
     return Teacher(
-        model, encoder, scores, rows, tests, *about, quantiles if has_quantiles else None
+        model,
+        encoder,
+        scores,
+        rows,
+        tests,
+        *about,
+        quantiles if has_quantiles else None,
+        *shareable,
     )
 
 
@@ -143,8 +164,13 @@ def _require_rows(own: list[Any], given: list[Any]) -> None:
         raise ValueError("This model has kept no rows to compress it on. Give a table of some.")
 
 
-def _divide(own: list[Array], given: list[Array]) -> tuple[Array, Array]:
-    """The rows to learn from and those to test on. Given rows that are known add nothing."""
+def _divide(
+    model: Any, encoder: TableEncoder, own: list[Array], given: list[Array]
+) -> tuple[Array, Array, FitSources, SharedEncoding, Outline]:
+    """The rows to learn from, those to test on, and what may be shared of the former.
+
+    Given rows that are known add nothing.
+    """
     known, new = (
         np.vstack([(own + given)[0][:0], *side], dtype=np.float64) for side in (own, given)
     )
@@ -152,5 +178,23 @@ def _divide(own: list[Array], given: list[Array]) -> tuple[Array, Array]:
     new = random.permutation(new[~np.isin(row_keys(new), row_keys(known))])
     n_tested = min(int(_TESTED_SHARE * len(new)), _TESTED_ROWS[1])
     n_tested *= n_tested >= _TESTED_ROWS[0]
-    rows = random.permutation(np.vstack([known, new[n_tested:]]))
-    return rows[: min(_MOST_ROWS, _MOST_CELLS // rows.shape[1])], new[:n_tested]
+    rows, sources = np.vstack([known, new[n_tested:]]), FitSources(model._summary())
+    # Given rows may be of any of the fit's groups, so they cannot count as further ones.
+    n_counted = len(known) if sources.has_groups else len(rows)
+    order = np.append(random.permutation(n_counted), np.arange(n_counted, len(rows)))
+    order = order[: min(_MOST_ROWS, _MOST_CELLS // rows.shape[1])]
+    rows, counted = rows[order], order[:n_counted]
+    if sources.has_groups or (n_counted == len(known) and sources.fit.kept_rows is not None):
+        counted_sources = sources.kept[counted]
+    else:
+        counted_sources = linked_sources(rows, encoder)
+    if not counted_sources.are_enough:
+        noun = "groups" if sources.has_groups else "different rows"
+        raise ValueError(
+            f"A compressed model holds only what {FEWEST_SOURCES} {noun} have in common, and this "
+            f"model has kept {counted_sources.count}. Fit it on more, or use the full model."
+        )
+    Z = rows[: len(counted)]
+    encoding = SharedEncoding.of(encoder, Z, counted_sources, sources.fewest_counted)
+    outline = Outline.of(encoding.to_shared(Z), counted_sources, encoding.encoder)
+    return rows, new[:n_tested], sources, encoding, outline

@@ -14,7 +14,7 @@ from eigenfit._common import Array
 
 _NEIGHBORS, _AXES = 8, 16
 _MOST_DISCRETE_VALUES = 12
-_SHARE_BETWEEN, _BLURRED = 0.45, 6
+_SHARE_BETWEEN = 0.45
 _UNSEEN = 0.02  # the least chance of a new level in a far row
 
 
@@ -60,23 +60,10 @@ class Variation:
         is_new = self._is_level & (self._random.random((n, len(self._lone))) < _UNSEEN + self._lone)
         return np.where(is_new[:, self._sources], 0, rows)
 
-    def blurred(self, n: int) -> Array:
-        """Rows that may be kept: each has the mean numbers, and assorted levels, of several."""
-        family = np.array(self._family(n, _BLURRED)[1:])
-        givers = self._random.integers(_BLURRED, size=(1, n, len(self._is_level)))
-        assorted = np.take_along_axis(family, givers[..., self._sources], 0)[0]
-        rows = np.where(self._glides, family.mean(axis=0), assorted)
-        rows = rows[~np.isin(row_keys(rows), row_keys(self._rows))]
-        if len(rows) > n // 2:
-            return rows
-        # Where most combinations are training rows, only unrelated cells tell nothing of them.
-        givers = self._random.integers(len(self._rows), size=(n, len(self._is_level)))
-        return np.take_along_axis(self._rows, givers[:, self._sources], 0)
-
-    def _family(self, n: int, count: int = 2) -> list[Array]:
-        """Some rows, and neighbours of each."""
+    def _family(self, n: int) -> list[Array]:
+        """Some rows, and two neighbours of each."""
         own = self._random.integers(len(self._rows), size=n)
-        ranks = self._random.integers(self._neighbors.shape[1], size=(count, n))
+        ranks = self._random.integers(self._neighbors.shape[1], size=(2, n))
         return [self._rows[which] for which in (own, *self._neighbors[own, ranks])]
 
     def _cells(self, n: int, least: float, most: float) -> Array:

@@ -1,7 +1,7 @@
 """What the command, the report and lazy predictions may know of a fitted model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -34,6 +34,10 @@ class FitSummary:
     predict_with_quantiles: Callable[[Any, Any], tuple[Array, Array]] | None = None
     precomputed: bool = False
     is_compressed: bool = False  # If so, there are no held-out rows and no members.
+    kept_rows: Array | None = None  # some training rows, encoded, or a single model's dense centres
+    # The groups of the "held_out" and the "kept" rows, and the rows or groups of the "classes".
+    # Each is there only if the fit recorded it. `FitSources` reads them.
+    source_records: Mapping[str, Array] = field(default_factory=dict)
 
     notes: tuple[str, ...] = ()  # on how the table was read
     validation_error: float | None = None

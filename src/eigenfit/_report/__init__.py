@@ -18,7 +18,8 @@ def report(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a page on how good a model is, which columns it uses and how it was smoothed.
 
     The page has no scripts and loads nothing. It is made from the fitted model alone, so it needs
-    no data. It shows column names, labels and some of the training targets.
+    no data. It is meant to be shared: what it shows rests on at least five rows, or five groups if
+    the fit had `groups`. That is no formal privacy guarantee.
 
     Parameters
     ----------

@@ -1,4 +1,7 @@
-"""How well a model predicted the rows that were held out from it."""
+"""How well a model predicted the rows that were held out from it.
+
+No point, bar or count stands for fewer sources than `_data/disclosure.py` allows.
+"""
 
 from typing import Any
 
@@ -6,6 +9,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from eigenfit._common import Array
+from eigenfit._data.disclosure import Sources
 from eigenfit._data.weights import mean_square
 from eigenfit._estimators.model import Model
 from eigenfit._estimators.quality import Verdict, positive_class
@@ -16,7 +20,7 @@ from eigenfit._report import charts
 from eigenfit._report.text import output_names
 from eigenfit._spectral.leave_one_out import has_exact_leave_one_out
 
-_MOST_DOTS, _MOST_TARGETS, _ROWS_PER_MEAN = 1000, 6, 50
+_MOST_DOTS, _MOST_TARGETS = 40, 6
 _MOST_MATRIX_CLASSES, _MOST_MISTAKES = 30, 8
 _FEWEST_FLAGGED, _FLAGGED_SHARES = 10, np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7])
 
@@ -38,40 +42,37 @@ def validation(fit: FitSummary) -> dict[str, Any]:
     }
 
 
-def regression(fit: FitSummary) -> dict[str, Any]:
+def regression(fit: FitSummary, sources: Sources) -> dict[str, Any]:
     predicted, Y, w = (fit.held_out[key] for key in ("predictions", "targets", "weights"))
     errors = Y - predicted
     # Measured from a row's own value, so that a constant target has a spread of exactly zero.
     deviations = Y - Y[0] - np.average(Y - Y[0], axis=0, weights=w)
     error = _known(fit.validation_error, _root_mean_square(errors, w))
     baseline = _known(fit.baseline_error, _root_mean_square(deviations, w))
-    step = -(-len(Y) // _MOST_DOTS)
     targets = [
         {
             "name": name,
             "error": _root_mean_square(errors[:, [j]], w),
             "baseline": _root_mean_square(deviations[:, [j]], w),
-            "chart": charts.against_truth(
-                Y[::step, j], predicted[::step, j], _group_means(predicted[:, j], Y[:, j], w)
-            ),
+            "chart": charts.against_truth(*_pooled_means(predicted[:, j], Y[:, j], w, sources)),
         }
         for j, name in enumerate(output_names(fit)[:_MOST_TARGETS])
     ]
-    sizes = np.quantile(np.abs(errors[:, 0]), [0.5, 0.9], weights=w, method="inverted_cdf")
+    sizes = sources.blur(np.abs(errors[:, 0]))
     return {
         "error": error,
         "baseline": baseline,
         "explained": 1 - min(error / baseline, 1) ** 2 if deviations.any() and baseline else None,
         "n_targets": Y.shape[1],
         "targets": targets,
-        "n_dots": len(Y[::step]),
-        "has_means": len(Y) >= 3 * _ROWS_PER_MEAN,
-        "sizes": sizes,
-        "misses": charts.misses(errors[:, 0], w) if Y.shape[1] == 1 else None,
+        "sizes": np.quantile(sizes, [0.5, 0.9], weights=w, method="inverted_cdf"),
+        "misses": charts.misses(*_histogram(errors[:, 0], sizes, w, sources))
+        if Y.shape[1] == 1
+        else None,
     }
 
 
-def classification(fit: FitSummary, weighs_classes: bool) -> dict[str, Any]:
+def classification(fit: FitSummary, sources: Sources, weighs_classes: bool) -> dict[str, Any]:
     scores, Y, w = (fit.held_out[key] for key in ("predictions", "targets", "weights"))
     truth, predicted = winning_codes(Y), winning_codes(scores)
     error = _known(fit.validation_error, np.average(truth != predicted, weights=w))
@@ -93,22 +94,58 @@ def classification(fit: FitSummary, weighs_classes: bool) -> dict[str, Any]:
         "positive": None if positive is None else labels[positive],
         "thresholds": None
         if positive is None
-        else _thresholds(stated, named == truth, w, weighs_classes),
-        "matrix": _matrix(truth, predicted, len(labels)),
-        "mistakes": _commonest_mistakes(truth, predicted, labels),
-        "calibration": charts.calibration(*_reliability(stated, named == truth, w)),
+        else _thresholds(stated, named == truth, w, sources, weighs_classes),
+        "matrix": _matrix(truth, predicted, len(labels), sources),
+        "mistakes": _commonest_mistakes(truth, predicted, labels, sources),
+        "calibration": charts.calibration(*_reliability(stated, named == truth, w, sources)),
     }
 
 
-def _group_means(predicted: Array, y: Array, w: Array) -> Array:
-    """Shape (n_groups, 2), for up to ten groups by prediction. Fewer than three make no line."""
-    if (n_groups := min(len(y) // _ROWS_PER_MEAN, 10)) < 3:
-        return np.empty((0, 2))
-    both, groups = np.c_[predicted, y], np.array_split(np.argsort(predicted), n_groups)
-    return np.array([np.average(both[rows], 0, w[rows]) for rows in groups if w[rows].any()])
+def _pooled_means(predicted: Array, y: Array, w: Array, sources: Sources) -> Array:
+    """Shape (3, n_pools): the mean prediction and target of rows, and their errors' deviation."""
+    pools = sources.pools(predicted, len(y) // _MOST_DOTS)
+    # An outlier or a heavy weight would make a mean speak of one row.
+    predicted, y, w = (np.clip(v, *sources.blur_with_bounds(v)[1]) for v in (predicted, y, w))
+    means = []
+    for rows in pools:
+        weights = w[rows] if w[rows].any() else np.ones(len(rows))
+        errors = y[rows] - predicted[rows]
+        errors -= np.average(errors, weights=weights)
+        centre = np.average([predicted[rows], y[rows]], axis=1, weights=weights)
+        means.append([*centre, _root_mean_square(errors[:, None], weights)])
+    return np.transpose(means)
 
 
-def _thresholds(stated: Array, in_class: Array, w: Array, weighs_classes: bool) -> dict | None:
+def _histogram(errors: Array, sizes: Array, w: Array, sources: Sources) -> tuple[Array, Array]:
+    """The edges of bars, and the share of the rows for each usual width of a bar.
+
+    `sizes` are those of the errors, blurred. The outermost bars take all that lies beyond them, and
+    a bar of too few sources is joined to the next.
+    """
+    n_bars = 2 * int(np.clip(np.sqrt(len(errors)) / 2, 3, 15)) + 1
+    limit = np.quantile(sizes, 0.99, method="higher") or sizes.max() or 1
+    edges = np.linspace(-limit, limit, n_bars + 1)
+    bars, firsts = _joined_bins(np.searchsorted(edges[1:-1], errors), sources)
+    widths = np.diff(np.append(firsts, n_bars))
+    return edges[np.append(firsts, n_bars)], np.bincount(bars, w) / w.sum() / widths
+
+
+def _joined_bins(bins: Array, sources: Sources) -> tuple[Array, Array]:
+    """Join neighbouring bins until each has enough sources.
+
+    Returns each row's new bin, and the first old bin of each new one.
+    """
+    firsts = [0]
+    for stop in np.unique(bins) + 1:
+        if sources[(firsts[-1] <= bins) & (bins < stop)].are_enough:
+            firsts.append(stop)
+    del firsts[-1]  # What is left after the last whole bin joins it.
+    return np.searchsorted(firsts, bins, "right") - 1, np.array(firsts)
+
+
+def _thresholds(
+    stated: Array, in_class: Array, w: Array, sources: Sources, weighs_classes: bool
+) -> dict | None:
     """What flagging the rows from some probability on would find. None if there is no choice."""
     # Weights that only balance the classes would overstate the precision on real rows.
     unweighted = weighs_classes and all(
@@ -119,17 +156,26 @@ def _thresholds(stated: Array, in_class: Array, w: Array, weighs_classes: bool) 
     if not ranking.has_both or len(ranking.scores) < 2:
         return None
 
+    blurred = sources.blur(stated)
+
     def flagging(shares: Array) -> Array:
-        return np.quantile(stated, 1 - shares, weights=w, method="inverted_cdf")
+        return np.quantile(blurred, 1 - shares, weights=w, method="inverted_cdf")
+
+    def spaced(thresholds: Array) -> Array:
+        """Those with enough sources between them, or else their figures would tell of a few."""
+        starts = _joined_bins(np.searchsorted(thresholds, stated, "right"), sources)[1][1:]
+        return thresholds[starts - 1]
 
     # The top few rows say little, and their precision would set the charts' scale.
     least = min(max(_FEWEST_FLAGGED / len(w), 0.005), 0.2)
     shares = np.union1d(np.geomspace(least, 1, 60), np.linspace(least, 1, 60))
     drawn = np.unique(flagging(shares))
-    drawn = np.union1d(drawn, np.linspace(drawn[0], drawn[-1], 60))
+    drawn = np.append(0, spaced(np.union1d(drawn, np.linspace(drawn[0], drawn[-1], 60))))
     # Rounded first, so that a reader who types one gets what its line says.
     rounded = [_typeable(p) for p in flagging(_FLAGGED_SHARES[least <= _FLAGGED_SHARES])]
-    listed = np.unique([0.5, *rounded])[::-1]
+    listed = spaced(np.unique([0.5, *rounded]))
+    # The usual threshold is also worth a line where it flags nothing.
+    listed = (listed if stated.max() >= 0.5 else np.union1d(listed, 0.5))[::-1]
     curve = ranking.at(drawn)
     return {
         "lines": list(zip(listed, *ranking.at(listed), strict=True)),
@@ -157,28 +203,40 @@ def _root_mean_square(errors: Array, w: Array) -> float:
     return float(unit * np.sqrt(mean_square(errors / unit, w)))
 
 
-def _matrix(truth: Array, predicted: Array, n_classes: int) -> list[list[int]] | None:
+def _matrix(
+    truth: Array, predicted: Array, n_classes: int, sources: Sources
+) -> list[list[int | None]] | None:
+    """The counts, with None for those of too few sources."""
     if n_classes > _MOST_MATRIX_CLASSES:
         return None
-    counts = np.bincount(truth * n_classes + predicted, minlength=n_classes**2)
+    cells = truth * n_classes + predicted
+    counts = np.bincount(cells, minlength=n_classes**2).astype(object)
+    counts[(counts > 0) & ~sources.common(cells, n_classes**2)] = None
     return counts.reshape(n_classes, n_classes).tolist()
 
 
-def _commonest_mistakes(truth: Array, predicted: Array, labels: list[str]) -> list[tuple]:
+def _commonest_mistakes(
+    truth: Array, predicted: Array, labels: list[str], sources: Sources
+) -> list[tuple]:
     """The actual class, the predicted class and the count of each."""
-    pairs, counts = np.unique(
-        np.c_[truth, predicted][truth != predicted], axis=0, return_counts=True
+    pairs, codes, counts = np.unique(
+        np.c_[truth, predicted], axis=0, return_inverse=True, return_counts=True
     )
+    is_shown = (pairs[:, 0] != pairs[:, 1]) & sources.common(codes.ravel(), len(pairs))
+    pairs, counts = pairs[is_shown], counts[is_shown]
     commonest = np.argsort(-counts, kind="stable")[:_MOST_MISTAKES]
     return [(labels[pairs[i, 0]], labels[pairs[i, 1]], int(counts[i])) for i in commonest]
 
 
-def _reliability(stated: Array, happened: Array, w: Array) -> tuple[Array, Array, Array]:
+def _reliability(
+    stated: Array, happened: Array, w: Array, sources: Sources
+) -> tuple[Array, Array, Array]:
     """For each range of stated probability: its mean, what happened, and its share of the rows."""
     n_bins = 10 if len(w) >= 500 else 5
     # A rare class's probabilities are all small, and would share one of ten ranges up to 1.
     top = min(1.25 * np.quantile(stated, 0.98), 1) or 1
     bins = np.minimum(stated / top * n_bins, n_bins - 1).astype(int)
+    bins = _joined_bins(bins, sources)[0]
     mass, said, seen = (np.bincount(bins, w * values) for values in (1, stated, happened))
     used = mass > 0
     return said[used] / mass[used], seen[used] / mass[used], mass[used] / mass.sum()

@@ -64,29 +64,24 @@ def padded(values: Array) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def against_truth(truth: Array, predicted: Array, means: Array) -> str:
-    """`means` (n_groups, 2) are the mean prediction and target of groups of rows."""
+def against_truth(predicted: Array, truth: Array, deviations: Array) -> str:
+    """The mean prediction and target of each pool of rows, and the deviation of its errors."""
     axes = _axes("Predicted", "Actual")
-    limits = padded(np.append(truth, predicted))
+    lows, highs = truth - deviations, truth + deviations
+    limits = padded(np.concatenate([lows, highs, predicted]))
     axes.plot(limits, limits, color=_INK, linewidth=1, linestyle="--")
-    size, alpha = (4.5, 0.65) if len(truth) < 200 else (3.2, 0.4)
-    axes.plot(
-        predicted, truth, "o", color=COLOURS[0], markeredgewidth=0, markersize=size, alpha=alpha
-    )
-    axes.plot(*means.T, color=COLOURS[1], marker="o", markersize=3.5)
+    axes.vlines(predicted, lows, highs, color=COLOURS[0], alpha=0.3, linewidth=2)
+    axes.plot(predicted, truth, "o", color=COLOURS[0], markeredgewidth=0, markersize=4.5)
     # Predictions of a noisy target span a small part of its range.
     axes.set(xlim=padded(predicted), ylim=limits)
     return _svg(axes)
 
 
-def misses(errors: Array, weights: Array) -> str:
-    """A histogram. Its outermost bars also take the largest 1% of the errors."""
+def misses(edges: Array, shares: Array) -> str:
+    """A histogram of the errors."""
     axes = _axes("Actual minus predicted", "Share of rows")
-    limit = np.quantile(np.abs(errors), 0.99, method="higher") or np.abs(errors).max() or 1
-    edges = np.linspace(-limit, limit, 2 * int(np.clip(np.sqrt(len(errors)) / 2, 3, 15)) + 2)
-    shares = np.histogram(np.clip(errors, -limit, limit), edges, weights=weights)[0]
-    axes.stairs(shares / shares.sum(), edges, fill=True, color=COLOURS[0], alpha=0.75)
-    axes.vlines(edges, 0, shares.max() / shares.sum(), color="white", linewidth=0.8)
+    axes.stairs(shares, edges, fill=True, color=COLOURS[0], alpha=0.75)
+    axes.vlines(edges, 0, shares.max(), color="white", linewidth=0.8)
     axes.grid(False, axis="x")
     axes.axvline(0, color=_INK, linewidth=1, linestyle="--")
     axes.yaxis.set_major_formatter(_percent_tick)

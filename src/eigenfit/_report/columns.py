@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from sklearn.base import is_classifier
 
 from eigenfit._auto.effects import effects, importances
 from eigenfit._columns import EncodedColumn, TableEncoder
+from eigenfit._columns.codings import CategoryCoding, DateCoding
+from eigenfit._columns.decoding import decode_numbers, decode_ranks, with_common_terms
 from eigenfit._common import Array, largest
 from eigenfit._estimators.quality import positive_class
+from eigenfit._estimators.sources import FitSources
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._report import charts
 from eigenfit._report.text import output_names
@@ -22,12 +26,14 @@ _MOST_BARS, _MOST_EFFECTS, _MOST_LINES_OF_MANY = 12, 6, 4
 _MOST_SHUFFLING = 2e9
 
 
-def describe(model: Any, fit: FitSummary) -> dict[str, Any] | None:
+def describe(model: Any, fit: FitSummary, sources: FitSources) -> dict[str, Any] | None:
     """None where the model keeps nothing to measure its columns by."""
     if fit.encoder:
         columns = fit.encoder.columns
-        found = _influence(fit, columns, model.feature_importances_, list(fit.effects))
-        return found | {"source": "rows", "readings": columns}
+        lacks_rows = sources.fit.kept_rows is None
+        curves = [] if lacks_rows else [_shareable(effect, sources) for effect in fit.effects]
+        found = _influence(fit, columns, model.feature_importances_, list(filter(None, curves)))
+        return found | {"source": "rows", "readings": columns, "lacks_rows": lacks_rows}
     if hasattr(model, "coef_"):
         return _coefficients(model, fit)
     centers = model.centers_
@@ -35,7 +41,36 @@ def describe(model: Any, fit: FitSummary) -> dict[str, Any] | None:
         return None
     if issparse(centers) or centers.size * centers.shape[1] > _MOST_SHUFFLING:
         return {"source": "too wide"}
-    return _at_centers(model, fit) | {"source": "centres", "n_centres": len(centers)}
+    if not sources.kept.are_enough:
+        return None
+    about = {"source": "centres", "n_centres": len(centers), "lacks_rows": False}
+    return _at_centers(model, fit, sources) | about
+
+
+def _shareable(effect: dict[str, Any], sources: FitSources) -> dict[str, Any] | None:
+    """An Auto model's effect at values that enough sources have. None if there are none."""
+    rows, values, means = sources.fit.kept_rows, effect["values"], effect["means"]
+    assert rows is not None
+    column = next(c for c in sources.fit.encoder.columns if c.name == effect["name"])
+    coding, block = column.coding, rows[:, column.start : column.stop].astype(np.float64)
+    if isinstance(values, np.ndarray):
+        coding = coding.trend if isinstance(coding, DateCoding) else coding
+        cells = decode_numbers(coding, block[:, : coding.width])
+        points = np.unique(sources.kept.blur(cells, values))
+        means = np.transpose([np.interp(points, values, line) for line in means.T])
+        return None if np.isnan(points).any() else effect | {"values": points, "means": means}
+    if column.kind == "text":
+        common = with_common_terms(coding, sources.fewest_counted)
+        is_common = np.isin(values, common.terms if common else [])
+    else:
+        if isinstance(coding, CategoryCoding):
+            codes = decode_ranks(coding, block)
+        else:  # A boolean is shown as false and true.
+            codes = np.nan_to_num(decode_numbers(coding, block), nan=-1).round().astype(np.intp)
+        is_shown = (codes >= 0) & (codes < len(values))
+        is_common = sources.kept[is_shown].common(codes[is_shown], len(values))
+    values = list(compress(values, is_common))
+    return effect | {"values": values, "means": means[is_common]} if values else None
 
 
 @dataclass
@@ -43,19 +78,22 @@ class _PlainColumn(EncodedColumn):
     """A column of numbers that the model takes as they are."""
 
     values: Any = None
+    sources: Any = None
 
     def grid(self) -> tuple[Array, Array]:
-        typical = np.quantile(self.values, np.linspace(0.02, 0.98, 25), method="nearest")
-        typical = np.unique(typical if np.ptp(typical) else [self.values.min(), self.values.max()])
+        blurred = self.sources.blur(self.values.astype(np.float64))
+        typical = np.quantile(blurred, np.linspace(0.02, 0.98, 25), method="nearest")
+        typical = np.unique(typical if np.ptp(typical) else [blurred.min(), blurred.max()])
         return typical, typical[:, None]
 
 
-def _at_centers(model: Any, fit: FitSummary) -> dict[str, Any]:
+def _at_centers(model: Any, fit: FitSummary, sources: FitSources) -> dict[str, Any]:
     """What an Auto estimator measures on its rows, with the centres standing in for them."""
     centers = model.centers_
     encoder = TableEncoder()
     for j, name in enumerate(_column_names(fit)):
-        encoder.columns.append(_PlainColumn(name, "number", "", j, j + 1, values=centers[:, j]))
+        cells = {"values": centers[:, j], "sources": sources.kept}
+        encoder.columns.append(_PlainColumn(name, "number", "", j, j + 1, **cells))
     local = copy(model).set_params(device="cpu")  # A report needs no GPU.
 
     def predict(rows: Array) -> Array:
