@@ -38,6 +38,8 @@ from eigenfit import (
     report,
     save,
 )
+from eigenfit._data.disclosure import Sources
+from eigenfit._estimators.sources import FitSources
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._report import accuracy, charts, columns, text
 from eigenfit.kernels import RBF, Basis, Sigmoid
@@ -65,7 +67,7 @@ class Page(HTMLParser):
         assert not self.tags & {"script", "img", "image", "link", "iframe"}
         assert len(self.ids) == len(set(self.ids))
         assert {link.removeprefix("#") for link in self.links} <= set(self.ids)
-        assert not re.search(r"\b(nan|inf|None)\b(?! among)|://|@import", self.source)
+        assert not re.search(r"\b(nan|inf|None)\b|://|@import", self.source)
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
@@ -94,7 +96,10 @@ def test_regression_figures_are_those_of_refits(tmp_path):
     error = root_mean_squared_error(Y, predicted)
     assert f"misses by {error:.3g}, against {Y.std():.3g} for" in page.text
     assert f"{r2_score(Y, predicted):.0%}of the variance" in page.text
-    assert f"nine in ten within {np.sort(abs(Y - predicted))[53]:.3g}." in page.text
+    stated = re.findall(r"(\d+)% (?:of the predictions )?are within (\d+\.\d+)", page.text)
+    for (share, size), level in zip(np.array(stated, float), (50, 90), strict=True):
+        assert share == pytest.approx(100 * np.mean(abs(Y - predicted) <= size), abs=2)
+        assert share == pytest.approx(level, abs=8)
     assert "60 held-out predictions: rows of the training data, each predicted by" in page.text
     s = model.spectrum_.eigenvalues
     assert f"adds up to {(s / (s + 0.01)).sum():.3g} patterns" in page.text
@@ -115,8 +120,9 @@ def test_classification_figures_are_those_of_refits(tmp_path):
     shares = model.held_out_predictions_[:, 1]
     assert f"{roc_auc_score(LABELS, shares):.3f}AUC" in page.text
     assert f"{log_loss(LABELS, shares):.3g}log loss" in page.text
-    cells = re.findall(r'<td class="(?:right|wrong|zero)[^>]*>(\d+)<', page.source)
-    assert list(map(int, cells)) == confusion_matrix(LABELS, predicted).ravel().tolist()
+    cells = re.findall(r'<td class="(?:right|wrong|zero)[^>]*>(\w+)<', page.source)
+    counts = confusion_matrix(LABELS, predicted).ravel()
+    assert cells == ["few" if 0 < count < 5 else str(count) for count in counts]
     assert "columns" not in page.ids  # a precomputed kernel has none
 
 
@@ -142,24 +148,34 @@ def test_noise_is_called_no_better_than_chance(tmp_path):
     assert "no better than chance" in Page(model, tmp_path).text
 
 
-def test_group_means_are_weighted_and_in_order():
-    predicted, w = np.arange(150.0)[::-1], np.tile([0.0, 2], 75)
-    found = accuracy._group_means(predicted, 3 * predicted, w)
-    np.testing.assert_allclose(found, [[24, 72], [74, 222], [124, 372]])
+def test_the_dots_are_weighted_means_of_five_rows_in_order():
+    predicted, w = np.repeat([2.0, 1, 0], 6), np.tile([1.0, 3], 9)
+    y = np.tile([0.0, 4], 9)
+    found = accuracy._pooled_means(predicted, y, w, Sources(np.arange(18), fewest=6))
+    np.testing.assert_allclose(found, [[0, 1, 2], [3, 3, 3], [3**0.5] * 3])
+
+
+def test_bins_of_few_sources_are_joined():
+    bins = np.repeat([0, 1, 3, 4, 6], [2, 4, 9, 5, 1])
+    labels = np.r_[np.arange(6), np.full(9, 6), np.arange(7, 13)]
+    joined, firsts = accuracy._joined_bins(bins, Sources(labels))
+    assert joined.tolist() == [0] * 6 + [1] * 15 and firsts.tolist() == [0, 2]
 
 
 def test_weights_count():
     w = np.where(Y > 0, 5.0, 1.0)
     model = SpectralRegressor("precomputed", reg=0.01).fit(GRAM, Y, sample_weight=w)
     with charts.style():
-        found = accuracy.regression(FitSummary.of(model))
+        found = accuracy.regression(FitSummary.of(model), Sources(np.arange(60)))
     assert found["baseline"] == pytest.approx(np.sqrt(np.cov(Y, aweights=w, ddof=0)))
     assert accuracy.validation(FitSummary.of(model))["weighted"]
 
 
 def test_reliability_groups_rows_by_probability():
     stated, happened = np.array([0.1, 0.1, 0.9, 1.0]), np.array([False, True, True, True])
-    found = accuracy._reliability(stated, happened, np.array([3.0, 1, 2, 2]))
+    found = accuracy._reliability(
+        stated, happened, np.array([3.0, 1, 2, 2]), Sources(np.arange(4), 2)
+    )
     np.testing.assert_allclose(found, [[0.1, 0.95], [0.25, 1], [0.5, 0.5]])
 
 
@@ -167,7 +183,7 @@ def test_shares_at_the_centres_are_those_of_the_true_function(monkeypatch):
     rows = pd.DataFrame(RNG.normal(size=(250, 3)), columns=["idle", "weak", "strong"])
     model = SpectralRegressor(RBF(10.0), reg=1e-8).fit(rows, rows.weak - 2 * rows.strong)
     monkeypatch.setattr(charts, "effect", lambda x, _, y, *__: np.polyfit(x, y[:, 0], 1)[0])
-    found = columns.describe(model, FitSummary.of(model))
+    found = columns.describe(model, fit := FitSummary.of(model), FitSources(fit))
     assert dict(found["bars"]) == pytest.approx({"strong": 0.8, "weak": 0.2, "idle": 0}, abs=0.06)
     assert [panel["chart"] for panel in found["effects"]] == pytest.approx([-2, 1, 0], abs=0.02)
     assert list(model.feature_names_in_) == list(rows)
@@ -224,7 +240,7 @@ VARIANTS = {
     "too many classes for a matrix": (
         SpectralClassifier("precomputed", reg=0.01),
         (np.kron(np.eye(40), np.ones((3, 3))) + np.eye(120), np.arange(120) // 3),
-        "None among these rows",
+        "No mistake is common",
     ),
     "wide": (spectral(RBF(30.0), reg=0.1), (WIDE, WIDE[:, 7]), "288 other columns"),
     "basis": (spectral(Basis(PolynomialFeatures())), (X, Y), "x0 x1"),
@@ -250,7 +266,8 @@ VARIANTS = {
     ),
     "constant": (spectral(), (GRAM, np.full(60, 0.1)), "nothing to explain"),
     "one row": (spectral("rbf"), (X[:1], Y[:1]), "too few rows to tell"),
-    "two rows": (spectral("rbf"), (X1[:2], Y[:2]), "no better than always guessing"),
+    "two rows": (spectral("rbf"), (X1[:2], Y[:2]), "too few rows to tell"),
+    "noise": (spectral("linear", reg=1e-9), (X[:12, 1:], Y[:12]), "no better than always guessing"),
     "auto on two rows": (AutoClassifier(effort="fast"), (X1[:2], ["a", "b"]), "2 rows"),
     "auto with ours": (AutoRegressor(SparseBasisRegressor()), (X1, Y), "A penalty shrinks"),
 }

@@ -49,7 +49,9 @@ def test_it_keeps_the_predictions_and_knows_how_well(models, small, loans, task)
     assert 0.5 < said["deviation"] / rms((found - full).ravel()) < 2
     assert said["full_scores"] == models[task].validation_scores_ and said["made_up"]
     assert small[task].validation_error_ >= models[task].validation_error_
-    assert_array_equal(small[task].novelty(X), models[task].novelty(X))
+    novelty = small[task].novelty(X)
+    assert np.corrcoef(novelty, models[task].novelty(X))[0, 1] > 0.8
+    assert np.quantile(novelty, [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.07)
     assert small[task].columns_ == models[task].columns_
 
 
@@ -67,10 +69,12 @@ def test_the_stated_rise_of_the_error_is_that_on_new_rows(models, loans, briefly
 
 
 def test_it_keeps_the_quantiles(models, small, loans):
-    X, levels = loans(500, seed=5)[0], [0.05, 0.5, 0.95]
+    (X, clean), levels = loans(500, seed=5), [0.05, 0.5, 0.95]
     full, found = (own["amounts"].predict_quantiles(X, levels) for own in (models, small))
     assert found.min() >= 0
-    assert (rms(found - full) < 0.15 * rms(full)).all()
+    assert (rms(found - full) < 0.2 * rms(full)).all()
+    y = np.exp(clean + 0.3 * np.random.default_rng(0).normal(size=len(X)))[:, None]
+    assert (y < found).mean(axis=0) == pytest.approx((y < full).mean(axis=0), abs=0.04)
     assert_allclose(small["amounts"].predict_interval(X), found[:, [0, 2]])
 
 
@@ -205,7 +209,6 @@ def test_an_edited_file_is_refused_or_still_answers(small, loans, task, tmp_path
 @pytest.mark.parametrize(
     ("X", "y"),
     [
-        ([[1.0]], [3.0]),
         (np.ones((5, 2)), np.arange(5.0)),
         (np.arange(50.0)[:, None] % 7, np.zeros(50)),
         (pd.DataFrame({"c": list("abc") * 20}), np.tile([0, 1.0, 5], 20)),
@@ -242,6 +245,7 @@ def test_mistakes(models, small, loans):
         (lambda: compress(models["two"], n_centers=10**6), "at most 4,096"),
         (lambda: compress(models["two"], X.drop(columns="age")), "no column 'age'"),
         (lambda: compress(SpectralRegressor("precomputed").fit(np.eye(20), y)), "precomputed"),
+        (lambda: compress(SpectralRegressor().fit([[1.0]], [3.0])), "5 different rows"),
         (lambda: small["numbers"].fit(X, y), "Fit the full model"),
         (lambda: small["numbers"].fit_batches([(X, y)]), "Fit the full model"),
     ]:

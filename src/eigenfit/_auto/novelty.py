@@ -66,8 +66,8 @@ class Novelty(Stored):
             larger = ((measures - found.typical) / found.spreads).max(axis=1)
             if sample.unblurred is not None:
                 # The largest measure could be traced back to the most extreme cell.
-                fewest = min(Sources(sample.units).fewest_rows, len(larger))
-                larger = Sources(np.arange(len(larger)), fewest).blur(larger)
+                blurred = Sources(sample.tested_units[: len(larger)]).blur(larger)
+                larger = np.nan_to_num(blurred, nan=larger.mean())
             levels = np.linspace(0, 1, min(len(larger), _MOST_RANKS))
             found.ranks = np.quantile(larger, levels, method="nearest")
         return found

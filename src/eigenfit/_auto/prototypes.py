@@ -114,6 +114,11 @@ class RowSample:
         sources = None if self.unblurred is None else self.units
         return Prototypes.fit(self.Z, scales, whiten, sources)
 
+    @property
+    def tested_units(self) -> Array:
+        """The units in the order in which `splits` tests their rows."""
+        return self.units[np.argsort(self.units % _FOLDS, kind="stable")]
+
     def splits(self) -> Iterator[tuple[Self, Array]]:
         """A sample to train on and rows to test with, until there are enough tests."""
         n_tested, tests = 0, self.Z if self.unblurred is None else self.unblurred

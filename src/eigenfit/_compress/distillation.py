@@ -22,7 +22,7 @@ _FAR_SHARE, _LEAST_REAL_SHARE = 0.2, 0.15
 _STEPS, _MANY_ROWS = 1500, 10_000
 _MOST_CONTRASTS = 192
 #: How far a made-up row's score may lie beyond those of the known rows, as a share of their range.
-_HEADROOM = 0.25
+_HEADROOM = 1.0
 
 
 def distil(teacher: Teacher, variation: Variation, n_centers: int, backend: Backend) -> Network:

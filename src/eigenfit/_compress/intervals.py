@@ -34,13 +34,14 @@ def quantiles_for(
     predicted = small._blend_at(shared)
     residuals, w = held_out["targets"] - held_out["predictions"], held_out["weights"]
     errors, added = np.average(residuals**2, 0, w), ((predicted - full) ** 2).mean(axis=0)
-    if known and (errors + added < _MOST_STRETCH**2 * errors).all():
+    is_stretched = bool(known and (errors + added < _MOST_STRETCH**2 * errors).all())
+    if known and is_stretched:
         quantiles, factors = known, np.sqrt(1 + added / errors).tolist()
         models = [
             replace(model, unit=model.unit * factor)
             for model, factor in zip(known.residuals, factors, strict=True)
         ]
-        fitted_on, counterparts = Z, teacher.encoding.counterparts
+        fitted_on = Z
     else:  # They are learnt as in a fit, from targets that the full model would expect.
         picks = np.arange(2 * len(Z)) % len(Z)
         Y = np.maximum(_draw(teacher, Z[picks], full[picks], residuals, w), small._lowest_)
@@ -49,14 +50,15 @@ def quantiles_for(
         ends = np.array([Y.min(axis=0), Y.max(axis=0)])
         learnt = Quantiles.fit(table, drawn, np.ones(len(Y), bool), small._lowest_, ends)
         quantiles = known or replace(learnt, n_rows=len(Y) if teacher.quantiles else len(w))
-        models, fitted_on, counterparts = learnt.residuals, shared, np.unique
+        models, fitted_on = learnt.residuals, shared
 
     at_known_rows, n_codes = small._blend_at(outline.rows), count_codes(outline.encoder)
     for j, model in enumerate(models):
         columns = model.ramps.columns
+        used = np.unique(columns[columns >= 0])
         knots = {
             column: np.unique(np.quantile(outline.blurred[:, column], COLUMN_KNOTS, method="lower"))
-            for column in counterparts(columns[columns >= 0]).tolist()
+            for column in (teacher.encoding.counterparts(used) if is_stretched else used).tolist()
         }
         starts, widths = model.ramps.starts[columns < 0], model.ramps.widths[columns < 0]
         knots[-1] = np.unique(

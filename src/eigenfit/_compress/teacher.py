@@ -98,7 +98,7 @@ def _of_auto(model: Any, X: Any) -> Teacher:
     scores, known = model._quick_scores(), getattr(model, "_quantiles_", None)
     quantiles = (lambda Z, levels: known(Z, scores(Z), levels)) if known else None
     about = model.feature_importances_, getattr(model, "likelihood_", "gaussian"), quantiles
-    rows, tests, *shareable = _divide(model, model._encoder_, own, given)
+    rows, tests, shareable = _divide(model, model._encoder_, own, given)
     return Teacher(model, model._encoder_, scores, rows, tests, *about, *shareable)
 
 
@@ -132,19 +132,13 @@ def _of_single(model: Any, X: Any) -> Teacher:
 
     scores = QuickScores(lambda Z, _: model._scores(raw(Z)), 4 * len(own[0]) if own else 1)
     encoded = ([encoder.transform(part) for part in side] for side in (own, given))
-    rows, tests, *shareable = _divide(model, encoder, *encoded)
-    about = importances(scores, rows, encoder), getattr(model, "_likelihood_", "gaussian")
-    has_quantiles = hasattr(model, "predict_quantiles")
-    return Teacher(
-        model,
-        encoder,
-        scores,
-        rows,
-        tests,
-        *about,
-        quantiles if has_quantiles else None,
-        *shareable,
+    rows, tests, shareable = _divide(model, encoder, *encoded)
+    about = (
+        importances(scores, rows, encoder),
+        str(getattr(model, "_likelihood_", "gaussian")),
+        quantiles if hasattr(model, "predict_quantiles") else None,
     )
+    return Teacher(model, encoder, scores, rows, tests, *about, *shareable)
 
 
 def _number_encoder(X: Array, names: Array | None, owner: str) -> TableEncoder:
@@ -166,7 +160,7 @@ def _require_rows(own: list[Any], given: list[Any]) -> None:
 
 def _divide(
     model: Any, encoder: TableEncoder, own: list[Array], given: list[Array]
-) -> tuple[Array, Array, FitSources, SharedEncoding, Outline]:
+) -> tuple[Array, Array, tuple[FitSources, SharedEncoding, Outline]]:
     """The rows to learn from, those to test on, and what may be shared of the former.
 
     Given rows that are known add nothing.
@@ -197,4 +191,4 @@ def _divide(
     Z = rows[: len(counted)]
     encoding = SharedEncoding.of(encoder, Z, counted_sources, sources.fewest_counted)
     outline = Outline.of(encoding.to_shared(Z), counted_sources, encoding.encoder)
-    return rows, new[:n_tested], sources, encoding, outline
+    return rows, new[:n_tested], (sources, encoding, outline)

@@ -65,7 +65,7 @@ class Sources:
     @property
     def fewest_rows(self) -> int:
         """So many of these rows come from enough sources, whichever rows they are."""
-        largest = np.sort(np.bincount(self.labels))[::-1][: self.fewest - 1]
+        largest = np.sort(np.unique(self.labels, return_counts=True)[1])[::-1][: self.fewest - 1]
         return max(int(largest.sum()) + 1, self.fewest)
 
     def common(self, codes: Array, n_codes: int) -> Array:
@@ -96,9 +96,9 @@ class Sources:
         pairs = sources.labels[rare].astype(np.int64) * len(distinct) + codes[rare]
         rare = rare[np.unique(pairs, return_index=True)[1]]
         pools = sources[rare].pools(rare_values := values[rare])
-        means = [rare_values[pool].sum() / len(pool) for pool in pools]
+        means = [_off_centre(rare_values[pool]) for pool in pools]
         shareable = np.union1d(distinct[is_common], means)
-        return shareable if len(shareable) else np.array([distinct.mean()])
+        return shareable if len(shareable) else np.array([_off_centre(distinct)])
 
     def blur(self, values: Array, points: Array | None = None) -> Array:
         """The nearest shareable number to each of the rows' values, or else to each of `points`.
@@ -120,7 +120,7 @@ class Sources:
 
         def lower_end(ordered: Array, least: float) -> float:
             n_at_end = np.count_nonzero(ordered == ordered[0])
-            inner = ordered[min(4 * n_at_end, len(ordered) // 2)]
+            inner = ordered[min(4 * int(n_at_end), len(ordered) // 2)]
             return float(ordered[0] - (inner - ordered[0]) * (least < ordered[0]))
 
         low, high = lower_end(ordered, values.min()), -lower_end(-ordered[::-1], -values.max())
@@ -131,6 +131,11 @@ class Sources:
         order = np.argsort(values, kind="stable")
         firsts = np.unique(self.labels[order], return_index=True)[1]
         return float(values[order[np.sort(firsts)[self.fewest - 1]]])
+
+
+def _off_centre(values: Array) -> float:
+    """A little above their mean, since that of five evenly spaced values is the middle one."""
+    return float(values.mean() + np.abs(values - values.mean()).mean() / 17)
 
 
 def redacted(message: str, names: Iterable[str]) -> str:

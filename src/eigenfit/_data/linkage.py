@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse.csgraph import connected_components
 
 from eigenfit._common import Array
@@ -17,7 +18,7 @@ from eigenfit._common import Array
 _MOST_VISITS, _LARGEST_SHARE = 64, 1 / 6
 #: In nats: visits agree 20 times more surprisingly than the next most alike row does.
 _GAP = 3.0
-_MOST_COLUMNS, _BLOCK_ROWS = 24, 1200
+_MOST_COLUMNS, _MOST_COMPARED_ROWS, _BLOCK_ROWS = 24, 100_000, 1200
 _MOST_SETTINGS = 12
 
 
@@ -31,10 +32,29 @@ def link_rows(X: Array) -> Array:
         return np.arange(n)
     codes = codes[np.argsort(-n_values, kind="stable")[: np.count_nonzero(n_values > 1)]]
     most = min(_MOST_VISITS, int(_LARGEST_SHARE * n))
-    links = [_copies(codes, n), *_sole_holders(codes, most), *_alike(codes[:_MOST_COLUMNS], most)]
-    first, second = np.hstack(links)
-    graph = sparse.coo_matrix((np.ones(len(first)), (first, second)), (n, n))
+    copies = _components(_copies(codes, n), n)
+    links = [np.empty((2, 0), np.intp), *_alike(codes[:_MOST_COLUMNS], most)]
+    pairs = copies[np.hstack([*links, *_sole_holders(codes, most)])]
+    return _without_chains(pairs, copies.max() + 1, most)[copies]
+
+
+def _components(pairs: Array, n: int) -> Array:
+    graph = sparse.coo_matrix((np.ones(pairs.shape[1]), tuple(pairs)), (n, n))
     return connected_components(graph, directed=False)[1].astype(np.intp)
+
+
+def _without_chains(pairs: Array, n: int, most: int) -> Array:
+    """Label connected components of up to `most` different rows. Earlier pairs are joined first.
+
+    Among related categories, links of links could otherwise make one person of half the table.
+    """
+    labels = _components(pairs, n)
+    is_chained = np.bincount(labels)[labels[pairs[0]]] > most
+    sets, accepted = DisjointSet(range(n)), [pairs[:, ~is_chained]]
+    for first, second in pairs[:, is_chained].T.tolist():
+        if sets.subset_size(first) + sets.subset_size(second) <= most and sets.merge(first, second):
+            accepted.append(np.array([[first], [second]]))
+    return _components(np.hstack(accepted), n)
 
 
 def _copies(codes: Array, n: int) -> Array:
@@ -62,12 +82,12 @@ def _sole_holders(codes: Array, most: int) -> Iterator[Array]:
 
 
 def _alike(codes: Array, most: int) -> Iterator[Array]:
-    """Pairs of rows that both find the other far more alike than all but a few rows are.
+    """Pairs of rows that both find the other far more alike than all but a few, closest first.
 
     The surprise at two cells is minus the log of the share of the column that lies between them,
     ends included. So equal cells and slightly changed ones both count, and rare ones count most.
     """
-    if not (most and len(codes)):
+    if not (most and len(codes)) or codes.shape[1] > _MOST_COMPARED_ROWS:
         return
     n, counts = codes.shape[1], [np.bincount(column) for column in codes]
     tops = np.array([size.cumsum()[column] for size, column in zip(counts, codes, strict=True)])
@@ -77,7 +97,7 @@ def _alike(codes: Array, most: int) -> Iterator[Array]:
     order = np.argsort(codes[personal], kind="stable")
     for rows in np.array_split(order, -(-n // _BLOCK_ROWS)):
         between = np.ones((len(rows), len(rows)))
-        for top, bottom in zip(*np.float32([tops[:, rows], bottoms[:, rows]]), strict=True):
+        for top, bottom in np.stack([tops[:, rows], bottoms[:, rows]], 1).astype(np.float32):
             span = top[:, None] - bottom
             between *= np.maximum(span, span.T)
         np.fill_diagonal(between, np.inf)
@@ -85,4 +105,5 @@ def _alike(codes: Array, most: int) -> Iterator[Array]:
         gaps = np.diff(np.log(nearest))
         reach = np.where(gaps > _GAP, nearest[:, :-1], 0).max(axis=1)
         is_near = between <= reach[:, None]
-        yield rows[np.array(np.nonzero(is_near & is_near.T))]
+        pairs = np.array(np.nonzero(np.tril(is_near & is_near.T)))
+        yield rows[pairs[:, np.argsort(between[tuple(pairs)], kind="stable")]]

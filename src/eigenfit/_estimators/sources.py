@@ -1,7 +1,8 @@
 """Whose rows a fitted model rests on, so that what is shared of it can follow the rule.
 
-A fit records only what cannot be found later: its groups, and the size of each class. Rows without
-groups are linked when a report or a compressed model is asked for. See `_data/disclosure.py`.
+A fit records only what cannot be found later: its groups or else which rows were held out, and the
+size of each class. Rows without groups are linked when a report or a compressed model is asked for.
+See `_data/disclosure.py`.
 """
 
 from dataclasses import dataclass
@@ -11,48 +12,63 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from eigenfit._backends.base import blocks
 from eigenfit._common import Array
+from eigenfit._data.copies import label_equal_rows
 from eigenfit._data.disclosure import FEWEST_SOURCES, Sources
 from eigenfit._data.linkage import link_rows
 from eigenfit._data.stream import hash_rows
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.training_set import Observations
 from eigenfit._input.batch import Batch
-from eigenfit._input.targets import winning_codes
+from eigenfit._input.targets import Targets, winning_codes
 
 
 def record_sources(
-    model: Any, data: Batch, held_out: Observations | None, kept_rows: Any
+    model: Any, data: Batch, targets: Targets, held_out: Observations | None, kept_rows: Any
 ) -> dict[str, Array]:
     """What `FitSummary.source_records` holds, for a model that has just been fitted on `data`.
 
     The positions of `held_out` must be those in `data`. `kept_rows` are some of its rows.
     """
     used, records = np.flatnonzero(data.w), {}
-    groups = np.arange(len(data)) if data.groups is None else pd.factorize(data.groups)[0]
-    if hasattr(model, "classes_"):
-        members = pd.Series(groups[used]).groupby(data.y[used]).nunique()
-        records["classes"] = members.reindex(model.classes_, fill_value=0).to_numpy(np.int64)
-    if data.groups is None:
-        return records
+    groups = None if data.groups is None else pd.factorize(data.groups)[0]
+    if (classes := targets.classes) is not None:
+        codes, n_classes = np.searchsorted(classes, data.y[used]), len(classes)
+        if groups is not None:
+            codes = np.unique(groups[used] * n_classes + codes) % n_classes
+        records["classes"] = np.bincount(codes, minlength=n_classes)
+    has_rows = kept_rows is not None and isinstance(data.X, np.ndarray)
+    if has_rows and groups is not None:
+        places = _places(_keys(kept_rows), _keys(data.X)[used])
+        records["kept"] = np.where(places < 0, -1, groups[used][places])
     if held_out is not None:
         shown = np.hstack([model._held_out_["predictions"], model._held_out_["targets"]])
-        every = np.hstack([held_out.predictions, held_out.Y])
-        records["held_out"] = _labels_of(shown, every, groups[held_out.positions])
-    if isinstance(kept_rows, np.ndarray) and kept_rows.shape[1:] == data.X.shape[1:]:
-        records["kept"] = _labels_of(kept_rows, np.asarray(data.X[used]), groups[used])
-    return {name: labels for name, labels in records.items() if labels.min() >= 0}
+        places = _places(_keys(shown), _keys(np.hstack([held_out.predictions, held_out.Y])))
+        rows = held_out.positions[places]
+        if groups is not None and places.min() >= 0:
+            records["held_out"] = groups[rows]
+        elif has_rows and places.min() >= 0:
+            records["held_out_among_kept"] = _places(_keys(data.X[rows]), _keys(kept_rows))
+    return {name: part.astype(np.int64) for name, part in records.items() if part.min() >= 0}
 
 
-def _labels_of(rows: Array, table: Array, labels: Array) -> Array:
-    """The label of each of these rows of the table, or -1. Equal rows are matched in turn."""
-
-    def keys(values: Array) -> pd.MultiIndex:
-        hashes = pd.Series(hash_rows(values.astype(np.float32) + 0.0, 0))
-        return pd.MultiIndex.from_arrays([hashes, hashes.groupby(hashes).cumcount()])
-
+def _keys(rows: Array) -> Array:
+    """Equal for rows that are equal in float32, which is how some are kept."""
+    parts = blocks(len(rows), 1 + 2**20 // rows.shape[1])
     with np.errstate(over="ignore"):
-        return np.append(labels, -1)[keys(table).get_indexer(keys(rows))].astype(np.int64)
+        return np.concatenate([hash_rows(rows[part].astype(np.float32) + 0.0, 0) for part in parts])
+
+
+def _places(keys: Array, table: Array) -> Array:
+    """Where each key is in the table, or -1. Equal keys take its equal entries in turn."""
+    by_key, by_entry = np.argsort(keys, kind="stable"), np.argsort(table, kind="stable")
+    keys, table = keys[by_key], table[by_entry]
+    starts, stops = (np.searchsorted(table, keys, side) for side in ("left", "right"))
+    turns = np.arange(len(keys)) - np.searchsorted(keys, keys)
+    places = np.empty(len(keys), np.intp)
+    places[by_key] = np.where(stops > starts, by_entry[np.minimum(starts + turns, stops - 1)], -1)
+    return places
 
 
 def linked_sources(rows: Array, encoder: Any) -> Sources:
@@ -85,10 +101,19 @@ class FitSources:
 
     @cached_property
     def held_out(self) -> Sources:
-        """Of `FitSummary.held_out`. Without their groups, any rows could be of the largest ones."""
-        if (groups := self.fit.source_records.get("held_out")) is not None:
-            return Sources(groups)
-        return Sources(np.arange(len(self.fit.held_out["weights"])), self.kept.fewest_rows)
+        """Of `FitSummary.held_out`."""
+        records, held_out = self.fit.source_records, self.fit.held_out
+        if "held_out" in records:
+            return Sources(records["held_out"])
+        places, n_kept = records.get("held_out_among_kept"), len(self.kept.labels)
+        if places is not None and places.max() < n_kept:
+            return Sources(self.kept.labels[places])
+        # Nothing says whose these rows are, so any of them could be of the largest sources.
+        labels = np.arange(len(held_out["weights"]))
+        # Copies may have been merged before the rows were kept.
+        if n_kept < len(labels) and np.ptp(held_out["targets"], axis=0).any():
+            labels = label_equal_rows(np.hstack([held_out["predictions"], held_out["targets"]]))
+        return Sources(labels, self.kept.fewest_rows)
 
     @property
     def fewest_counted(self) -> int:
@@ -103,8 +128,8 @@ class FitSources:
             truth = winning_codes(self.fit.held_out["targets"])
             counts = np.bincount(truth, minlength=len(classes))
         # The largest sources would ask too much of a small class, so a typical one sets the bar.
-        sizes = np.bincount(self.kept.labels)
-        typical = 1 if self.has_groups or not len(sizes) else np.median(sizes[sizes > 0])
+        sizes = np.unique(self.kept.labels, return_counts=True)[1]
+        typical = 1 if self.has_groups or not len(sizes) else np.median(sizes)
         is_text = np.array([isinstance(label, str) for label in classes.tolist()])
         if not (is_rare := is_text & (counts < FEWEST_SOURCES * typical)).any():
             return classes.copy()

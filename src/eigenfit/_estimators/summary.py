@@ -35,8 +35,8 @@ class FitSummary:
     precomputed: bool = False
     is_compressed: bool = False  # If so, there are no held-out rows and no members.
     kept_rows: Array | None = None  # some training rows, encoded, or a single model's dense centres
-    # The groups of the "held_out" and the "kept" rows, and the rows or groups of the "classes".
-    # Each is there only if the fit recorded it. `FitSources` reads them.
+    # The groups of the "held_out" and the "kept" rows, or else the positions of the
+    # "held_out_among_kept"; and the rows or groups of the "classes". Any may be missing.
     source_records: Mapping[str, Array] = field(default_factory=dict)
 
     notes: tuple[str, ...] = ()  # on how the table was read

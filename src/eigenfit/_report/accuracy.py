@@ -65,7 +65,11 @@ def regression(fit: FitSummary, sources: Sources) -> dict[str, Any]:
         "explained": 1 - min(error / baseline, 1) ** 2 if deviations.any() and baseline else None,
         "n_targets": Y.shape[1],
         "targets": targets,
-        "sizes": np.quantile(sizes, [0.5, 0.9], weights=w, method="inverted_cdf"),
+        # A blurred quantile can be far from its level, so each comes with its true share.
+        "sizes": [
+            (size, np.average(np.abs(errors[:, 0]) <= size, weights=w))
+            for size in np.unique(np.quantile(sizes, [0.5, 0.9], weights=w, method="inverted_cdf"))
+        ],
         "misses": charts.misses(*_histogram(errors[:, 0], sizes, w, sources))
         if Y.shape[1] == 1
         else None,

@@ -41,14 +41,12 @@ def render(model: Any, fit: FitSummary) -> str:
     classifier, target = is_classifier(model), fit.target_name
     shown = model.estimators_[-1] if isinstance(model, Stages) else model
     weighs_classes = getattr(shown, "class_weight", None) is not None
-    sources = FitSources(fit)
+    sources = stage_sources = FitSources(fit)
     if shown is not model and isinstance(shown, Estimator):
-        stage = FitSummary.of(shown)
+        stage_sources = FitSources(stage := FitSummary.of(shown))
+        # The stage's kept rows show how large sources are. Its other records are of other rows.
         records = {name: part for name, part in stage.source_records.items() if name == "kept"}
         sources = FitSources(replace(fit, kept_rows=stage.kept_rows, source_records=records))
-        stage_sources = FitSources(stage)
-    else:
-        stage_sources = sources
     names = [*fit.column_names, *(target if isinstance(target, list) else [target or ""])]
     names += [column.name for column in fit.encoder.columns] if fit.encoder else []
     labels = {}
