@@ -78,13 +78,13 @@ def against_truth(predicted: Array, truth: Array, deviations: Array) -> str:
 
 
 def misses(edges: Array, shares: Array) -> str:
-    """A histogram of the errors."""
-    axes = _axes("Actual minus predicted", "Share of rows")
+    """A histogram of the errors. Its bars differ in width, so their areas are the shares."""
+    axes = _axes("Actual minus predicted", "Density of rows")
     axes.stairs(shares, edges, fill=True, color=COLOURS[0], alpha=0.75)
     axes.vlines(edges, 0, shares.max(), color="white", linewidth=0.8)
     axes.grid(False, axis="x")
     axes.axvline(0, color=_INK, linewidth=1, linestyle="--")
-    axes.yaxis.set_major_formatter(_percent_tick)
+    axes.set_yticks([])
     return _svg(axes)
 
 
