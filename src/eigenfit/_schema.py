@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 _FITTED = "n_features_in_ feature_names_in_ _one_target_ _held_out_ _held_out_rows_ _warnings_"
-_FITTED += " _fingerprint_"
+_FITTED += " _fingerprint_ _source_records_"
 _MODEL = f"{_FITTED} n_jobs random_state _column_labels_"
 _EXPANSION = f"{_MODEL} kernel centers device verbose _fit_"
 _SPECTRAL = f"{_EXPANSION} filter reg selection cv per_target fit_intercept solver tol max_iter"

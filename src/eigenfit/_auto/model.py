@@ -39,6 +39,7 @@ from eigenfit._common import Array, check_choice, largest
 from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.lazy import lazy_on_dask
 from eigenfit._estimators.model import Model
+from eigenfit._estimators.sources import record_sources
 from eigenfit._estimators.summary import FitSummary, MemberSummary
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._input import checks
@@ -247,6 +248,8 @@ class AutoModel(Estimator):
         self._describe(data.X[np.random.default_rng(seed).choice(len(w), 256, p=w / w.sum())])
         self._locate(RowSample.of(data, self.cv, seed))
         self._background_ = Background.of(data.X, data.w, seed)
+        placed = held_out if len(data) >= census.n_rows else None
+        self._source_records_ = record_sources(self, data, targets, placed, self._background_.rows)
 
         said = self._candidates.warnings
         if not self._warnings_ and not any("TimeSeriesSplit" in text for text in said):
@@ -481,6 +484,7 @@ class AutoModel(Estimator):
             weight_name=self._weight_name_,
             encoder=self._encoder_,
             explains=bool(self._background_ or self._explainer_),
+            kept_rows=self._background_.rows if self._background_ else None,
             novelty=self._novelty_,
             effects=tuple(self._effects_),
         )

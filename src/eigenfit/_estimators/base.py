@@ -36,6 +36,7 @@ class Estimator(Stored, BaseEstimator):
     _held_out_: dict[str, Array]
     _held_out_rows_: Array | None = None  # scores (m, k) in the order given, or NaN
     _fingerprint_: Fingerprint | None = None  # Models of formats 1 and 2 have none.
+    _source_records_: dict[str, Array] | None = None  # None in a model of format 1 or 2
     _needs_sample = False  # of the raw rows, from the census
 
     def fit(
@@ -194,4 +195,5 @@ class Estimator(Stored, BaseEstimator):
             held_out=self._held_out_,
             n_validation_rows=len(self._held_out_["weights"]),
             warnings=tuple(self._warnings_),
+            source_records=self._source_records_ or {},
         )

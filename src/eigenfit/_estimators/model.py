@@ -17,6 +17,7 @@ from eigenfit._data.rows import Rows
 from eigenfit._data.splits import DEFAULT_FOLDS, Folds
 from eigenfit._data.stream import hash_groups, hash_rows
 from eigenfit._estimators.base import Estimator
+from eigenfit._estimators.sources import record_sources
 from eigenfit._estimators.summary import FitSummary, MemberSummary
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._input import checks
@@ -116,6 +117,9 @@ class Model(Estimator):
         training = replace(training, units=targets.units)
         held_out = training.observations(self._fit_training_set(training, kernel, targets, backend))
         self._calibrate(held_out)
+        if held_out.in_order:
+            centers = self._dense_centers
+            self._source_records_ = record_sources(self, batch, targets, held_out, centers)
         return held_out
 
     def _training_set(
@@ -140,7 +144,13 @@ class Model(Estimator):
 
     def _summary(self) -> FitSummary:
         members = (MemberSummary(self),)
-        return replace(super()._summary(), members=members, precomputed=self._precomputed)
+        fit = replace(super()._summary(), members=members, precomputed=self._precomputed)
+        return replace(fit, kept_rows=self._dense_centers)
+
+    @property
+    def _dense_centers(self) -> Array | None:
+        centers = None if self._precomputed else getattr(self, "centers_", None)
+        return centers if isinstance(centers, np.ndarray) else None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "intercept_")

@@ -120,6 +120,12 @@ def _check_held_out(model: Any, n_targets: int) -> None:
     _require(weights.any() and weights.min() >= 0, "_held_out_")
     for name in ("predictions", "targets"):
         _floats(held_out, name, len(weights), n_targets)
+    records = model._source_records_ or {}
+    for name in records:
+        n = len(_positions(records, name, 0, 2**31))
+        _require(n == len(weights) or not name.startswith("held_out"), "_source_records_")
+    if "classes" in records:
+        _require(len(records["classes"]) == max(n_targets, 2), "_source_records_")
     if model._held_out_rows_ is not None:
         _floats(model, "_held_out_rows_", None, n_targets)
 
