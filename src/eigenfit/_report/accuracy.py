@@ -11,6 +11,7 @@ from scipy.stats import binomtest
 from eigenfit._common import Array
 from eigenfit._data.disclosure import Sources
 from eigenfit._data.weights import mean_square
+from eigenfit._estimators.kernel_fit import KernelFit
 from eigenfit._estimators.model import Model
 from eigenfit._estimators.quality import Verdict, positive_class
 from eigenfit._estimators.ranking import Ranking
@@ -30,7 +31,7 @@ def validation(fit: FitSummary) -> dict[str, Any]:
     weights = fit.held_out["weights"]
     member = fit.members[0].estimator
     exact = (
-        not isinstance(member, Model)
+        not isinstance(member, Model | KernelFit)
         or member.selection_ == "cv"
         or (hasattr(member, "filter_") and has_exact_leave_one_out(member.filter_))
     )

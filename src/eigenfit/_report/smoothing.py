@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from eigenfit._common import Array
+from eigenfit._estimators.kernel_fit import KernelFit
 from eigenfit._estimators.model import Model
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._report import charts
@@ -17,7 +17,7 @@ from eigenfit.kernels._base import varying_leaves
 def describe(fit: FitSummary) -> dict[str, Any] | None:
     """Of a blend, one member is shown. None for an estimator from another library."""
     members = [member.estimator for member in fit.members]
-    if not isinstance(members[0], Model):
+    if not isinstance(members[0], Model | KernelFit):
         return None
     # Members come heaviest first. One that searched for its reg has more to show.
     position = next((j for j, member in enumerate(members) if len(member.path_["reg"]) > 1), 0)
@@ -30,7 +30,7 @@ def describe(fit: FitSummary) -> dict[str, Any] | None:
         "n_regs": np.size(member.reg_),
         "regs": regs.tolist(),
         "spectrum": _spectrum(member, regs) if hasattr(member, "spectrum_") else None,
-        "selection": _selection(member, regs, in_own_units=not (mapped or is_classifier(member))),
+        "selection": _selection(member, regs, in_own_units=not mapped and fit.classes is None),
         "settings": _settings(member),
     }
 
