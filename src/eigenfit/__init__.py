@@ -4,7 +4,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from eigenfit._schema import FormerModules
+from eigenfit._storage import old_pickles as _old_pickles
+from eigenfit._storage import registry as _registry
 
 if TYPE_CHECKING:
     from eigenfit import filters, kernels, theory
@@ -16,13 +17,13 @@ if TYPE_CHECKING:
     from eigenfit._estimators.sparse import SparseBasisClassifier, SparseBasisRegressor
     from eigenfit._estimators.spectral import SpectralClassifier, SpectralRegressor
     from eigenfit._export import to_onnx
-    from eigenfit._model_file import load, save
     from eigenfit._report import report
     from eigenfit._spectral.spectrum import Spectrum
+    from eigenfit._storage.files import load, save
 
 __version__ = "0.2.0"
 
-sys.meta_path.append(FormerModules())
+sys.meta_path.insert(0, _old_pickles.ReleasedModules())
 
 __all__ = [
     "AutoClassifier",
@@ -52,8 +53,8 @@ _HOMES = {
     "certify": "_certify",
     "compress": "_compress",
     "to_onnx": "_export",
-    "load": "_model_file",
-    "save": "_model_file",
+    "load": "_storage.files",
+    "save": "_storage.files",
     "report": "_report",
     "SparseBasisClassifier": "_estimators.sparse",
     "SparseBasisRegressor": "_estimators.sparse",
@@ -65,6 +66,11 @@ _HOMES = {
     "GPRegressor": "_estimators.gp",
     "Spectrum": "_spectral.spectrum",
 }
+
+
+def _new_instance(name: str) -> Any:
+    """An empty instance of a stored class. Every pickle names this function, so it must stay."""
+    return object.__new__(_registry.find_class(name))
 
 
 def __getattr__(name: str) -> Any:

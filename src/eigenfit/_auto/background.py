@@ -1,22 +1,28 @@
 """The encoded training rows that an Auto model keeps for `explain` and `compress`."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_EMPTY, POSITIVE, Floats, Sizes, Stored
 
 _MOST_ROWS, _MOST_CELLS, _FEWEST_ROWS = 50_000, 2**21, 1000
+
+
+def has_known_codes(Z: Array, sizes: Sizes) -> bool:
+    """The rule that stored rows hold only codes that the encoder can give."""
+    is_code = sizes["n_codes"] > 0
+    return bool(((Z[:, is_code] >= 0) & (Z[:, is_code] < sizes["n_codes"][is_code])).all())
 
 
 @dataclass
 class Background(Stored):
     """`rows` (m, width) in random order, in float32, and their positive `weights` (m,)."""
 
-    rows: Array
-    weights: Array
+    rows: Annotated[Array, Floats("n_rows", "width"), has_known_codes]
+    weights: Annotated[Array, Floats("n_rows"), NOT_EMPTY, POSITIVE]
 
     @classmethod
     def of(cls, Z: Array, w: Array, seed: int) -> Self:

@@ -8,6 +8,7 @@ import numpy as np
 from eigenfit._auto.model import AutoModel
 from eigenfit._auto.scalings import Classes, Scaling
 from eigenfit._common import Array
+from eigenfit._estimators.calibration import Slopes
 from eigenfit._estimators.quality import class_scores, usual_positive
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.tasks import Classification
@@ -15,6 +16,7 @@ from eigenfit._estimators.training_set import Observations
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.targets import Targets, winning_codes
+from eigenfit._state import Sizes, require
 
 
 class AutoClassifier(Classification, AutoModel):
@@ -45,6 +47,7 @@ class AutoClassifier(Classification, AutoModel):
     (5, 3)
     """
 
+    _slopes_: Slopes
     _positive_: int | None = None  # the position of the class of interest
 
     def __init__(
@@ -71,6 +74,15 @@ class AutoClassifier(Classification, AutoModel):
             verbose=verbose,
         )
         self.class_weight = class_weight
+
+    def _check_state(self, sizes: Sizes) -> None:
+        metrics = {"error_rate", "log_loss", "auc"}
+        require(metrics <= set(self._validation_scores_), "_validation_scores_")
+        require(self._positive_ in (None, *range(len(self.classes_))), "_positive_")
+        # NumPy checks the remaining shapes as it predicts for a row of missing values.
+        with np.errstate(all="ignore"):
+            shares = self.predict_proba(np.full((1, self.n_features_in_), None))
+        require(shares.shape == (1, len(self.classes_)), "_members_")
 
     def _encode(self, raw: Batch, targets: Targets) -> Batch:
         if (label := raw.provenance.positive) is None:

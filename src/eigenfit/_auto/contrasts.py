@@ -5,13 +5,14 @@ per household. That is a tiny share of either's spread, so a kernel on the two c
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
 from eigenfit._columns import EncodedColumn
 from eigenfit._columns.codings import DateCoding, NumberCoding
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import Bounds, Floats, Integers, Shape, Stored
 
 _LEAST_CORRELATION, _MOST_PER_COLUMN = 0.7, 3
 _FEWEST_VALUES, _MOST_COLUMNS, _MOST_ROWS = 10, 1000, 2000
@@ -29,11 +30,11 @@ class Contrasts(Stored):
         The median, spread, mean and std of a `NumberCoding` for each pair.
     """
 
-    pairs: Array
-    is_relative: Array
-    first: Array
-    second: Array
-    result: Array
+    pairs: Annotated[Array, Integers(2, "n_pairs"), Bounds(at_least=0, below="width")]
+    is_relative: Annotated[Array, Shape("n_pairs")]
+    first: Annotated[Array, Floats(4, "n_pairs", finite=False)]
+    second: Annotated[Array, Floats(4, "n_pairs", finite=False)]
+    result: Annotated[Array, Floats(4, "n_pairs", finite=False)]
 
     @classmethod
     def fit(cls, Z: Array, columns: list[EncodedColumn], most: int) -> "Contrasts":
@@ -65,6 +66,10 @@ class Contrasts(Stored):
         contrasts = for_pairs(pairs[:, varies])
         contrasts.result = stack([r for r, v in zip(results, varies, strict=True) if v])
         return contrasts
+
+    @property
+    def n_pairs(self) -> int:
+        return self.pairs.shape[1]
 
     def beside(self, Z: Array) -> Array:
         """The encoded rows, followed by their standardised contrasts."""

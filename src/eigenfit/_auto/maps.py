@@ -1,6 +1,7 @@
 """What stands before and after one member of a blend: maps of its columns and of its targets."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 from scipy.optimize import brentq
@@ -8,7 +9,7 @@ from scipy.special import inv_boxcox, softmax
 
 from eigenfit._auto.contrasts import Contrasts
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Gives, Integers, Sizes, Stored, require
 
 
 @dataclass
@@ -36,15 +37,16 @@ class ColumnMap(Stored):
         return Z if self.matrix is None else Z @ self.matrix
 
 
-@dataclass
-class JoinedMap(Stored):
-    """The outputs of two column maps, side by side. Only models of the first release hold these."""
+def places_fit(categories: Array, starts: Array, n_places: int, sizes: Sizes) -> bool:
+    """Whether a stored table has a place for each code of each category, in their order."""
+    n_codes = sizes["n_codes"][categories]
+    is_in_order = np.array_equal(starts, n_codes.cumsum() - n_codes)
+    return bool(n_codes.all() and is_in_order and n_places == n_codes.sum())
 
-    first: ColumnMap
-    second: ColumnMap
 
-    def __call__(self, Z: Array) -> Array:
-        return np.hstack([self.first(Z), self.second(Z)])
+#: Positions among the encoded columns and their contrasts.
+NumberPositions = Annotated[Array, Integers(None), Bounds(at_least=0, below="width + n_contrasts")]
+CategoryPositions = Annotated[Array, Integers(None), Bounds(at_least=0, below="width")]
 
 
 @dataclass
@@ -61,12 +63,15 @@ class TermMap(Stored):
         Those of all levels, and where each category's begin.
     """
 
-    numbers: Array
+    numbers: NumberPositions
     stretch: ColumnMap
     origin: Array
-    categories: Array
-    lengths: Array
-    starts: Array
+    categories: CategoryPositions
+    lengths: Annotated[Array, Floats(None), NOT_NEGATIVE]
+    starts: Annotated[Array, Integers(None)]
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(places_fit(self.categories, self.starts, len(self.lengths), sizes), "starts")
 
     def __call__(self, Z: Array) -> Array:
         codes = Z[:, self.categories]
@@ -78,7 +83,7 @@ class TermMap(Stored):
 class TableMap(Stored):
     """Each term's view of the encoded columns and their contrasts, side by side."""
 
-    contrasts: Contrasts
+    contrasts: Annotated[Contrasts, Gives(n_contrasts=lambda contrasts: contrasts.n_pairs)]
     terms: list[TermMap]
 
     def __call__(self, Z: Array) -> Array:

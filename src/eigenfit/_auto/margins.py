@@ -1,16 +1,20 @@
 """How rare a value is in its own column."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Integers, Size, Stored, Where
 
 _TAILS = np.array([0, 0.002, 0.01, 0.05, 0.2])
 _LEVELS = np.r_[_TAILS, 0.5, 1 - _TAILS[::-1]]
 _SHORTEST_TAIL = 0.02  # in standard deviations
+
+Knots = Annotated[
+    Array, Floats(2, None), Where(lambda knots: knots.size and (np.diff(knots[0]) > 0).all())
+]
 
 
 @dataclass
@@ -26,9 +30,9 @@ class Margins(Stored):
         Of the surprise, below and above all knots.
     """
 
-    columns: Array
-    knots: list[Array]
-    slopes: Array
+    columns: Annotated[Array, Integers("n_margins"), Bounds(at_least=0, below="width")]
+    knots: Annotated[list[Knots], Size("n_margins")]
+    slopes: Annotated[Array, Floats(2, "n_margins"), NOT_NEGATIVE]
 
     @classmethod
     def fit(cls, Z: Array, columns: Array, n_codes: Array) -> Self:

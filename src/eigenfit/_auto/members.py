@@ -1,16 +1,18 @@
 """The members of a blend, and fitting each with predictions for rows that it held out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
-from eigenfit._auto.maps import ColumnMap, JoinedMap, TableMap, TargetMap
+from eigenfit._auto.maps import ColumnMap, TableMap, TargetMap
 from eigenfit._backends import Backend
 from eigenfit._common import Array
+from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.kernel_fit import KernelFit
 from eigenfit._estimators.model import Model
 from eigenfit._estimators.process import ProcessModel
@@ -19,7 +21,7 @@ from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
-from eigenfit._schema import Stored
+from eigenfit._state import Bounds, Part, Sizes, Stored, require
 
 # Positions of rows, and the scores (n, k) that each got from a fit without it.
 HeldOutScores = tuple[Array, Array]
@@ -30,9 +32,14 @@ class Member(Stored):
     """A process, or the estimator that the user gave, between a map of the columns and one of y."""
 
     estimator: Any
-    columns: ColumnMap | JoinedMap | TableMap = field(default_factory=ColumnMap)
+    columns: ColumnMap | TableMap = field(default_factory=ColumnMap)
     targets: TargetMap = field(default_factory=TargetMap)
-    weight: float = 1.0
+    weight: Annotated[float, Bounds(below=np.inf)] = 1.0
+
+    def _dependent_parts(self, sizes: Sizes) -> Iterator[Part]:
+        require(isinstance(self.estimator, Estimator | KernelFit), "estimator")
+        n_columns = self.columns(np.zeros((1, sizes["width"]))).shape[1]
+        yield "estimator", self.estimator, {"n_columns": n_columns, "k": sizes["k"]}
 
     @property
     def is_spectral(self) -> bool:

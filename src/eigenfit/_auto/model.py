@@ -3,8 +3,8 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
@@ -35,6 +35,7 @@ from eigenfit._backends.base import blocks
 from eigenfit._backends.memory import NotEnoughMemory
 from eigenfit._cells.reading import Readings
 from eigenfit._columns import TableEncoder, as_table, column_names, take_rows
+from eigenfit._columns.column import CODINGS
 from eigenfit._common import Array, check_choice, largest
 from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.lazy import lazy_on_dask
@@ -48,19 +49,50 @@ from eigenfit._input.census import Census
 from eigenfit._input.fingerprint import Fingerprint
 from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import Targets
+from eigenfit._state import NOT_EMPTY, Floats, Gives, NotKept, Size, Sizes, Where
+
+#: The sizes that an encoder sets for all parts that see encoded rows.
+_ENCODED_SIZES = Gives(
+    width=lambda encoder: encoder.width,
+    n_codes=count_codes,
+    sources=lambda encoder: encoder.sources,
+    n_players=lambda encoder: len(np.unique(encoder.sources)),
+)
+
+
+def _is_effect(effect: dict[str, Any], sizes: Sizes) -> bool:
+    return (
+        effect["kind"] in CODINGS
+        and isinstance(effect["name"], str)
+        and isinstance(effect["values"], list | np.ndarray)
+        and Floats(len(effect["values"]), None, finite=False)(effect["means"], sizes)
+        and effect["means"].shape[1] >= sizes["k"]
+    )
 
 
 class AutoModel(Estimator):
     """Encodes a raw table, designs members on a sample, fits them on all rows and blends them."""
 
     _needs_sample = True
-    _novelty_: Novelty | None = None
-    _validation_scores_: dict[str, float] | None = None
-    _background_: Background | None = None
+    _n_targets_: Annotated[int, Size("k")]
+    _encoder_: Annotated[TableEncoder, _ENCODED_SIZES]
+    _members_: Annotated[list[Member], NOT_EMPTY]
+    _repeats_: Repeats | None
     _typical_levels_: TypicalLevels | None = None
-    _explainer_: Explainer | None = None  # made on first use
+    _novelty_: Novelty | NotKept
+    _background_: Background | NotKept
+
+    feature_importances_: Annotated[Array, Floats("n_columns")]
+    _effects_: list[Annotated[dict[str, Any], _is_effect]]
+    _validation_scores_: dict[str, float]
     validation_error_: float
     _baseline_error_: float  # what `validation_error_` is for the best constant
+    _n_rows_: int
+    _n_validation_rows_: int
+    _target_name_: str | Annotated[list[str], Size("k"), Where(lambda names: names[1:])] | None
+    _target_unit_: str
+    _weight_name_: str
+    _notes_: tuple[str, ...]
 
     def __init__(
         self,
@@ -102,11 +134,7 @@ class AutoModel(Estimator):
     def validation_scores_(self) -> dict[str, float]:
         """The RMSE, MAE and R², or the error rate, log loss and AUC, of the validation rows."""
         check_is_fitted(self)
-        if self._validation_scores_:
-            return dict(self._validation_scores_)
-        # A model of the first release kept only these rows, or a sample of them.
-        rows = self._held_out_
-        return self._score_held_out(rows["predictions"], rows["targets"], rows["weights"])
+        return dict(self._validation_scores_)
 
     @lazy_on_dask
     def novelty(self, X: Any) -> Array:
@@ -123,8 +151,6 @@ class AutoModel(Estimator):
             from 0 to 1, and rows that the model has no experience of are near 1.
         """
         check_is_fitted(self)
-        if self._novelty_ is None:
-            raise too_old_for("novelty")
         found = np.concatenate([self._novelty_(Z) for Z in self._encoded_blocks(X, warn=False)])
         return np.maximum(found, self._encoder_.find_unprecedented(checks.on_host(X)))
 
@@ -148,8 +174,6 @@ class AutoModel(Estimator):
         used, predict = np.append(np.unique(self._encoder_.sources), -1), self._quick_scores()
         parts = []
         with backend.running():
-            if self._explainer_ is None:
-                self._explainer_ = self._new_explainer(predict, backend)
             for Z in encoded:
                 scores = self._with_repeats(Z, self._blend_at(Z))
                 parts.append(found := np.zeros((*scores.shape, self.n_features_in_ + 1)))
@@ -159,11 +183,10 @@ class AutoModel(Estimator):
     def _quick_scores(self) -> QuickScores:
         return quick_scores(self)
 
-    def _new_explainer(self, predict: QuickScores, backend: Backend) -> Explainer:
-        if self._background_ is None:
-            raise too_old_for("explain")
-        rows = self._background_.evenly_weighted()
-        return Explainer.fit(predict, rows, self._encoder_.sources, backend)
+    @cached_property
+    def _explainer_(self) -> Explainer:
+        rows, backend = self._background_.evenly_weighted(), get_backend("cpu", self.n_jobs)
+        return Explainer.fit(self._quick_scores(), rows, self._encoder_.sources, backend)
 
     def set_params(self, **params: Any) -> Self:
         """Set options. A new `device` or `n_jobs` also applies to the fitted members."""
@@ -224,7 +247,7 @@ class AutoModel(Estimator):
         self, source: Source, census: Census, targets: Targets, backend: Backend, seed: int
     ) -> Observations:
         self._check_targets(census)
-        self._repeats_: Repeats | None = None
+        self._repeats_ = None
         # The splits are read many times.
         self._cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
         if census.sample is None or census.n_given <= census.sample.size:
@@ -333,7 +356,7 @@ class AutoModel(Estimator):
                 is_number = count_codes(self._encoder_) == 0
                 nearest = fit_nearest_member(fitter, learned, scalings[-1], is_number, groups)
             candidates = LearnedMembers(fitter, learned, data, census, nearest)
-        self._members_: list[Member] = candidates.members
+        self._members_ = candidates.members
         self._candidates = candidates
         caps = np.zeros(len(data))
         caps[training.positions] = training.caps
@@ -454,7 +477,7 @@ class AutoModel(Estimator):
         return (encode(take_rows(X, np.r_[part])) for part in parts) if whole is None else [whole]
 
     def _warn_if_unusual(self, Z: Array) -> None:
-        if self._novelty_ is None:
+        if not self._novelty_:
             return
         if message := complaint(
             self._novelty_.count_unusual(Z, self._encoder_), len(Z), self._encoder_
@@ -483,9 +506,9 @@ class AutoModel(Estimator):
             target_unit=self._target_unit_,
             weight_name=self._weight_name_,
             encoder=self._encoder_,
-            explains=bool(self._background_ or self._explainer_),
+            explains=bool(self._background_),
             kept_rows=self._background_.rows if self._background_ else None,
-            novelty=self._novelty_,
+            novelty=self._novelty_ or None,
             effects=tuple(self._effects_),
         )
 
@@ -496,9 +519,3 @@ class AutoModel(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
-
-
-def too_old_for(what: str, remedy: str = "Fit it again") -> ValueError:
-    return ValueError(
-        f"This model is from the first release, which kept too little for {what}. {remedy}."
-    )

@@ -7,6 +7,7 @@ on the scale that it has for held-out rows, and the larger of the two is ranked 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from eigenfit._auto.table import count_codes
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
 from eigenfit._data.disclosure import Sources
-from eigenfit._schema import Stored
+from eigenfit._state import POSITIVE, SORTED, Floats, Stored
 
 MOST_MARGINS, _MOST_RANKS = 256, 500
 #: A novelty, and a tail's share, that most of even a few training-like rows never reach by chance.
@@ -38,9 +39,9 @@ class Novelty(Stored):
 
     margins: Margins
     prototypes: Prototypes
-    typical: Array
-    spreads: Array
-    ranks: Array
+    typical: Annotated[Array, Floats(2)]
+    spreads: Annotated[Array, Floats(2), POSITIVE]
+    ranks: Annotated[Array, Floats(None), SORTED]
 
     @classmethod
     def fit(cls, sample: RowSample, encoder: TableEncoder, importances: Array) -> "Novelty":

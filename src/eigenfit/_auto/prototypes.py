@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from eigenfit._common import Array
 from eigenfit._data.disclosure import FEWEST_SOURCES
 from eigenfit._input.batch import Batch
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_EMPTY, Bounds, Floats, Integers, Stored
 
 _MOST_CENTERS, MOST_COLUMNS, _MOST_ROWS = 96, 48, 3000
 _ROWS_PER_CENTER, _SMALLEST_CLUSTER, _STEPS = 10, 4, 4
@@ -24,9 +24,9 @@ _SAMPLED_ROWS, _FOLDS, _ENOUGH_TESTS = 10_000, 10, 1000
 class Prototypes(Stored):
     """`centers` (n_centers, p) lie in the space of ``Z[:, columns] @ matrix``."""
 
-    columns: Array
-    matrix: Array
-    centers: Array
+    columns: Annotated[Array, Integers("p"), NOT_EMPTY, Bounds(at_least=0, below="width")]
+    matrix: Annotated[Array, Floats("p", "p")]
+    centers: Annotated[Array, Floats(None, "p"), NOT_EMPTY]
 
     @classmethod
     def fit(cls, Z: Array, scales: Array, whiten: bool, sources: Array | None = None) -> Self:

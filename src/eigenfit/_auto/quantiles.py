@@ -1,7 +1,7 @@
 """Quantiles and intervals from encoded rows and their predictions. No training row is kept."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -14,7 +14,7 @@ from eigenfit._common import Array
 from eigenfit._data.rows import Summary
 from eigenfit._estimators.intervals import check_coverage, conformal_rank
 from eigenfit._estimators.training_set import Observations
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_NEGATIVE, POSITIVE, Floats, Size, Sizes, Stored, require
 
 _FEWEST_TIES, _LEAST_TIED_SHARE = 5, 0.01
 WHOLES = (1.0, 100.0)  # of shares and of percentages
@@ -36,12 +36,17 @@ class Quantiles(Stored):
         The independent rows that calibrated them.
     """
 
-    residuals: list[ResidualModel]
-    lowest: Array
-    support: Array
-    spreads: Array
-    n_rows: int
+    residuals: Annotated[list[ResidualModel], Size("k")]
+    lowest: Annotated[Array, Floats("k", finite=False)]
+    support: Annotated[Array, Floats("k", 2, finite=False)]
+    spreads: Annotated[Array, Floats("k", finite=False), NOT_NEGATIVE]
+    n_rows: Annotated[int, POSITIVE]
     reach: Reach | None = None
+
+    def _check_state(self, sizes: Sizes) -> None:
+        low, high = self.support.T
+        require(((self.lowest <= low) & (low <= high)).all(), "support")
+        require(self.reach, "reach")
 
     @classmethod
     def fit(
@@ -87,15 +92,16 @@ class Quantiles(Stored):
         found[..., order] = np.maximum.accumulate(found[..., order], axis=-1)
         return found
 
-    def interval(
-        self, Z: Array, predicted: Array, coverage: float, repeats: Repeats | None = None
-    ) -> Array:
-        """Shape (n, k, 2). It is unbounded where the rows were too few for this coverage."""
+    def interval(self, Z: Array, predicted: Array, coverage: float, model: Any) -> Array:
+        """Shape (n, k, 2), around the predictions of this Auto model.
+
+        It is unbounded where the rows were too few for this coverage.
+        """
         check_coverage(coverage)
         if conformal_rank(coverage, self.n_rows) > self.n_rows:
             ends = np.column_stack([self.lowest, np.full(len(self.lowest), np.inf)])
             return np.tile(ends, (len(Z), 1, 1))
-        return self(Z, predicted, np.array([1 - coverage, 1 + coverage]) / 2, repeats)
+        return self(Z, predicted, np.array([1 - coverage, 1 + coverage]) / 2, model._repeats_)
 
 
 def _support(y: Array, lowest: float, least: float, most: float) -> tuple[float, float]:

@@ -6,12 +6,12 @@ and penalties.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Integers, Stored
 
 _PENALTIES = np.geomspace(1e4, 1, 9)
 _STEPS, _DAMPING = 12, 0.6
@@ -22,9 +22,9 @@ _MOST_LEVELS = 8
 class Ramps(Stored):
     """Features that each rise from 0 to 1 along one column. One of no width marks a code."""
 
-    columns: Array
-    starts: Array
-    widths: Array
+    columns: Annotated[Array, Integers("n_ramps"), Bounds(at_least=-1, below="width")]
+    starts: Annotated[Array, Floats("n_ramps")]
+    widths: Annotated[Array, Floats("n_ramps"), NOT_NEGATIVE]
 
     @classmethod
     def between(cls, n_codes: Array, knots: dict[int, Array]) -> Self:

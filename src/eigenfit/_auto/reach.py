@@ -1,7 +1,7 @@
 """How far beyond the training rows a row lies, in the columns that move the prediction."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from eigenfit._auto.prototypes import Prototypes, RowSample
 from eigenfit._auto.table import count_codes
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_NEGATIVE, Floats, Sizes, Stored, require
 
 _USUAL = 0.99  # the share of training-like rows that count as within reach
 _RARELY_UNSEEN = 0.01
@@ -28,10 +28,13 @@ class Reach(Stored):
     """
 
     prototypes: Prototypes
-    usual: float
-    low: Array
-    high: Array
-    scales: Array
+    usual: Annotated[float, NOT_NEGATIVE]
+    low: Annotated[Array, Floats("width")]
+    high: Annotated[Array, Floats("width", finite=False)]
+    scales: Annotated[Array, Floats("width"), NOT_NEGATIVE]
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require((self.low <= self.high).all(), "high")
 
     @classmethod
     def fit(cls, sample: RowSample, encoder: TableEncoder, importances: Array) -> Self:

@@ -3,22 +3,21 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from eigenfit._auto.model import AutoModel, too_old_for
-from eigenfit._auto.noise import NoiseModel
+from eigenfit._auto.model import AutoModel
 from eigenfit._auto.prototypes import RowSample
 from eigenfit._auto.quantiles import Quantiles
 from eigenfit._auto.reach import Reach
 from eigenfit._auto.scalings import Scaling, Standardised, likely_likelihood, numeric_scaling
 from eigenfit._auto.table import EncodedTable
-from eigenfit._backends import Backend, get_backend
+from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice
-from eigenfit._estimators.intervals import around, check_quantiles, half_width
+from eigenfit._estimators.intervals import check_quantiles
 from eigenfit._estimators.lazy import lazy_on_dask
 from eigenfit._estimators.quality import regression_scores
 from eigenfit._estimators.summary import FitSummary
@@ -27,6 +26,7 @@ from eigenfit._estimators.training_set import Observations
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input.census import Census
 from eigenfit._input.targets import Extremes
+from eigenfit._state import Floats, NotKept, Sizes, Where, require
 
 
 class AutoRegressor(Regression, AutoModel):
@@ -84,9 +84,12 @@ class AutoRegressor(Regression, AutoModel):
     (42, 2)
     """
 
-    _lowest_: Array | None = None  # that each target can take
-    _quantiles_: Quantiles | None = None
-    _noise_: list[NoiseModel | None]  # in their place, in models of the first release
+    likelihood_: Annotated[str, Where(NUMERIC.__contains__)]
+    # What no target is below.
+    _lowest_: Annotated[
+        Array, Floats("k", finite=False), Where(lambda lowest: np.isin(lowest, (0, -np.inf)).all())
+    ]
+    _quantiles_: Quantiles | NotKept
 
     def __init__(
         self,
@@ -112,6 +115,13 @@ class AutoRegressor(Regression, AutoModel):
             verbose=verbose,
         )
         self.likelihood = likelihood
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require({"rmse", "mae", "r2"} <= set(self._validation_scores_), "_validation_scores_")
+        # NumPy checks the remaining shapes as it predicts for a row of missing values.
+        with np.errstate(all="ignore"):
+            ends = self.predict_interval(np.full((1, self.n_features_in_), None))
+        require(ends.size == 2 * sizes["k"], "_members_")
 
     def _check_options(self) -> Backend:
         check_choice("likelihood", self.likelihood, ("auto", *NUMERIC))
@@ -146,7 +156,7 @@ class AutoRegressor(Regression, AutoModel):
         return [numeric_scaling(NUMERIC[name], Y, w), *plain]
 
     def _supported(self, scores: Array) -> Array:
-        return scores if self._lowest_ is None else np.maximum(scores, self._lowest_)
+        return np.maximum(scores, self._lowest_)
 
     @lazy_on_dask
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Array:
@@ -171,16 +181,13 @@ class AutoRegressor(Regression, AutoModel):
     def _predict_with_quantiles(self, X: Any, quantiles: ArrayLike) -> tuple[Array, Array]:
         levels = check_quantiles(quantiles)
         check_is_fitted(self)
-        if self._quantiles_ is None:
-            raise too_old_for("quantiles", "Fit it again, or ask for an interval")
         return self._predict_beside(
             X, partial(self._quantiles_, levels=levels, repeats=self._repeats_)
         )
 
     def _predict_with_interval(self, X: Any, coverage: float) -> tuple[Array, Array]:
-        if self._quantiles_ is None:
-            return self._predict_beside(X, partial(self._symmetric_interval, coverage=coverage))
-        interval = partial(self._quantiles_.interval, coverage=coverage, repeats=self._repeats_)
+        check_is_fitted(self)
+        interval = partial(self._quantiles_.interval, coverage=coverage, model=self)
         return self._predict_beside(X, interval)
 
     def _predict_beside(self, X: Any, more: Callable[[Array, Array], Array]) -> tuple[Array, Array]:
@@ -192,19 +199,7 @@ class AutoRegressor(Regression, AutoModel):
         predicted, found = map(np.concatenate, zip(*parts, strict=True))
         return predicted, found
 
-    def _symmetric_interval(self, Z: Array, predicted: Array, coverage: float) -> Array:
-        """That of a model from the first release."""
-        sizes, backend = np.ones_like(predicted), get_backend(self.device, self.n_jobs)
-        if any(self._noise_):
-            gaps = np.tensordot(self.weights_, np.abs(self._member_scores(Z) - predicted), 1)
-            seen = self._members_[0].columns(Z)
-            for j, noise in enumerate(self._noise_):
-                if noise:
-                    sizes[:, j] = noise(seen, predicted[:, j], gaps[:, j], backend)
-        return around(predicted, sizes * half_width(self._residual_sizes_, coverage))
-
     def _validate(self, held_out: Observations, Z: Array, is_validation: Array) -> None:
-        assert self._lowest_ is not None
         table = EncodedTable.of(Z, self._encoder_, 0)
         self._quantiles_ = Quantiles.fit(table, held_out, is_validation, self._lowest_, self._ends_)
         held_out = held_out[is_validation]
@@ -214,7 +209,7 @@ class AutoRegressor(Regression, AutoModel):
 
     def _locate(self, sample: RowSample) -> None:
         super()._locate(sample)
-        assert self._quantiles_ is not None
+        assert isinstance(self._quantiles_, Quantiles)
         self._quantiles_.reach = Reach.fit(sample, self._encoder_, self.feature_importances_)
         del self._ends_
 
@@ -224,5 +219,5 @@ class AutoRegressor(Regression, AutoModel):
         return regression_scores(predictions, targets, weights)
 
     def _summary(self) -> FitSummary:
-        predict = None if self._quantiles_ is None else self._predict_with_quantiles
+        predict = self._predict_with_quantiles if self._quantiles_ else None
         return replace(super()._summary(), predict_with_quantiles=predict)

@@ -6,7 +6,7 @@ their target, a further copy is best predicted by it. The training rows show how
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from eigenfit._data.stream import hash_rows
 from eigenfit._estimators.calibration import probabilities, scores_for
 from eigenfit._estimators.training_set import Observations
 from eigenfit._input.targets import class_shares
-from eigenfit._schema import Stored
+from eigenfit._state import INCREASING, NOT_EMPTY, SHARE, Floats, Shape, Stored
 
 _FEWEST_REPEATED_ROWS, _MOST_ROWS = 20, 100_000
 _PRIOR_WEIGHTS = np.geomspace(0.02, 20, 16)  # of the members' prediction, in rows
@@ -25,9 +25,9 @@ _PRIOR_WEIGHTS = np.geomspace(0.02, 20, 16)  # of the members' prediction, in ro
 class Repeats(Stored):
     """What is added to the scores of the rows with these sorted keys."""
 
-    keys: Array
-    shifts: Array
-    trust: float = 0.0  # one copy's share in the prediction for the next
+    keys: Annotated[Array, Shape("n_keys", dtype=np.uint64), NOT_EMPTY, INCREASING]
+    shifts: Annotated[Array, Floats("n_keys", "k")]
+    trust: Annotated[float, SHARE] = 0.0  # one copy's share in the prediction for the next
 
     @classmethod
     def fit(

@@ -9,7 +9,7 @@ Both regressions are additive in the prediction and the columns, so no training 
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri
@@ -17,7 +17,7 @@ from scipy.special import expit, logit, ndtr, ndtri
 from eigenfit._auto.ramps import Ramps, Scoring
 from eigenfit._auto.table import EncodedTable
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import INCREASING, POSITIVE, SORTED, Bounds, Floats, Gives, Stored, Where
 
 ANCHORS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _ANCHOR_SCORES = ndtri(ANCHORS)
@@ -49,13 +49,13 @@ class ResidualModel(Stored):
         The scores' quantiles.
     """
 
-    ramps: Ramps
-    coef: Array
-    unit: float
-    limits: Array
-    gaps: Array
-    levels: Array
-    scores: Array
+    ramps: Annotated[Ramps, Gives(n_ramps=lambda ramps: len(ramps.columns))]
+    coef: Annotated[Array, Floats("n_ramps + 1", 1 + len(ANCHORS))]
+    unit: Annotated[float, Bounds(at_least=0, below=np.inf)]
+    limits: Annotated[Array, Floats(2)]
+    gaps: Annotated[Array, Floats(len(ANCHORS) - 1), POSITIVE]
+    levels: Annotated[Array, Floats("n_levels"), INCREASING, Bounds(above=0, below=1)]
+    scores: Annotated[Array, Floats("n_levels"), SORTED, Where(lambda scores: len(scores) > 1)]
 
     @classmethod
     def fit(

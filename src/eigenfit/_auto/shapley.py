@@ -12,15 +12,16 @@ them go to the one or two terms in which columns act together.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
+from eigenfit._auto.background import has_known_codes
 from eigenfit._auto.quick import QuickScores
 from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_EMPTY, SUMS_TO_ONE, Floats, Gives, Integers, Sizes, Stored, require
 
 #: The work for one explained row, in kernel entries, and at least so many walks of the whole model.
 _WORK, _LEAST_WORK = 4.8e6, 3
@@ -47,10 +48,15 @@ class Walks(Stored):
         Which of those each encoded column belongs to.
     """
 
-    starts: Array
-    scores: Array
-    turns: Array
-    players: Array
+    starts: Annotated[Array, Floats("n_walks", "width"), NOT_EMPTY, has_known_codes]
+    scores: Annotated[Array, Floats("n_walks", "k")]
+    turns: Annotated[Array, Integers("n_walks", "n_players")]
+    players: Annotated[Array, Integers("width")]
+
+    def _check_state(self, sizes: Sizes) -> None:
+        players = np.unique(sizes["sources"], return_inverse=True)[1]
+        require(np.array_equal(self.players, players), "players")
+        require((np.sort(self.turns) == np.arange(sizes["n_players"])).all(), "turns")
 
     @classmethod
     def of(cls, starts: Array, players: Array, predict: QuickScores) -> Self:
@@ -87,9 +93,9 @@ class Walks(Stored):
 class Estimate(Stored):
     """For one function. The walks' `weights` sum to 1, and `offset` (d, k) is what they miss."""
 
-    walks: Walks
-    weights: Array
-    offset: Array
+    walks: Annotated[Walks, Gives(n_walks=lambda walks: len(walks.starts))]
+    weights: Annotated[Array, Floats("n_walks"), SUMS_TO_ONE]
+    offset: Annotated[Array, Floats("n_players", "k")]
 
     @classmethod
     def fit(cls, predict: QuickScores, setting: "_Setting", most: int, good_enough: float) -> Self:
@@ -147,7 +153,7 @@ class Explainer(Stored):
     """An estimate for the whole model, or for each of its parts, and the `base` value (k,)."""
 
     estimates: list[Estimate]
-    base: Array
+    base: Annotated[Array, Floats("k")]
 
     @classmethod
     def fit(

@@ -7,15 +7,16 @@ with known levels in the place of the new one, and those predictions are average
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
+from eigenfit._auto.background import has_known_codes
 from eigenfit._auto.repeats import row_keys
 from eigenfit._columns import TableEncoder
 from eigenfit._columns.codings import CategoryCoding, quantiles
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_EMPTY, Bounds, Floats, Integers, Sizes, Stored, require
 
 _N_STAND_INS = 16
 #: The stand-ins are chosen among so many levels, whose effects are measured on so many rows.
@@ -40,8 +41,11 @@ class TypicalLevels(Stored):
         Encoded levels. They lie at even quantiles of the training rows' level effects.
     """
 
-    categories: Array
-    stand_ins: Array
+    categories: Annotated[Array, Integers("width"), Bounds(at_least=-1, below="width")]
+    stand_ins: Annotated[Array, Floats(None, "width"), NOT_EMPTY, has_known_codes]
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(self.categories.max() >= 0, "categories")
 
     @classmethod
     def fit(

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, Context, Decimal
-from typing import Any
+from typing import Annotated, Any
 
 from eigenfit._certify.draws import Draws
-from eigenfit._schema import Fields, Stored
+from eigenfit._state import SHARE, Fields, Stored
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,8 +29,8 @@ class Certificate(Stored):
     class_bounds : dict or None
         For "class_error", a limit on the error rate within each class. They hold together.
     n_certified : int or None
-        The independent draws that the bound rests on: rows, sets of copies or groups. None in a
-        pickle from the first release.
+        The independent draws that the bound rests on: rows, sets of copies or groups. None if a
+        stored certificate does not say.
     gibbs_bound : float or None
         For "pac_bayes", a limit on the error rate of the randomised classifier that draws a new
         function from the posterior for each row. It does not cover ``predict``.
@@ -52,13 +52,13 @@ class Certificate(Stored):
     """
 
     estimator: Any = field(repr=False)
-    bound: float
+    bound: Annotated[float, SHARE]
     gibbs_bound: float | None
-    delta: float
+    delta: Annotated[float, SHARE]
     method: str
     metric: str = "auto"
     n_certified: int | None = None
-    class_bounds: dict[Any, float] | None = None
+    class_bounds: dict[Any, Annotated[float, SHARE]] | None = None
     _wording_: str = field(default="", init=False, repr=False)
 
     @property

@@ -15,6 +15,7 @@ from eigenfit._common import Array
 from eigenfit._estimators.base import Estimator
 from eigenfit._input.batch import Batch
 from eigenfit._input.fingerprint import Fingerprint, KeySet, row_keys
+from eigenfit._state import NotKept
 
 #: Where scikit-learn's searches, ensembles and wrappers keep their fitted estimators.
 _WRAPPED = (
@@ -82,29 +83,24 @@ def _own_records(model: Any, X: Any, y: Array) -> Iterator[Record]:
         encoder = None if fingerprint.n_read_columns is None else encoder
         keys = row_keys(_readable(model, X, encoder), y, encoder)
         yield Record(fingerprint.rows, keys, fingerprint.groups)
-    elif isinstance(model, AutoModel) and model._members_:
-        Z = model._encoder_.transform(X, warn=False)
-        if model._background_ is not None:
-            yield _kept_rows(model._background_.rows, Z, y, model._n_rows_)
-        else:
-            for member in model._members_:
-                yield from records_of(member.estimator, member.columns(Z), y)
+    elif isinstance(fingerprint, NotKept):
+        yield from fingerprint.records(model, X, y)
     elif stages := getattr(model, "estimators_", None):
         for stage in stages:
             yield from records_of(stage, X, y)
     elif _can_compare(kept := getattr(model, "centers_", getattr(model, "support_vectors_", None))):
         is_ours = isinstance(model, Estimator)
         n_rows = _count_training_rows(model) if is_ours else np.inf
-        yield replace(_kept_rows(kept, _readable(model, X, None), y, n_rows), is_ours=is_ours)
+        yield replace(kept_rows(kept, _readable(model, X, None), y, n_rows), is_ours=is_ours)
     elif isinstance(model, Estimator):
-        yield _kept_rows(np.empty((0, 1)), np.zeros((len(y), 1)), y, np.inf)
+        yield kept_rows(np.empty((0, 1)), np.zeros((len(y), 1)), y, np.inf)
 
 
 def _can_compare(kept: Any) -> bool:
     return kept is not None and 0 not in kept.shape
 
 
-def _kept_rows(kept: Any, X: Any, y: Array, n_training_rows: float) -> Record:
+def kept_rows(kept: Any, X: Any, y: Array, n_training_rows: float) -> Record:
     """For a model without a fingerprint, by the rows that it holds for its predictions."""
     rows = KeySet(row_keys(kept, None), ignores_targets=True).finished()
     return Record(rows, row_keys(X, y), is_complete=kept.shape[0] >= n_training_rows)

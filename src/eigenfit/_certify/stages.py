@@ -1,9 +1,10 @@
 """The model that method="progressive" ships: a mean of fits on growing parts of the rows."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -19,12 +20,14 @@ from eigenfit._certify.leading_blocks import later_stages
 from eigenfit._certify.records import fingerprint_for
 from eigenfit._common import Array
 from eigenfit._estimators.base import Estimator
+from eigenfit._estimators.intervals import ResidualSizes
 from eigenfit._estimators.summary import FitSummary, MemberSummary
 from eigenfit._estimators.tasks import Classification, Regression
 from eigenfit._estimators.training_set import Observations
 from eigenfit._input.batch import Batch
 from eigenfit._input.checks import as_seed, on_host
 from eigenfit._input.targets import class_shares
+from eigenfit._state import SUMS_TO_ONE, Floats, Part, Size, Sizes, Where, require
 
 #: The tenths of the draws that each stage is fitted on. It is tested on the next tenth.
 _TENTHS = np.arange(4, 11)
@@ -43,6 +46,21 @@ class Stages(Estimator):
 
     estimator: Any
     _method: str  # by which a stage is asked
+    estimators_: Annotated[list[Any], Size("n_stages")]
+    weights_: Annotated[Array, Floats("n_stages"), SUMS_TO_ONE]
+    _n_tested_: int
+
+    def _check_state(self, sizes: Sizes) -> None:
+        last = self.estimators_[-1]
+        require(isinstance(last, Estimator), "estimators_")
+        require(is_classifier(last) == is_classifier(self), "estimators_")
+        require(all(type(stage) is type(last) for stage in self.estimators_), "estimators_")
+
+    def _dependent_parts(self, sizes: Sizes) -> Iterator[Part]:
+        # An early stage may not have met a rare class.
+        shared = ("n_columns",) if is_classifier(self) else ("n_columns", "k")
+        for stage in self.estimators_:
+            yield "estimators_", stage, {name: sizes[name] for name in shared}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit new stages, which no certificate covers."""
@@ -150,6 +168,10 @@ class RegressionStages(Regression, Stages):
     """The mean of the stages' predictions, each clipped to `y_range`."""
 
     _method = "predict"
+    _residual_sizes_: ResidualSizes
+    _limits_: Annotated[
+        tuple[float, float], Size(2), Where(lambda ends: -np.inf < ends[0] < ends[1] < np.inf)
+    ]
 
     def __init__(self, estimator: Any, y_range: losses.Limits, random_state: Any = 0) -> None:
         self.estimator = estimator
@@ -179,6 +201,10 @@ class ClassificationStages(Classification, Stages):
     def __init__(self, estimator: Any, random_state: Any = 0) -> None:
         self.estimator = estimator
         self.random_state = random_state
+
+    def _check_state(self, sizes: Sizes) -> None:
+        met = {label for stage in self.estimators_ for label in stage.classes_}
+        require(met == set(self.classes_), "classes_")
 
     def _bounded(self, stage: Any, outputs: Any) -> Array:
         # Anything but probabilities becomes some, as the loss could otherwise exceed 1.

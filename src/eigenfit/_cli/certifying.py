@@ -14,7 +14,7 @@ from eigenfit._cli.files import check_outputs, open_table
 from eigenfit._cli.fitting import Options, check_model_name, check_settings, new_estimator
 from eigenfit._cli.inputs import load_model
 from eigenfit._cli.terminal import note, show, show_json
-from eigenfit._model_file.classes import models_in
+from eigenfit._storage.classes import models_in
 from eigenfit._text import counted
 
 #: A model, X, y, the groups, and what ``--json`` says of them.

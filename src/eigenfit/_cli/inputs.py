@@ -16,7 +16,7 @@ from eigenfit._columns import take_rows
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._files import TableFile
 from eigenfit._files.totals import is_total_label
-from eigenfit._model_file.classes import models_in
+from eigenfit._storage.classes import models_in
 from eigenfit._text import counted
 
 _MOST_NOTES = 10

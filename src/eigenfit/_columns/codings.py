@@ -7,9 +7,9 @@ repeated rows, and neither the order of the rows nor the scale of the weights ma
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import shake_128
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from eigenfit._cells.names import MAYBE_MISSING, category_key, spelling
 from eigenfit._cells.parsing import DAY
 from eigenfit._columns.values import Categories, values_of
 from eigenfit._common import EPS, Array
-from eigenfit._schema import Stored
+from eigenfit._state import Bounds, Floats, Gives, NotKept, Sizes, Stored, require
 
 #: The total variance of a text or an embedding: it counts for as much as this many numbers.
 BLOCK_VARIANCE = 8.0
@@ -148,16 +148,6 @@ class DateCoding(Stored):
 
 
 @dataclass
-class TargetMeans(Stored):
-    """Each level's mean target. Only models of the first release hold these.
-
-    ``means[-1]`` has shape (n_levels + 1, n_targets), and its last level stands for unseen ones.
-    """
-
-    means: Array
-
-
-@dataclass
 class CategoryCoding(Stored):
     """A code for each level, for kernels that compare codes. For any other model, a 0/1 column
     for each level or, if there are too many, a fixed pattern of signs for each.
@@ -167,18 +157,26 @@ class CategoryCoding(Stored):
     that shares its key.
     """
 
-    levels: dict[str, int]  # Rank by weight, for each category key. "" is the missing value.
-    variants: dict[str, int]  # The same for spellings whose key a commoner level has taken.
+    levels: Annotated[
+        dict[str, int], Gives(n_keys=len)
+    ]  # Rank by weight, for each category key. "" is the missing value.
+    variants: Annotated[
+        dict[str, int], Gives(n_variants=len)
+    ]  # The same for spellings whose key a commoner level has taken.
     labels: list[str]  # The spellings of the commonest levels.
     n_levels: int
-    n_indicators: int
-    target_means: TargetMeans | None = None
-    n_signs: int = 0
+    n_indicators: Annotated[int, Bounds(at_least=0, at_most="n_keys + n_variants")]
+    n_signs: Annotated[int, Bounds(at_least=0, at_most=1024)] = 0
     # By rank, with a last zero for unseen levels: the place in the order, or else how common it is.
-    scores: Array | None = None
+    scores: Annotated[Array | None, Floats("n_keys + n_variants + 1")] = None
     lone_share: float = 0.0  # Of rows alone in their level: the chance of an unseen level.
     has_code: bool = False  # If so, the first column is the rank plus 1, and 0 for unseen levels.
-    spellings: list[str] | None = None  # Cells that differ from their keys, for an exported graph.
+    # Cells that differ from their keys, for an exported graph.
+    spellings: list[str] | NotKept = field(default_factory=list)
+
+    def _check_state(self, sizes: Sizes) -> None:
+        ranks = sorted([*self.levels.values(), *self.variants.values()])
+        require(ranks == list(range(len(ranks))), "levels")
 
     @classmethod
     def fit(cls, cells: Categories, weights: Array, cap: int | None) -> Self:
@@ -219,14 +217,12 @@ class CategoryCoding(Stored):
 
     @property
     def width(self) -> int:
-        n_means = self.target_means.means.shape[2] if self.target_means else 0
-        n_scores = self.scores is not None
-        return self.has_code + self.n_indicators + self.n_signs + n_scores + n_means
+        return self.has_code + self.n_indicators + self.n_signs + (self.scores is not None)
 
     def add_spellings(self, texts: Iterable[str]) -> None:
         """Keep cells of training that a file's reader had already merged with an alike label."""
         known = (text for text in texts if category_key(text) in self.levels)
-        self.spellings = sorted({*(self.spellings or ()), *known})
+        self.spellings = sorted({*self.spellings, *known})
 
     def ranks(self, cells: Categories) -> Array:
         """The rank of each row's level, or -1 if it is unseen."""
@@ -252,8 +248,6 @@ class CategoryCoding(Stored):
             out[ranks >= 0, : self.n_signs] = signs(ranks[ranks >= 0], self.n_signs)
         if self.scores is not None:
             out[:, -1] = self.scores[ranks]
-        if self.target_means:
-            out[:, self.n_indicators :] = self.target_means.means[-1, ranks]
 
 
 def signs(ranks: Array, width: int) -> Array:

@@ -16,13 +16,24 @@ from eigenfit._columns.lists import SummaryCoding, VectorCoding, fit_lists
 from eigenfit._columns.text import TextCoding, Texts
 from eigenfit._columns.values import Categories, read_categories, read_floats, truth_values
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import Sizes, Stored, require
 from eigenfit._text import counted
 
 Cells: TypeAlias = Array | Categories | Texts | Lists
 Coding: TypeAlias = (
     NumberCoding | DateCoding | CategoryCoding | TextCoding | VectorCoding | SummaryCoding
 )
+#: For each kind of column.
+CODINGS: dict[str, Any] = {
+    "number": NumberCoding,
+    "boolean": NumberCoding,
+    "duration": NumberCoding,
+    "date": DateCoding,
+    "category": CategoryCoding,
+    "text": TextCoding,
+    "list": VectorCoding | SummaryCoding,
+    "dropped": type(None),
+}
 
 
 @dataclass
@@ -53,6 +64,11 @@ class EncodedColumn(Stored):
     unit: str = ""
     first_year: int = FIRST_YEAR
     least_percentage: float = 0.0
+
+    def _check_state(self, sizes: Sizes) -> None:
+        name = f"the coding of {self.name!r}"
+        require(isinstance(self.coding, CODINGS.get(self.kind, ())), name)
+        require(self.stop - self.start == (self.coding.width if self.coding else 0), name)
 
     @property
     def stops_export(self) -> bool:

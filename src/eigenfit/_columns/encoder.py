@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from eigenfit._columns.lists import doubts_on_length
 from eigenfit._columns.text import Texts, most_terms
 from eigenfit._columns.values import Categories, infer_reading, truth_values
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import Size, Sizes, Stored, require
 from eigenfit._text import counted, shown
 
 #: The 0/1 columns of all categories together, and the least and most that one may have.
@@ -56,12 +56,16 @@ class TableEncoder(Stored):
     """
 
     owner: str = "TableEncoder"
-    columns: list[EncodedColumn] = field(default_factory=list)
+    columns: Annotated[list[EncodedColumn], Size("n_columns")] = field(default_factory=list)
     named: bool = False
     numbers: list[str] = field(default_factory=list)
     na_values: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     coded: bool = False
+
+    def _check_state(self, sizes: Sizes) -> None:
+        stops = [column.stop for column in self.columns]
+        require([column.start for column in self.columns] == [0, *stops[:-1]], "columns")
 
     @property
     def width(self) -> int:

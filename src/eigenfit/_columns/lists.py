@@ -1,7 +1,7 @@
 """How a column of lists of numbers becomes encoded columns."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from eigenfit._cells.lists import Lists
 from eigenfit._columns.codings import BLOCK_VARIANCE, NumberCoding
 from eigenfit._common import EPS, Array
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_EMPTY, Floats, Size, Stored
 
 SUMMARIES = ("length", "mean", "spread", "least", "greatest", "last")
 #: No kernel tells greater distances apart, and their squares could overflow.
@@ -27,8 +27,10 @@ class VectorCoding(Stored):
     missing one.
     """
 
-    mean: Array
-    scales: Array  # Zero where a position does not vary. If none does, only the 0/1 column is left.
+    mean: Annotated[Array, Floats("length"), NOT_EMPTY]
+    scales: Annotated[
+        Array, Floats("length")
+    ]  # Zero where a position does not vary. If none does, only the 0/1 column is left.
     has_missing: bool
 
     @classmethod
@@ -63,7 +65,7 @@ class VectorCoding(Stored):
 class SummaryCoding(Stored):
     """Lists of any length: each of `SUMMARIES` is encoded as a number."""
 
-    parts: list[NumberCoding]
+    parts: Annotated[list[NumberCoding], Size(len(SUMMARIES))]
 
     @classmethod
     def fit(cls, cells: Lists, weights: Array) -> Self:

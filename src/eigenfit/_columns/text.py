@@ -12,7 +12,7 @@ As in the other codings, the target has no part in it.
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from scipy import sparse
 from eigenfit._cells.words import is_punctuation, words_of
 from eigenfit._columns.codings import BLOCK_VARIANCE
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import Floats, Shape, Size, Sizes, Stored, Where
 
 #: For all text columns of a table together. Encoded rows are dense, so a long table gets fewer.
 MOST_TERMS, _TERMS_OF_LONG_TABLES, _MOST_CELLS = 2000, 500, 2**26
@@ -55,6 +55,10 @@ def most_terms(n_rows: int, n_text_columns: int) -> int:
     return max(total // n_text_columns, 2)
 
 
+def _has_room_for_terms(scales: Array, sizes: Sizes) -> bool:
+    return sizes["n_terms"] <= len(scales) <= MOST_TERMS
+
+
 @dataclass
 class TextCoding(Stored):
     """A column for each term, and a 0/1 column if training had gaps.
@@ -66,14 +70,14 @@ class TextCoding(Stored):
     scales : ndarray of shape (n_columns,)
         Each term's IDF, faded if it is rare, times one factor for all.
         Columns after the last term are always zero.
-    n_sources : ndarray of shape (n_terms,), or None for a model of format 2
+    n_sources : ndarray of shape (n_terms,)
         How many training rows hold each term, or how many groups if there were groups.
     """
 
-    terms: list[str]
-    scales: Array
+    terms: Annotated[list[str], Size("n_terms"), Where(lambda terms: len(set(terms)) == len(terms))]
+    scales: Annotated[Array, Floats(None), _has_room_for_terms]
     has_missing: bool
-    n_sources: Array | None
+    n_sources: Annotated[Array, Shape("n_terms"), Where(lambda n: (n[1:] <= n[:-1]).all())]
 
     @classmethod
     def fit(
@@ -119,7 +123,6 @@ class TextCoding(Stored):
 
         Their columns keep their values, and those of the other terms are always zero.
         """
-        assert self.n_sources is not None
         n_kept = int(np.count_nonzero(self.n_sources >= fewest))
         scales = np.where(np.arange(len(self.scales)) < n_kept, self.scales, 0.0)
         n_sources = self.n_sources[:n_kept].copy()

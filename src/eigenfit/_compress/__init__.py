@@ -92,7 +92,7 @@ def _shell(teacher: Teacher) -> Any:
     small.n_features_in_, small._one_target_ = fit.n_columns, fit.is_single
     if fit.column_names:
         small.feature_names_in_ = model.feature_names_in_.copy()
-    small._fingerprint_ = model._fingerprint_ and model._fingerprint_.for_sharing()
+    small._fingerprint_ = model._fingerprint_.for_sharing() if model._fingerprint_ else None
     small._n_targets_, small._target_unit_ = fit.n_targets, fit.target_unit
     small._target_name_, small._weight_name_ = deepcopy(fit.target_name), fit.weight_name
     small._encoder_ = deepcopy(teacher.encoding.encoder)
@@ -119,7 +119,7 @@ def _clocks(teacher: Teacher) -> Array:
 def _explainer(small: Any, teacher: Teacher, backend: Backend) -> Explainer:
     """Against the training rows, by walks that start from none of them."""
     background = getattr(teacher.model, "_background_", None)
-    rows = teacher.rows if background is None else background.evenly_weighted()
+    rows = background.evenly_weighted() if background else teacher.rows
     rows, starts = teacher.encoding.to_shared(rows), teacher.outline.made_up(_TESTED_ROWS)
     return Explainer.fit(small._quick_scores(), rows, small._encoder_.sources, backend, starts)
 

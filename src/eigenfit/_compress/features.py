@@ -1,15 +1,16 @@
 """What a small model sees of an encoded row: ramps of its numbers, and a vector for each level."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from eigenfit._auto.contrasts import Contrasts
+from eigenfit._auto.maps import CategoryPositions, NumberPositions, places_fit
 from eigenfit._auto.table import count_codes, piece_ends
 from eigenfit._common import Array
 from eigenfit._compress.outline import Outline
-from eigenfit._schema import Stored
+from eigenfit._state import POSITIVE, SORTED, Floats, Gives, Integers, Shape, Sizes, Stored, require
 
 _MOST_PIECES = 32
 _LEVEL_WIDTHS = 2, 8
@@ -28,13 +29,16 @@ class Features(Stored):
     vectors : ndarray of shape (n_codes, width)
     """
 
-    contrasts: Contrasts
-    numbers: Array
-    middles: Array
-    slopes: Array
-    categories: Array
-    starts: Array
-    vectors: Array
+    contrasts: Annotated[Contrasts, Gives(n_contrasts=lambda contrasts: contrasts.n_pairs)]
+    numbers: Annotated[NumberPositions, Shape("n_ramps"), SORTED]
+    middles: Annotated[Array, Floats("n_ramps")]
+    slopes: Annotated[Array, Floats("n_ramps"), POSITIVE]
+    categories: CategoryPositions
+    starts: Annotated[Array, Integers(None)]
+    vectors: Annotated[Array, Floats(None, None)]
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(places_fit(self.categories, self.starts, len(self.vectors), sizes), "starts")
 
     @classmethod
     def start(cls, outline: Outline, contrasts: Contrasts, relevance: Array, n_ramps: int) -> Self:

@@ -2,21 +2,24 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from eigenfit._auto.classifier import AutoClassifier
 from eigenfit._auto.model import AutoModel
+from eigenfit._auto.novelty import Novelty
 from eigenfit._auto.quick import QuickScores
 from eigenfit._auto.regressor import AutoRegressor
+from eigenfit._auto.shapley import Explainer
 from eigenfit._backends import get_backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._compress.network import Network
 from eigenfit._compress.plain import PlainRows
 from eigenfit._estimators.summary import FitSummary
+from eigenfit._state import Entries, Where
 
 _BLOCK_ROWS = 2048
 _COST = 3000  # of a row, in kernel entries
@@ -32,9 +35,13 @@ class Compressed(AutoModel):
     """
 
     _network_: Network
-    compression_: dict[str, Any]
+    _novelty_: Novelty
+    _explainer_: Annotated[Explainer, Where(lambda explainer: len(explainer.estimates) == 1)]
+    compression_: Annotated[
+        dict[str, Any], Entries(deviation=[Where(lambda value: isinstance(value, float))])
+    ]
     # What a fit would have left, and a summary asks for.
-    _repeats_ = None
+    _repeats_ = _background_ = None  # type: ignore[assignment]
     _members_ = _effects_ = _warnings_ = _notes_ = ()  # type: ignore[assignment]
     _n_rows_, _n_validation_rows_, _baseline_error_ = 0, 0, np.nan
 
@@ -51,9 +58,6 @@ class Compressed(AutoModel):
         check_is_fitted(self)
         return PlainRows(self._encoder_)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_plain_rows"}
-
     def _scores(self, X: Any) -> Array:
         Z = self._plain_rows(X)
         return super()._scores(X) if Z is None else self._blend_at(Z)
@@ -68,7 +72,7 @@ class Compressed(AutoModel):
         return QuickScores(lambda Z, _: self._supported(self._network_(Z)), _COST)
 
     def _summary(self) -> FitSummary:
-        return replace(super()._summary(), is_compressed=True)
+        return replace(super()._summary(), is_compressed=True, explains=True)
 
     @property
     def _held_out_(self) -> dict[str, Array]:  # type: ignore[override]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from eigenfit._backends import network_loops
 from eigenfit._backends.memory import aligned_copy
 from eigenfit._common import Array
 from eigenfit._compress.features import Features
-from eigenfit._schema import Stored
+from eigenfit._state import Floats, Gives, Stored
 
 #: A bump is flat from here on, since smaller numbers would slow the products down.
 _FLOOR = -30.0
@@ -40,13 +40,13 @@ class Network(Stored):
         Of the outputs, before `targets` makes scores of them.
     """
 
-    features: Features
-    hinges: Array
-    axes: Array
-    centers: Array
-    coef: Array
-    level: Array
-    unit: Array
+    features: Annotated[Features, Gives(n_features=lambda features: features.width)]
+    hinges: Annotated[Array, Floats("n_features + 1", "n_hinges")]
+    axes: Annotated[Array, Floats("n_hinges", "n_axes")]
+    centers: Annotated[Array, Floats("n_axes", "n_centers")]
+    coef: Annotated[Array, Floats("n_centers + n_hinges + 1", "k")]
+    level: Annotated[Array, Floats("k")]
+    unit: Annotated[Array, Floats("k")]
     targets: TargetMap
 
     @classmethod
@@ -85,9 +85,6 @@ class Network(Stored):
 
     def in_units(self, outputs: Array) -> Array:
         return self.targets.back(self.level + self.unit * outputs)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_operands"}
 
     @property
     def parameters(self) -> list[Array]:

@@ -93,7 +93,7 @@ def teacher_of(model: Any, X: Any) -> Teacher:
 
 
 def _of_auto(model: Any, X: Any) -> Teacher:
-    own = [] if model._background_ is None else [model._background_.rows]
+    own = [model._background_.rows] if model._background_ else []
     _require_rows(own, given := [] if X is None else list(model._encoded_blocks(X)))
     scores, known = model._quick_scores(), getattr(model, "_quantiles_", None)
     quantiles = (lambda Z, levels: known(Z, scores(Z), levels)) if known else None

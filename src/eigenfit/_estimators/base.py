@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Iterable
 from contextlib import nullcontext
 from copy import copy
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_consistent_length
 
-from eigenfit._backends import Backend
+from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, is_dask
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.training_set import Observations
@@ -21,7 +21,33 @@ from eigenfit._input.census import Census
 from eigenfit._input.fingerprint import Fingerprint
 from eigenfit._input.sources import Arrays, Batches, Source
 from eigenfit._input.targets import Targets
-from eigenfit._schema import Stored
+from eigenfit._state import (
+    MAY_BE_UNSET,
+    NOT_NEGATIVE,
+    POSITIVE,
+    Bounds,
+    Each,
+    Entries,
+    Floats,
+    Integers,
+    NotKept,
+    Shape,
+    Size,
+    Sizes,
+    Stored,
+    Where,
+    require,
+)
+
+HeldOutSample = Annotated[
+    dict[str, Array],
+    Entries(
+        weights=[Floats("n_held_out"), NOT_NEGATIVE, Where(np.any)],
+        predictions=[Floats("n_held_out", "k", finite=False)],
+        targets=[Floats("n_held_out", "k", finite=False)],
+    ),
+]
+SourceRecord = Annotated[Array, Integers(None), Bounds(at_least=0, below=2**31)]
 
 
 class Estimator(Stored, BaseEstimator):
@@ -32,11 +58,15 @@ class Estimator(Stored, BaseEstimator):
 
     cv: Any
     random_state: Any
-    n_features_in_: int
-    _held_out_: dict[str, Array]
-    _held_out_rows_: Array | None = None  # scores (m, k) in the order given, or NaN
-    _fingerprint_: Fingerprint | None = None  # Models of formats 1 and 2 have none.
-    _source_records_: dict[str, Array] | None = None  # None in a model of format 1 or 2
+    n_features_in_: Annotated[int, Size("n_columns"), POSITIVE]
+    feature_names_in_: Annotated[np.ndarray, MAY_BE_UNSET, Shape("n_columns"), Each(str)]
+    _one_target_: bool
+    _warnings_: list[str]
+    _held_out_: HeldOutSample
+    # The scores in the order given, or NaN.
+    _held_out_rows_: Annotated[Array | None, Floats(None, "k", finite=False)] = None
+    _fingerprint_: Fingerprint | NotKept | None = None
+    _source_records_: dict[str, SourceRecord] | None = None  # as in `FitSummary`
     _needs_sample = False  # of the raw rows, from the census
 
     def fit(
@@ -100,8 +130,8 @@ class Estimator(Stored, BaseEstimator):
         """
         if self._held_out_rows_ is None:
             raise AttributeError(
-                "There are no held_out_predictions_: the model is not fitted, has streamed its "
-                "rows, or is from the first release. Fit it on rows in memory."
+                "There are no held_out_predictions_: the model is not fitted, or did not keep "
+                "them, as after streaming its rows. Fit it on rows in memory."
             )
         scores = self._held_out_rows_
         if is_classifier(self):
@@ -109,6 +139,14 @@ class Estimator(Stored, BaseEstimator):
                 np.isnan(scores[:, :1]), np.nan, self._probabilities(np.nan_to_num(scores))
             )
         return self._squeezed(scores).copy()
+
+    def _check_state(self, sizes: Sizes) -> None:
+        get_backend("cpu", getattr(self, "n_jobs", None))  # It refuses a bad number of threads.
+        require(sizes["k"] == 1 if self._one_target_ else sizes["k"] > 0, "_one_target_")
+        for name, record in (self._source_records_ or {}).items():
+            if name == "classes" or name.startswith("held_out"):
+                length = max(sizes["k"], 2) if name == "classes" else sizes["n_held_out"]
+                require(len(record) == length, "_source_records_")
 
     def _refit(self, source: Source) -> Self:
         """Fit a copy, and take over its state once it is complete."""
@@ -124,7 +162,7 @@ class Estimator(Stored, BaseEstimator):
         """Fit in place, keep the warnings unsaid, and return held-out predictions."""
         backend, classes = self._check_options(), is_classifier(self)
         seed = checks.as_seed(self.random_state)
-        self._warnings_: list[str] = []
+        self._warnings_ = []
         with backend.running(), backend.progress.job(f"Fitting {type(self).__name__}"):
             source = source.checked(self._check_batch)
             if census is None:

@@ -5,12 +5,15 @@ classes and passes through 0. So the likeliest class is always the predicted one
 scikit-learn's calibrators, fitted one class at a time, cannot promise.
 """
 
+from typing import Annotated
+
 import numpy as np
 from scipy.special import log_softmax, softmax
 
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._input.targets import class_shares, for_every_class
+from eigenfit._state import Floats
 
 # Scores aim at -1 and +1.
 _EDGES = np.array([-np.inf, -0.9, -0.7, -0.4, 0.0, 0.4, 0.7, 0.9, np.inf])
@@ -18,6 +21,8 @@ LOG_ODDS_PER_SCORE = 3.0  # before any calibration
 PLAIN_SLOPES = np.ones(len(_EDGES) - 1)  # for scores that are log odds already
 _SMOOTHNESS = 8.0
 _PRIOR_PRECISION = 0.03
+
+Slopes = Annotated[Array, Floats(len(PLAIN_SLOPES))]
 
 
 def _pieces(scores: Array) -> Array:

@@ -17,6 +17,7 @@ from eigenfit._estimators.model import Model
 from eigenfit._input import checks
 from eigenfit._solvers.centers import sample_size
 from eigenfit._solvers.posterior import as_linear
+from eigenfit._state import Sizes, require
 from eigenfit.kernels import Additive, Kernel
 from eigenfit.kernels._base import Columns, takes_sparse
 from eigenfit.kernels._names import as_kernel
@@ -39,6 +40,9 @@ class KernelModel(Model):
     filter_, selection_ = forwarded("filter_"), forwarded("selection_")
     solver_, n_iter_ = forwarded("solver_"), forwarded("n_iter_")
     path_, spectrum_ = forwarded("path_"), forwarded("spectrum_")
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(self._fit_.is_single == self._one_target_, "_one_target_")
 
     def _check_options(self) -> Backend:
         if self._asks_for_nearest and "nearest" not in self._routes:

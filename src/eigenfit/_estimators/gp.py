@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +34,7 @@ from eigenfit._input.sources import Source
 from eigenfit._input.targets import Extremes
 from eigenfit._solvers.nearest.kriging import is_stationary
 from eigenfit._solvers.posterior import central_differences
+from eigenfit._state import Where
 
 _MOST_MISS = 0.01  # of the targets' range, for a fit with no noise
 
@@ -99,6 +100,7 @@ class GPRegressor(ProcessModel, Regression):
     """
 
     _routes = ("auto", "all", "nearest")
+    _likelihood_: Annotated[str, Where(NUMERIC.__contains__)]
 
     def __init__(
         self,

@@ -1,11 +1,14 @@
 """Prediction intervals from held-out residuals."""
 
 from numbers import Real
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from eigenfit._common import Array
+from eigenfit._state import NOT_NEGATIVE, Floats
+
+ResidualSizes = Annotated[Array, Floats(None, "k", finite=False), NOT_NEGATIVE]
 
 
 def residual_table(residuals: Array, w: Array, n: int) -> Array:

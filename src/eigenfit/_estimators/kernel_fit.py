@@ -1,13 +1,20 @@
 """What one fit of a kernel leaves. The Spectral and GP estimators hold one, and a blend several."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from eigenfit._common import Array
-from eigenfit._schema import Stored
 from eigenfit._solvers.posterior import Posterior
 from eigenfit._spectral.spectrum import Spectrum
+from eigenfit._state import Entries, Floats, Stored, Where
 from eigenfit.filters import Filter
+
+#: The scores of each `reg` that a fit tried.
+RegPath = Annotated[
+    dict[str, Array],
+    Entries(reg=[Floats(None, finite=False)], score=[], effective_dimension=[], n_samples=[]),
+    Where(lambda path: all(column.shape[:1] == path["reg"].shape for column in path.values())),
+]
 
 
 @dataclass(repr=False)
@@ -19,8 +26,8 @@ class KernelFit(Stored):
     filter_: Filter
     selection_: str
     solver_: str
-    reg_: Any
-    path_: dict[str, Array]
+    reg_: float | Array
+    path_: RegPath
     spectrum_: Spectrum
     n_iter_: int
 

@@ -36,7 +36,7 @@ class Model(Estimator):
     """One kernel expansion or one basis. A subclass fits the training set."""
 
     selection: str
-    _column_labels_: list | None = None
+    _column_labels_: list[float] | None = None
 
     def _checked_kernel(self) -> Kernel:
         raise NotImplementedError

@@ -1,8 +1,9 @@
 """What the GP regressor and classifier share."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice
@@ -20,6 +21,7 @@ from eigenfit._input.batch import Batch
 from eigenfit._input.targets import Targets
 from eigenfit._solvers.problem import HeldOut
 from eigenfit._solvers.trend import Trend
+from eigenfit._state import Bounds, Shape, Sizes, require
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._base import positions
 from eigenfit.kernels._names import as_kernel
@@ -35,8 +37,15 @@ class ProcessModel(KernelModel):
     trend: Any
     cv, selection = None, "auto"
     noise_: Any
-    _typical_noise_: float  # the process's own, on the kernel's scale
+    log_marginal_likelihood_value_: float
+    # The process's own, on the kernel's scale.
+    _typical_noise_: Annotated[float, Bounds(at_least=0, below=np.inf)]
     trend_coef_ = forwarded("trend_coef_")
+
+    def _check_state(self, sizes: Sizes) -> None:
+        posterior, n_noises = self._fit_.posterior, sizes["k"] if is_classifier(self) else 1
+        require(Shape(None, n_noises)(posterior.ridges, sizes), "ridges")
+        require(isinstance(posterior.kernel, Kernel), "kernel")
 
     def _likelihood(self) -> Likelihood:
         raise NotImplementedError

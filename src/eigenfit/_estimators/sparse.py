@@ -1,6 +1,6 @@
 """Basis expansions with an l1 penalty."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,9 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array, check_choice, check_flag
 from eigenfit._data.splits import Folds
 from eigenfit._estimators.advice import give_advice
+from eigenfit._estimators.calibration import Slopes
+from eigenfit._estimators.intervals import ResidualSizes
+from eigenfit._estimators.kernel_fit import RegPath
 from eigenfit._estimators.model import Model
 from eigenfit._estimators.tasks import Classification, Regression
 from eigenfit._estimators.training_set import TrainingSet
@@ -18,8 +21,10 @@ from eigenfit._selection import SELECTIONS
 from eigenfit._solvers.lasso import solve_lasso
 from eigenfit._solvers.plan import as_grid
 from eigenfit._solvers.problem import HeldOut, LeastSquares
+from eigenfit._state import Floats, Sizes, require
 from eigenfit.kernels import Basis, Kernel
 from eigenfit.kernels._base import Columns
+from eigenfit.kernels._basis import stored_width
 
 _SELECTIONS = ("auto", "cv", "eric")
 _BASIS_ROWS = 20_000  # of a stream, to fit the basis on
@@ -37,6 +42,13 @@ def columns_of(X: Array, Y: Array) -> Columns:
 
 class SparseModel(Model):
     """Fits an l1 path to a training set."""
+
+    basis_: Any
+    reg_: float
+    selection_: str
+    path_: RegPath
+    coef_: Array
+    intercept_: Annotated[Array, Floats("k")] | float
 
     def __init__(
         self,
@@ -56,6 +68,12 @@ class SparseModel(Model):
         self.fit_intercept = fit_intercept
         self.n_jobs = n_jobs
         self.random_state = random_state
+
+    def _check_state(self, sizes: Sizes) -> None:
+        n_columns, targets = sizes["n_columns"], () if self._one_target_ else (sizes["k"],)
+        width = n_columns if self.basis_ is None else stored_width(self.basis_, n_columns)
+        require(Floats(*targets, width)(self.coef_, sizes), "coef_")
+        require(np.shape(self.intercept_) == targets, "intercept_")
 
     def _check_options(self) -> Backend:
         if self.selection in SELECTIONS and self.selection not in _SELECTIONS:
@@ -181,6 +199,8 @@ class SparseBasisRegressor(Regression, SparseModel):
     3
     """
 
+    _residual_sizes_: ResidualSizes
+
 
 class SparseBasisClassifier(Classification, SparseModel):
     """l1-penalised least squares on ±1 targets, with calibrated probabilities.
@@ -206,6 +226,8 @@ class SparseBasisClassifier(Classification, SparseModel):
     >>> SparseBasisClassifier(SplineTransformer()).fit(X, y).predict_proba(X[:5]).shape
     (5, 3)
     """
+
+    _slopes_: Slopes
 
     def __init__(
         self,

@@ -7,7 +7,9 @@ from numpy.typing import ArrayLike
 
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count, check_flag, check_positive
+from eigenfit._estimators.calibration import Slopes
 from eigenfit._estimators.expansion import KernelModel
+from eigenfit._estimators.intervals import ResidualSizes
 from eigenfit._estimators.spectral_fit import fit_spectral
 from eigenfit._estimators.tasks import Classification, Regression
 from eigenfit._estimators.training_set import TrainingSet
@@ -205,6 +207,8 @@ class SpectralRegressor(Regression, SpectralModel):
     (42, 2)
     """
 
+    _residual_sizes_: ResidualSizes
+
     def predict_gradient(self, X: ArrayLike) -> Array:
         """The gradient of `predict` in the columns: (n, d), or (n, k, d) for k targets."""
         X = self._checked_rows(X)
@@ -234,6 +238,8 @@ class SpectralClassifier(Classification, SpectralModel):
     >>> SpectralClassifier().fit(X, y).predict_proba(X[:5]).shape
     (5, 3)
     """
+
+    _slopes_: Slopes
 
     def __init__(
         self,

@@ -1,7 +1,8 @@
 """Regression and classification: how y is checked, and what is made of the fitted scores."""
 
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +19,7 @@ from eigenfit._estimators.lazy import lazy_on_dask
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.training_set import Observations
 from eigenfit._input.targets import check_labels, plain_labels, signed_targets, winning_codes
+from eigenfit._state import Each, Shape, Sizes, require
 
 
 class Regression(RegressorMixin, Estimator):
@@ -86,6 +88,12 @@ class Regression(RegressorMixin, Estimator):
 
 class Classification(ClassifierMixin, Estimator):
     """Labels in as ±1 targets, classes and probabilities out."""
+
+    classes_: Annotated[Any, Shape(None), Each(Hashable)]
+
+    def _check_state(self, sizes: Sizes) -> None:
+        n_classes = len(self.classes_)
+        require(n_classes == 2 if self._one_target_ else n_classes == sizes["k"] > 2, "classes_")
 
     @lazy_on_dask
     def decision_function(self, X: ArrayLike) -> Array:

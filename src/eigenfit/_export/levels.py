@@ -16,7 +16,6 @@ from eigenfit._cells.names import MAYBE_MISSING, MISSING, PRINTED_MISSING, TRUTH
 from eigenfit._columns import EncodedColumn, TableEncoder
 from eigenfit._columns.codings import CategoryCoding
 from eigenfit._common import Array
-from eigenfit._export.refusal import refusal
 from eigenfit._export.tensor import Tensor, folded, look_up, only_if, shaped, tensor
 
 #: What a graph puts in the place of each odd character, before it splits a cell at spaces.
@@ -118,11 +117,7 @@ def _written(column: EncodedColumn) -> list[str]:
     if not isinstance(coding, CategoryCoding):
         words = [case(word) + end for word in TRUTH for case in _CASES for end in ("", ".")]
         return words + [form.format(digit) for digit in "01" for form in ("0{}", "{}.00", "{},0")]
-    unlabelled = (key for key, rank in coding.levels.items() if rank >= len(coding.labels))
-    if coding.spellings is None and not all(map(str.isdigit, filter(None, unlabelled))):
-        remedy = "The first release did not keep how its levels are spelt. Fit the model again"
-        raise refusal(f"the column {column.name!r}", remedy)
-    return [*coding.levels, *coding.variants, *coding.labels, *(coding.spellings or ())]
+    return [*coding.levels, *coding.variants, *coding.labels, *coding.spellings]
 
 
 def _ascii_lower(text: str) -> str:

@@ -52,11 +52,11 @@ class TableModel:
     def interval(self) -> Ends | None:
         """That of a regressor, or None with a warning."""
         model = self._model
-        if model._quantiles_ is not None:
+        if model._quantiles_:
             return quantile_ends(model._quantiles_, self._Z, self.scores, self._copied)
-        if not any(model._noise_):
-            return conformal_ends(model._residual_sizes_, self.scores)
-        warn_of_no_interval("the model is from the first release", "For intervals, fit it again")
+        if (residual_sizes := model._quantiles_.constant_sizes) is not None:
+            return conformal_ends(residual_sizes, self.scores)
+        warn_of_no_interval("the model has no quantiles", "For intervals, fit it again")
         return None
 
 

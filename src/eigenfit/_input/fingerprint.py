@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from hashlib import blake2b
 from numbers import Real
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +19,7 @@ from eigenfit._data.dataset import add
 from eigenfit._data.stream import _scramble
 from eigenfit._input.batch import Batch
 from eigenfit._input.sources import Source
-from eigenfit._schema import Stored
+from eigenfit._state import NOT_EMPTY, Shape, Stored
 
 #: The bits of a row's key that come from X. The others come from y.
 INPUT_BITS = np.uint64(2**64 - 2**24)
@@ -48,16 +48,11 @@ class KeySet(Stored):
         Whether the keys have only their `INPUT_BITS`.
     """
 
-    keys: Array
-    votes: Array | None = None
+    keys: Annotated[Array, Shape(None, dtype=np.uint64)]
+    votes: Annotated[Array | None, Shape(None), NOT_EMPTY] = None
     n_votes: int = 0
     agreement: float = 1.0
     ignores_targets: bool = False
-
-    def __post_init__(self) -> None:
-        has_buckets = self.votes is None or (self.votes.ndim == 1 and len(self.votes) > 0)
-        if self.keys.dtype != np.uint64 or self.keys.ndim != 1 or not has_buckets:
-            raise ValueError("the fingerprint of the training rows is malformed")
 
     def __add__(self, other: "KeySet") -> "KeySet":
         keys, votes = np.concatenate([self.keys, other.keys]), self.votes

@@ -1,11 +1,11 @@
 """The fitted functions at new rows: what every solver leaves, and what every kernel model holds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -14,14 +14,26 @@ from eigenfit._backends import Backend, CpuBackend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.dataset import tile_type
-from eigenfit._schema import Stored
 from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.problem import Expansion, Fit
 from eigenfit._solvers.system import KernelSystem, jitters
 from eigenfit._solvers.trend import Trend
+from eigenfit._state import (
+    NOT_EMPTY,
+    NOT_NEGATIVE,
+    Bounds,
+    Floats,
+    Gives,
+    Part,
+    Sizes,
+    Stored,
+    require,
+)
 from eigenfit.kernels import Basis, Kernel, Linear
-from eigenfit.kernels._base import Product, row_gradient
+from eigenfit.kernels._base import Product, leaves, row_gradient, takes_sparse
+from eigenfit.kernels._basis import stored_width
 from eigenfit.kernels._names import Lookup
+from eigenfit.kernels._radial import has_automatic_scale
 from eigenfit.kernels._sparse import SparseRows, as_csr, row_numbers
 
 
@@ -45,10 +57,29 @@ class Posterior(Stored, ABC):
 
     kernel: Any
     centers: Any
-    trend: Trend
-    trend_coef: Array
-    ridges: Array | None
-    units: Array | float
+    trend: Annotated[Trend, Gives(n_terms=lambda trend: trend.n_terms)]
+    trend_coef: Annotated[Array, Floats("n_terms", "k")]
+    ridges: Annotated[Array | None, Floats("m", None), NOT_NEGATIVE]
+    units: Annotated[Annotated[Array, Floats("k")] | float, Bounds(above=0, below=1e150)]
+
+    def _check_state(self, sizes: Sizes) -> None:
+        kernel, centers = self.kernel, self.centers
+        require(isinstance(kernel, Kernel) or kernel == "precomputed", "kernel")
+        require(self.ridges is None or self.ridges.shape[1] in (1, sizes["k"]), "ridges")
+        if sparse.issparse(centers):
+            require(centers.shape == (sizes["m"], sizes["n_columns"]), "centers")
+            require(takes_sparse(kernel) and centers.dtype == np.float64, "centers")
+            require(np.isfinite(centers.data).all(), "centers")
+        elif centers is not None:
+            require(Floats("m", "n_columns")(centers, sizes), "centers")
+
+    def _dependent_parts(self, sizes: Sizes) -> Iterator[Part]:
+        # This takes memory for each column. By now an array has vouched for their number.
+        if isinstance(self.kernel, Kernel):
+            self.kernel._check(sizes["n_columns"])
+            require(not has_automatic_scale(self.kernel), "length_scale")
+            for leaf, columns in leaves(self.kernel, np.arange(sizes["n_columns"])):
+                yield "kernel", leaf, {"n_columns": len(columns)}
 
     @abstractmethod
     def mean(self, X: Any, backend: Backend) -> Array:
@@ -93,9 +124,6 @@ class Posterior(Stored, ABC):
     def _cache(self) -> dict[Any, Any]:
         return {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_cache"}
-
 
 @dataclass
 class ExpansionPosterior(Posterior):
@@ -111,9 +139,17 @@ class ExpansionPosterior(Posterior):
         Whether rounding in float32 tiles is lost in the model's own error.
     """
 
-    coef: Array
-    slopes: Array | None = None
+    coef: Annotated[Array, Floats("m", "k"), NOT_EMPTY]
+    slopes: Annotated[Array | None, Floats("n_columns", "k")] = None
     allows_float32: bool = False
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(self.slopes is None or as_linear(self.kernel), "slopes")
+        if self._is_basis:
+            width = stored_width(self.kernel.transformer, sizes["n_columns"])
+            require(len(self.coef) == width, "coef")
+        elif self.centers is None and self.slopes is None:
+            require(self.kernel == "precomputed" and len(self.coef) == sizes["n_columns"], "coef")
 
     @staticmethod
     def of(fit: Fit, ridges: Array | None = None) -> "ExpansionPosterior":

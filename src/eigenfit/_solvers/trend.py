@@ -6,12 +6,12 @@ the precision of their prior. Integrating the trend's coefficients out replaces 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import POSITIVE, Bounds, Floats, Integers, Sizes, Stored, require
 
 
 @dataclass
@@ -19,11 +19,18 @@ class Trend(Stored):
     """A constant and some columns of X, standardised so that S keeps its digits."""
 
     has_constant: bool
-    columns: Array
-    origin: Array
-    unit: Array
+    columns: Annotated[Array, Integers("n_slopes"), Bounds(at_least=0, below="n_columns")]
+    origin: Annotated[Array, Floats("n_slopes")]
+    unit: Annotated[Array, Floats("n_slopes"), POSITIVE]
     # Of each coefficient's prior. Without any, separable classes would send them to infinity.
     precision: float = 0.0
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(self.has_constant or not len(self.columns), "trend")
+
+    @property
+    def n_terms(self) -> int:
+        return self.has_constant + len(self.columns)
 
     @staticmethod
     def constant(has_constant: bool = True, precision: float = 0.0) -> "Trend":

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import Stored
 
 
 @dataclass(frozen=True, eq=False, repr=False)

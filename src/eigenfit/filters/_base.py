@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from eigenfit._common import Array
-from eigenfit._schema import Stored
+from eigenfit._state import Sizes, Stored
 
 GRID_POINTS_PER_DECADE = 5
 
@@ -70,6 +70,9 @@ class Filter(Stored, BaseEstimator):
 
     def _check(self) -> None:
         """Refuse bad parameters."""
+
+    def _check_state(self, sizes: Sizes) -> None:
+        self._check()
 
     def _for_kernel(self, kappa2: float) -> Self:
         """The filter to use on a kernel whose diagonal is at most kappa2."""

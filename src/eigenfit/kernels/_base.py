@@ -18,7 +18,7 @@ from eigenfit._backends import Backend, CpuBackend, DeviceArray, Tiles
 from eigenfit._backends.base import blocks
 from eigenfit._backends.sums import ConstantTiles, SumTiles, TermTiles
 from eigenfit._common import Array, check_positive
-from eigenfit._schema import Stored
+from eigenfit._state import Stored
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,22 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import linalg, sparse
 from sklearn.base import clone
+from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
 from eigenfit._backends import Backend, DeviceArray, Tiles
 from eigenfit._common import Array
+from eigenfit._state import Sizes, require
 from eigenfit.kernels._base import Columns, Kernel
+
+#: The bases that a model file can hold.
+STORED_TRANSFORMERS = (PolynomialFeatures, SplineTransformer)
+
+
+def stored_width(transformer: Any, n_columns: int) -> int:
+    """The number of functions of a basis in a model file, which must take this many columns."""
+    require(isinstance(transformer, STORED_TRANSFORMERS), "the basis")
+    require(getattr(transformer, "n_features_in_", None) == n_columns, "the basis")
+    return getattr(transformer, "n_output_features_", None) or transformer.n_features_out_
 
 
 class Basis(Kernel):
@@ -59,6 +71,12 @@ class Basis(Kernel):
         return fitted
 
     n_functions_: int
+
+    def _check_state(self, sizes: Sizes) -> None:
+        width = stored_width(self.transformer, sizes["n_columns"])
+        require(self.n_functions_ == width, "n_functions_")
+        shapes = ((width,), (width, width))
+        require(self.penalty is None or np.shape(self.penalty) in shapes, "penalty")
 
     def _rank(self, n_columns: int) -> float:
         return self.n_functions_

@@ -3,7 +3,7 @@
 from copy import copy
 from math import comb
 from numbers import Real
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +11,7 @@ from scipy import sparse
 
 from eigenfit._backends import Backend, CpuBackend, DeviceArray, Tiles
 from eigenfit._common import Array, check_count, check_positive
+from eigenfit._state import Floats, Sizes
 from eigenfit.kernels._base import Columns, Kernel
 
 
@@ -18,6 +19,10 @@ def squared_norms(X: Any) -> Array:
     if sparse.issparse(X):
         return np.asarray(X.multiply(X).sum(axis=1)).ravel()
     return np.einsum("ij,ij->i", X, X)
+
+
+#: Time grows with the degree, while the model file does not.
+MOST_STORED_DEGREE = 1000
 
 
 class DotProduct(Kernel):
@@ -66,7 +71,7 @@ class Linear(DotProduct):
     """
 
     _definite = True
-    origin_: Array | float = 0.0
+    origin_: Annotated[Array, Floats("n_columns", finite=False)] | float = 0.0
 
     def _fit(self, columns: Columns) -> Kernel:
         settled = Linear()
@@ -131,6 +136,10 @@ class Polynomial(Affine):
     def _check(self, n_columns: int) -> None:
         super()._check(n_columns)
         check_count("degree", self.degree)
+
+    def _check_state(self, sizes: Sizes) -> None:
+        if self.degree > MOST_STORED_DEGREE:
+            raise ValueError(f"a model file takes polynomials of up to degree {MOST_STORED_DEGREE}")
 
     def _rank(self, n_columns: int) -> float:
         return comb(n_columns + self.degree, self.degree)

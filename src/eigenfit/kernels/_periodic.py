@@ -10,6 +10,7 @@ from eigenfit._backends import Backend, Tiles
 from eigenfit._backends.base import blocks, origin_of
 from eigenfit._backends.sums import SumTiles, TermTiles
 from eigenfit._common import Array
+from eigenfit._state import Sizes, require
 from eigenfit.kernels._base import Columns, Kernel
 from eigenfit.kernels._radial import RBF, Radial, check_scale
 
@@ -50,6 +51,9 @@ class Periodic(Radial):
         super()._check(n_columns)
         if not (isinstance(self.period, str) and self.period == "auto"):
             check_scale("period", self.period, n_columns, "'auto'")
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(not isinstance(self.period, str), "period")
 
     def _fit(self, columns: Columns) -> Kernel:
         if not isinstance(self.period, str):

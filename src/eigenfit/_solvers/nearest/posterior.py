@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,10 +12,11 @@ from eigenfit import _thresholds as thresholds
 from eigenfit._backends import Backend, CpuBackend
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
-from eigenfit._solvers.nearest.kriging import JITTER, Kriging, point_blocks
+from eigenfit._solvers.nearest.kriging import JITTER, Kriging, is_stationary, point_blocks
 from eigenfit._solvers.nearest.search import Search
 from eigenfit._solvers.posterior import Posterior
 from eigenfit._solvers.trend import Trend
+from eigenfit._state import NOT_EMPTY, NOT_NEGATIVE, Floats, Sizes, require
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._base import row_gradient
 from eigenfit.kernels._radial import finest_scale
@@ -35,9 +36,13 @@ class NearestPosterior(Posterior):
         The covariance of the trend's coefficients is its Gram matrix.
     """
 
-    ridges: Array
-    residuals: Array
-    trend_root: Array
+    ridges: Annotated[Array, Floats("m", 1), NOT_NEGATIVE]
+    residuals: Annotated[Array, Floats("m", "k"), NOT_EMPTY]
+    trend_root: Annotated[Array, Floats("n_terms", "n_terms")]
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(isinstance(self.centers, np.ndarray), "centers")
+        require(isinstance(self.kernel, Kernel) and is_stationary(self.kernel), "kernel")
 
     @staticmethod
     def of(

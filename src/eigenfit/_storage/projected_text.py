@@ -5,9 +5,9 @@ splitting into words nor the arithmetic may change.
 """
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Annotated
 
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
@@ -15,10 +15,9 @@ from sklearn.preprocessing import normalize
 
 from eigenfit._columns.text import TextCoding
 from eigenfit._common import Array
+from eigenfit._state import NOT_EMPTY, Bounds, Floats, Shape, Sizes, require
 
-MOST_COMPONENTS, MOST_PROJECTED_TERMS = 300, 8000
-#: Without weights, hundreds of rare terms share each frequency. With them, only a few do.
-_SHORTEST_RUN = 25
+_MOST_COMPONENTS, _MOST_TERMS = 300, 8000
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff"
 _MARKS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
@@ -30,30 +29,20 @@ _WORD = re.compile(rf"(?:[^\W_{_UNSPACED}]|[{_MARKS}])+|[{_UNSPACED}{_EMOJI}!?]"
 class ProjectedTextCoding(TextCoding):
     """A text's direction among the main components, and a 0/1 column if training had gaps."""
 
-    components: Array  # (n_terms, k) times each term's IDF, as float16.
-    mean: Array
-    spread: float
-    scales: Array = field(init=False, repr=False, compare=False)  # The components include them.
-    n_sources: Array | None = None
+    scales: None  # type: ignore[assignment]  # The components include them.
+    n_sources: None  # type: ignore[assignment]  # They were not counted.
+    mean: Annotated[Array, Floats("n_components"), NOT_EMPTY]
+    # The directions times each term's IDF.
+    components: Annotated[Array, Shape("n_terms", "n_components", dtype=np.float16)]
+    spread: Annotated[float, Bounds(above=0, below=np.inf)]
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(len(self.terms) <= _MOST_TERMS and len(self.mean) <= _MOST_COMPONENTS, "terms")
+        require(np.isfinite(self.components).all(), "components")
 
     @property
     def width(self) -> int:
         return len(self.mean) + self.has_missing
-
-    def without_rare_terms(self, fewest: int) -> Self:
-        """A coding of the same width with only the terms that seem to be in `fewest` rows.
-
-        No counts were stored. But terms are sorted by frequency and then by the alphabet, so each
-        step back in the alphabet starts a run of terms with at least one row fewer. Weights would
-        break up the runs, and then no term is kept. Whether rows were of one group is not known.
-        """
-        starts = [j for j in range(1, len(self.terms)) if self.terms[j] < self.terms[j - 1]]
-        n_rare_runs, n_kept = fewest - 1, len(self.terms)
-        if n_rare_runs > 0:
-            n_kept = starts[-n_rare_runs] if len(starts) >= n_rare_runs else 0
-            if len(self.terms) - n_kept < _SHORTEST_RUN * n_rare_runs:
-                n_kept = 0
-        return replace(self, terms=self.terms[:n_kept], components=self.components[:n_kept].copy())
 
     @staticmethod
     def _words_of(text: str) -> list[str]:

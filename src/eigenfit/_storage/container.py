@@ -8,9 +8,9 @@ from typing import Any
 import safetensors.numpy
 
 import eigenfit
-from eigenfit import _schema
 from eigenfit._atomic import atomic_write
 from eigenfit._common import Array
+from eigenfit._storage import registry
 
 # One metadata entry, since safetensors writes several in an order that varies from run to run.
 _KEY = "eigenfit"
@@ -21,7 +21,7 @@ Path = str | os.PathLike[str]
 
 
 def write_file(path: Path, tree: Any, tensors: dict[str, Array]) -> None:
-    header = {"format": _schema.FORMAT, "release": eigenfit.__version__, "model": tree}
+    header = {"format": registry.FORMAT, "release": eigenfit.__version__, "model": tree}
     header["checksum"] = _checksum(header, tensors)
     text = _compact(header)
     if len(json.dumps(text)) + 200 * len(tensors) > _LONGEST_HEADER:
@@ -49,7 +49,7 @@ def read_file(path: Path) -> tuple[Any, dict[str, Array], int]:
         with safetensors.safe_open(name, "numpy") as file:
             header = json.loads((file.metadata() or {})[_KEY])
             version = header["format"]
-            known = type(version) is int and 1 <= version <= _schema.FORMAT
+            known = type(version) is int and 1 <= version <= registry.FORMAT
             names = file.keys() if known else []
             tensors = {key: file.get_tensor(key) for key in names}
         intact = header.pop("checksum", None) == _checksum(header, tensors)
@@ -58,10 +58,10 @@ def read_file(path: Path) -> tuple[Any, dict[str, Array], int]:
             raise _foreign(name, start) from None
         raise damaged(name, "it is cut short, or its header is corrupt") from error
 
-    if type(version) is int and version > _schema.FORMAT:
+    if type(version) is int and version > registry.FORMAT:
         raise ValueError(
             f"{name} has format {version}, from a newer release. eigenfit {eigenfit.__version__} "
-            f"reads up to format {_schema.FORMAT}. Upgrade eigenfit to open it."
+            f"reads up to format {registry.FORMAT}. Upgrade eigenfit to open it."
         )
     if not (intact and known):
         raise damaged(name, "its checksum does not match")

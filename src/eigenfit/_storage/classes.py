@@ -1,25 +1,23 @@
 """The classes that a model file may hold, and how each is taken apart and put together.
 
-A file names a class of `_schema.SCHEMA` or one of a few of scikit-learn's. Nothing else is built.
+A file names a class of the registry or one of a few of scikit-learn's. Nothing else is built.
 """
 
-import inspect
 from collections.abc import Iterator
-from functools import cache
-from numbers import Integral, Real
-from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
 import numpy as np
 from sklearn import model_selection
-from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
-from eigenfit import _schema
 from eigenfit._certify.certificate import Certificate, certificate_of
 from eigenfit._common import Array
 from eigenfit._estimators.base import Estimator
+from eigenfit._state import Stored
+from eigenfit._storage import registry
+from eigenfit._storage.validation import declared_fields, parameters
+from eigenfit.kernels._basis import STORED_TRANSFORMERS
+from eigenfit.kernels._dot_product import MOST_STORED_DEGREE
 
-TRANSFORMERS = (PolynomialFeatures, SplineTransformer)
 _REPEATED = (model_selection.RepeatedKFold, model_selection.RepeatedStratifiedKFold)
 _SPLITTERS = (
     *_REPEATED,
@@ -37,24 +35,25 @@ _SPLITTERS = (
     model_selection.StratifiedShuffleSplit,
     model_selection.TimeSeriesSplit,
 )
-_FOREIGN = {cls.__name__: cls for cls in (*_SPLITTERS, *TRANSFORMERS)}
+_FOREIGN = {cls.__name__: cls for cls in (*_SPLITTERS, *STORED_TRANSFORMERS)}
 
-#: Time or memory grows with these, while the file does not.
-MOST_DEGREE, MOST_KNOTS = 1000, 4000
+#: Time and memory grow with their square, while the file does not.
+_MOST_KNOTS = 4000
 
 
 def stored_name(cls: type) -> str:
     """What a file calls the class, or "" if it may not hold one. A subclass may be any code."""
-    return vars(cls).get("_stored_as", cls.__name__ * (cls in _FOREIGN.values()))
+    name = vars(cls).get("_stored_as", cls.__name__ * (cls in _FOREIGN.values()))
+    return "" if name in registry.PICKLED_ONLY else name
 
 
-def fields_of(name: str, instance: Any) -> dict[str, Any]:
-    if name in _schema.SCHEMA:
+def fields_of(instance: Any) -> dict[str, Any]:
+    if isinstance(instance, Stored):
         stored = dict(instance._for_file())
         if isinstance(stored.get("certificate_"), Certificate) and not certificate_of(instance):
             del stored["certificate_"]  # A shallow copy has that of its original.
         keys = sorted(stored, key=lambda key: (key.endswith("_"), key))
-        return {key: stored[key] for key in keys if _takes(name, key)}
+        return {key: stored[key] for key in keys if _takes(type(instance), key)}
     if isinstance(instance, _REPEATED):
         return {
             "n_splits": instance.get_n_splits() // instance.n_repeats,
@@ -62,8 +61,8 @@ def fields_of(name: str, instance: Any) -> dict[str, Any]:
             "random_state": instance.random_state,
         }
     cls: type = type(instance)
-    fields = {key: getattr(instance, key) for key in _parameters(cls)}
-    if not isinstance(instance, TRANSFORMERS):
+    fields = {key: getattr(instance, key) for key in parameters(cls)}
+    if not isinstance(instance, STORED_TRANSFORMERS):
         return fields
     # Their private attributes differ between releases of scikit-learn, so loading refits them.
     if hasattr(instance, "bsplines_"):
@@ -77,29 +76,16 @@ def fields_of(name: str, instance: Any) -> dict[str, Any]:
 
 def build(name: str, fields: dict[str, Any], format: int) -> Any:
     """The inverse of `fields_of`, for a file of this format."""
-    name = _schema.REPLACED.get(name, name)
-    if name in _schema.SCHEMA:
-        _schema.upgrade(name, fields, format)
-        cls = _schema.find_class(name)
-        lacking = set(_parameters(cls)) - set(fields)
-        if odd := lacking | {key for key in fields if not _takes(name, key)}:
-            raise ValueError(f"{name} lacks or does not take {min(odd)!r}")
-    elif (cls := _FOREIGN.get(name)) is None:
+    if name in _FOREIGN:
+        return _foreign(_FOREIGN[name], fields)
+    if name not in (registry.MODULES | registry.FORMER_NAMES) or name in registry.PICKLED_ONLY:
         raise ValueError(f"it names the unknown class {name!r}")
-    is_record = hasattr(cls, "__dataclass_fields__")
-    arguments = _parameters(cls) if is_record else [key for key in fields if key[-1] != "_"]
-    given = {key: value for key, value in fields.items() if key in arguments}
-    fitted = {key: value for key, value in fields.items() if key not in arguments}
-    if is_record:
-        hints = _annotations(cls)
-        for key, value in given.items():
-            if not _conforms(value, hints[key]):
-                raise ValueError(f"{name}.{key} has the wrong type")
-    if cls in TRANSFORMERS:
-        return _transformer(cls, given, **fitted)
-    instance = cls(**given)
-    vars(instance).update(fitted if name in _schema.SCHEMA else {})
-    if isinstance(certificate := fitted.get("certificate_"), Certificate):
+    instance = object.__new__(registry.find_class(name))
+    instance.__setstate__(fields | {"__format__": format})
+    cls, keys = type(instance), set(vars(instance))
+    if odd := set(parameters(cls)) - keys | {key for key in keys if not _takes(cls, key)}:
+        raise ValueError(f"{name} lacks or does not take {min(odd)!r}")
+    if isinstance(certificate := fields.get("certificate_"), Certificate):
         vars(certificate)["estimator"] = instance
     return instance
 
@@ -112,26 +98,21 @@ def models_in(model: Any) -> Iterator[Any]:
             yield from models_in(part)
 
 
-@cache  # A wide table's encoder holds thousands of instances.
-def _parameters(cls: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(cls).parameters)
+def _takes(cls: type, key: str) -> bool:
+    """Whether the field is declared, or is a user's own note such as ``model.version_``."""
+    return key in declared_fields(cls) or (key.endswith("_") and key[0] != "_")
 
 
-@cache
-def _annotations(cls: type) -> dict[str, Any]:
-    return get_type_hints(cls)
-
-
-def _takes(name: str, key: str) -> bool:
-    """Whether the field is in the schema, or is a user's own note such as ``model.version_``."""
-    return key in _schema.SCHEMA[name].fields.split() or (key.endswith("_") and key[0] != "_")
+def _foreign(cls: type, fields: dict[str, Any]) -> Any:
+    fitted = {key: fields.pop(key) for key in list(fields) if key.endswith("_")}
+    return _transformer(cls, fields, **fitted) if cls in STORED_TRANSFORMERS else cls(**fields)
 
 
 def _transformer(
     cls: type, given: dict[str, Any], knots_: Array | None = None, row_: Array | None = None
 ) -> Any:
     # Older releases of scikit-learn lack it, and our estimators pass on no missing values.
-    if "handle_missing" not in _parameters(cls):
+    if "handle_missing" not in parameters(cls):
         given.pop("handle_missing", None)
     transformer = cls(**given)
     if row_ is not None:
@@ -152,26 +133,8 @@ def _transformer(
 
 
 def _check_size(transformer: Any, knots: Any) -> None:
-    if np.max(transformer.degree) > MOST_DEGREE or len(knots) > MOST_KNOTS:
+    if np.max(transformer.degree) > MOST_STORED_DEGREE or len(knots) > _MOST_KNOTS:
         raise ValueError(
-            f"A model file takes a basis of up to degree {MOST_DEGREE} and {MOST_KNOTS} knots. "
-            "Use pickle for a larger one."
+            f"A model file takes a basis of up to degree {MOST_STORED_DEGREE} and {_MOST_KNOTS} "
+            "knots. Use pickle for a larger one."
         )
-
-
-def _conforms(value: Any, hint: Any) -> bool:
-    """Whether a value fits a dataclass field's annotation."""
-    origin, arguments = get_origin(hint) or hint, get_args(hint)
-    if origin in (Union, UnionType):
-        return any(_conforms(value, option) for option in arguments)
-    if origin is list and arguments:
-        return isinstance(value, list) and all(_conforms(item, arguments[0]) for item in value)
-    if origin is dict and arguments:
-        return isinstance(value, dict) and all(
-            _conforms(key, arguments[0]) and _conforms(item, arguments[1])
-            for key, item in value.items()
-        )
-    if hint == Array:
-        return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-    loose: dict[Any, Any] = {float: Real, int: Integral, bool: bool | np.bool_, Any: object}
-    return isinstance(value, loose.get(origin, origin))

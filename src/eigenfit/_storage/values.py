@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from eigenfit._common import Array
-from eigenfit._model_file.classes import build, fields_of, stored_name
+from eigenfit._storage.classes import build, fields_of, stored_name
 
 _TIME_TYPE = re.compile(r"(datetime|timedelta)64(\[\w+\])?")
 _CHARACTERS: dict[str, np.dtype] = {"U": np.dtype(np.uint32), "S": np.dtype(np.uint8)}
@@ -44,7 +44,7 @@ class Packer:
         if cls is float:
             return value if math.isfinite(value) else {"float": str(value)}
         if name := stored_name(cls):
-            fields = fields_of(name, value).items()
+            fields = fields_of(value).items()
             packed = {key: self.pack(field, f"{where}.{key}") for key, field in fields}
             return {"class": name, "fields": packed}
         if isinstance(value, np.generic):

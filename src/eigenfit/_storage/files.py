@@ -7,10 +7,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from eigenfit._certify.certificate import Certificate
 from eigenfit._estimators.base import Estimator
-from eigenfit._model_file.checks import check_model
-from eigenfit._model_file.classes import models_in, stored_name
-from eigenfit._model_file.container import damaged, read_file, write_file
-from eigenfit._model_file.values import Packer, Unpacker, refusal
+from eigenfit._storage.classes import models_in, stored_name
+from eigenfit._storage.container import damaged, read_file, write_file
+from eigenfit._storage.validation import validate
+from eigenfit._storage.values import Packer, Unpacker, refusal
 
 __all__ = ["load", "save"]
 
@@ -54,7 +54,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     packer = Packer()
     try:
         tree = packer.pack(model, "model")
-        check_model(model)  # Better to fail now than to write a file that cannot be loaded.
+        validate(model, {})  # Better to fail now than to write a file that cannot be loaded.
         write_file(path, tree, packer.tensors)
     except RecursionError:
         raise ValueError("Cannot save the model: it is nested too deeply. Use pickle.") from None
@@ -92,10 +92,12 @@ def load(path: str | os.PathLike[str]) -> Any:
     tree, tensors, format = read_file(path)
     try:
         model = Unpacker(tensors, format).unpack(tree)
+        if not isinstance(model, Estimator):
+            raise ValueError("it holds no estimator")
         for part in models_in(model):
             if hasattr(part, "device"):
                 part.device = "cpu"
-        check_model(model)
+        validate(model, {})
     except Exception as error:  # A malformed tree can trip NumPy or a constructor in any way.
         raise damaged(path, str(error) or type(error).__name__) from error
     return model
