@@ -145,5 +145,12 @@ def job(title: str) -> AbstractContextManager:
     return _using(_Bars()) if console.is_terminal or console.is_jupyter else _logging(title)
 
 
+def note(text: str) -> None:
+    """Say something at once, but only where progress is shown: to the command, or if verbose."""
+    if current() is not None:
+        with suppress(OSError):
+            print(text, file=sys.stderr, flush=True)
+
+
 def current() -> Display | None:
     return _display.get()

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from eigenfit import _displays as displays
 from eigenfit._auto import stream
 from eigenfit._auto.advice import advise_on_time
 from eigenfit._auto.background import Background
@@ -35,6 +36,7 @@ from eigenfit._backends.base import blocks
 from eigenfit._backends.memory import NotEnoughMemory
 from eigenfit._cells.reading import Readings
 from eigenfit._columns import TableEncoder, as_table, column_names, take_rows
+from eigenfit._columns.column import export_notes
 from eigenfit._common import Array, check_choice, largest
 from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.lazy import lazy_on_dask
@@ -232,6 +234,8 @@ class AutoModel(Estimator):
         else:
             raw = census.sample.thinned().parts[0]
         data = self._encode(raw, targets)
+        for note in export_notes(self._encoder_.columns):
+            displays.note(note)
         every_row = Arrays(raw) if len(raw) >= census.n_rows else source
         self._fingerprint_ = Fingerprint.of_source(every_row, self._encoder_)
         census = replace(census, n_columns=data.X.shape[1], is_sparse=False, sample=None)
