@@ -70,13 +70,6 @@ def test_repeated_names_are_numbered_unless_one_is_asked_for(path):
         TableFile(path).find("a")
 
 
-def test_the_advice_on_a_byte_that_windows_lacks_works(path):
-    path.write_bytes(b"a,b\ncaf\xe9,1\nx\x81y,2\n")
-    with pytest.raises(ValueError, match="--encoding latin-1"):
-        read(path)
-    assert read(path, encoding="latin-1")["a"][2] == "café"
-
-
 def test_a_long_cell_and_quotes_across_blocks(path):
     path.write_text(f'a,b\n"{"x" * 200_000}",1\n"y\nz",2\nw,3\n')
     assert read(path)["a"].map(len).astype(int).to_dict() == {2: 200_000, 3: 3, 5: 1}

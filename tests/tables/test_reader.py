@@ -115,14 +115,13 @@ def test_workbook_with_a_cover_sheet_and_a_title(tmp_path):
         ("a\n01/02/2024\n", "--date-order", {"date_order": "mdy"}, [dt.datetime(2024, 1, 2)]),
         ("a\n1\n2\n3\nx\n", "line 5.*'x'.*--categorical", {"categorical": ["A"]}, list("123x")),
         ("0.5,1.5\n1,2\n", "looks like data.*--skip-rows 0", {"skip_rows": 0}, [1]),
-        ("a\n丁\n".encode("shift_jis") + b"\x81\x40", "--encoding", {"encoding": "sjis"}, None),
     ],
 )
 def test_an_option_settles_what_is_ambiguous(content, message, options, expected, save):
     with pytest.raises(ValueError, match=message):
         read_table(save(content))
     column = read_table(save(content), ReadOptions(**options)).iloc[:, 0].tolist()
-    assert column[0] == "丁" if expected is None else column == expected
+    assert column == expected
 
 
 @pytest.mark.parametrize(

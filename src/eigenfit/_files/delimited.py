@@ -14,10 +14,10 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from charset_normalizer import from_bytes
 from numpy.typing import ArrayLike
 
 from eigenfit._cells.parsing import to_numpy
+from eigenfit._files.encoding import detect_encoding
 from eigenfit._files.header import find_header
 from eigenfit._files.source import HEAD_ROWS, Batch, ReadOptions, Source
 from eigenfit._text import counted, shown
@@ -25,8 +25,6 @@ from eigenfit._text import counted, shown
 #: Characters read at a time.
 BLOCK_SIZE = 1 << 22
 _LONGEST_LINE = _SAMPLE_BYTES = 1 << 22
-#: The first of these that fits the sample is taken.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 _DELIMITERS = ["\t", ";", "|", ","]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -196,16 +194,9 @@ class DelimitedSource(Source):
     def _find_encoding(self) -> str:
         with self._open_bytes() as stream:
             sample = stream.read(_SAMPLE_BYTES)
-        if len(sample) == _SAMPLE_BYTES:  # End on a whole character, of one byte or two.
-            sample = sample[: (sample.rfind(b"\n") + 1) // 2 * 2]
-        # The library's own ranking is by likeness to prose, and takes some UTF-8 tables for cp1252.
-        fits = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=float("inf"))
-        if not fits:
-            wide = sample.count(0) > len(sample) / 8
-            raise ValueError(self._not_text("utf-16-le" if wide else "latin-1"))
-        encoding = min((fit.encoding for fit in fits), key=_ENCODINGS.index)
-        if encoding == "cp1252":
-            self.notes.append("Read the text as Windows-1252 (--encoding overrides).")
+        encoding = detect_encoding(sample, is_whole=len(sample) < _SAMPLE_BYTES)
+        if encoding != "UTF-8":
+            self.notes.append(f"Read the text as {encoding} (--encoding overrides).")
         return encoding
 
     def _not_text(self, likely: str) -> str:
