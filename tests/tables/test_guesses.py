@@ -200,3 +200,53 @@ def test_many_levels_are_told_apart_and_the_stated_error_is_true(n_levels):
     assert error < 0.15
     assert model.validation_error_ == pytest.approx(error, rel=0.2)
     assert np.mean((lower < y[1000:]) & (y[1000:] < upper)) > 0.85
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "%Y.%m.%d.",
+        "%Y. %m. %d.",
+        "%Y. %m. %d. %H:%M",
+        "%Y.%m.%d. %H.%M.%S",
+        "%d.%m.%Y.",
+        "%d.%m.%y.",
+        "%d.%m.%y",
+        "%d. %m. %Y. %H:%M:%S",
+        "%d.%m.%Y %H.%M",
+        "%d.%m.%Y klo %H.%M.%S",
+        "%d.%m.%Y, %H:%M Uhr",
+        "%d.%b.%Y",
+        "%Y. %b. %d.",
+        "%Y.%m.",
+        "%Y-%m-%d-%H.%M.%S.%f",
+        "%d-%b-%y %I.%M.%S.%f %p",
+        "%Y年%m月%d日",
+        "%Y년 %m월 %d일 %H:%M",
+        "%H.%M.%S",
+        "%I.%M.%S %p",
+    ],
+)
+def test_dotted_dates_and_times_agree_with_strptime(scan, style):
+    moments = pd.to_datetime(np.random.default_rng(0).integers(0, 2 * 10**9, 60), unit="s")
+    cells = [moment.strftime(style) for moment in moments.to_pydatetime()]
+    expected = [dt.datetime.strptime(cell, style) for cell in cells]
+    if "%m" not in style and "%b" not in style:
+        expected = [moment - dt.datetime(1900, 1, 1) for moment in expected]
+    assert scan(cells).read()["c"].tolist() == expected
+    Z = TableEncoder().fit_transform(pd.DataFrame({"c": expected}))
+    assert_allclose(TableEncoder().fit_transform(pd.DataFrame({"c": cells})), Z)
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["01.02.24", "01.03.24", "01.04.24"], "date"),
+        (["10.10.10", "18.00.00", "9.05.00"], "duration"),
+        (["1.2.10", "1.13.11", "2.0.1", "2.14.40", "2.15.41"], "category"),
+        (["45.20.30", "10.20.30", "62.31.40", "11.25.50", "12.26.51"], "category"),
+        (["18.30", "9.15", "12.00"], "number"),
+    ],
+)
+def test_the_whole_column_says_what_dotted_digits_are(scan, cells, kind):
+    assert scan(cells).kinds["c"] == kind

@@ -32,9 +32,11 @@ _NUMBER = (
     rf"(?P<minus>-?)(?P<close>\)?) ?"
     rf"(?:(?P<after>{_CURRENCY})|(?P<unit>[%{_LETTER}][/{_LETTER}]{{0,7}}[23]?))?(?P<end>\)?)$"
 )
+#: After a date, points may part the hours and minutes. Some languages put a word before the time.
 _TIME = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?"
-    r" ?(?P<half>[ap]m)? ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?$"
+    r"(?:(?:[-t]|,? +(?:klo |kl\.? )?)(?P<hour>\d\d?)[:.](?P<minute>\d\d)"
+    r"(?:[:.](?P<second>\d\d(?:\.\d+)?))? ?(?:(?P<half>[ap]m)|uhr)?"
+    r" ?(?P<zone>z|utc|gmt|(?P<sign>[-+])(?P<zh>\d\d):?(?P<zm>\d\d)?)?)?$"
 )
 _MONTH = (
     "(?P<month>jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
@@ -45,14 +47,16 @@ _EITHER_ORDER = rf"{_DAY}[-/](?P<month>\d\d?)[-/]{_YEAR}"
 _FULL_YEAR, _QUARTER = r"(?P<year>(?:1[5-9]|2[01])\d\d)", r"q(?P<month>[1-4])"
 MONTH_AND_SHORT_YEAR = rf"{_MONTH}(?:[-/]| ?')(?P<year>\d\d)(?P<day>)"
 _DATES = (
-    rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.]{_DAY}",
+    rf"(?P<year>\d{{4}})(?:[-/]|[.年년] ?)(?P<month>\d\d?)(?:[-/]|[.月월] ?){_DAY}[.日일]?",
     _EITHER_ORDER,
     # Nobody who writes dots puts the month first, and "1.2.10" is a version number.
-    rf"{_DAY}\. ?(?P<month>\d\d?)\. ?(?P<year>\d{{4}})",
-    r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
-    rf"{_DAY}\.?[- ]{_MONTH}[-, ]+{_YEAR}",
+    rf"{_DAY}\. ?(?P<month>\d\d?)\. ?(?P<year>\d{{4}})\.?",
+    r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)\.?",
+    rf"{_DAY}(?:\.?[- ]|\.){_MONTH}[-,. ]+{_YEAR}",
+    rf"(?P<year>\d{{4}})\. ?{_MONTH} ?{_DAY}\.?",
     rf"{_MONTH} {_DAY},? {_YEAR}",
     rf"{_FULL_YEAR}[-/m](?P<month>\d\d)(?P<day>)",
+    rf"{_FULL_YEAR}[.年년] ?(?P<month>\d\d?)[.月월](?P<day>)",
     rf"(?P<month>\d\d?)[-/]{_FULL_YEAR}(?P<day>)",
     rf"{_MONTH}[-/ ]?(?P<year>\d{{4}})(?P<day>)",
     rf"{_FULL_YEAR}[-/ ]{_MONTH}(?P<day>)",
@@ -60,6 +64,8 @@ _DATES = (
     rf"{_FULL_YEAR}[- ]?{_QUARTER}(?P<day>)",
     rf"{_QUARTER}[-/ ]{_FULL_YEAR}(?P<day>)",
 )
+#: A time of day such as "18.00.00". A cell such as "18.10.19" may just as well be a date.
+DOTTED_TIME = r"^([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d(?:\.\d{3,})?(?: ?[ap]m)?)$"
 _DURATION = (
     r"^(?:(?P<days>-?\d+) days?,? ?\+?)?"
     r"(?:(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)? ?"
@@ -176,7 +182,9 @@ def from_serials(numbers: Array) -> Array:
 def parse_dates(text: pa.Array, first_year: int = FIRST_YEAR) -> Dates:
     """Read tidy text as dates, with or without a time. A month or a quarter is its first day."""
     dmy, mdy, offset, written = np.full((4, len(text)), np.nan)
-    start = rf"^(?:\d+[-/. ]+\w+[-/., ]*\d|\d{{4}}[-/ ]?[a-z]|(?:{_MONTH}|q\d)[-/ ']*\d)"
+    start = (
+        rf"^(?:\d+[-/. ]+\w+[-/., ]*\d|\d{{4}}(?:[-/ ]?[a-z]|[.年년])|(?:{_MONTH}|q\d)[-/ ']*\d)"
+    )
     rows = np.flatnonzero(to_numpy(pc.match_substring_regex(text, start).fill_null(False)))
     for pattern in _DATES:
         if not len(rows):
@@ -208,8 +216,8 @@ def parse_dates(text: pa.Array, first_year: int = FIRST_YEAR) -> Dates:
 
 
 def parse_durations(text: pa.Array) -> Durations:
-    """Read tidy text such as "1:30:00", "2:15 pm", "1:58.3" or "3 days 04:00:00"."""
-    parts = _extract(text, _DURATION)
+    """Read tidy text such as "1:30:00", "18.00.00", "2:15 pm", "1:58.3" or "3 days 04:00:00"."""
+    parts = _extract(pc.replace_substring_regex(text, DOTTED_TIME, r"\1:\2:\3"), _DURATION)
     days, first, second, third, fraction = (
         _digits(parts[name]) for name in ("days", "first", "second", "third", "fraction")
     )

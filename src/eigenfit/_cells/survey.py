@@ -13,6 +13,7 @@ from eigenfit._cells.convert import MICROSECONDS, distinct_cells, seconds
 from eigenfit._cells.lists import are_written_lists
 from eigenfit._cells.names import MAYBE_MISSING, TRUTH, category_key, is_yes_or_no, spelling
 from eigenfit._cells.parsing import (
+    DOTTED_TIME,
     FIRST_YEAR,
     MONTH_AND_SHORT_YEAR,
     Dates,
@@ -41,6 +42,8 @@ _UNIT = (
     r"mins?|secs?|hrs?|h|d|days?|wks?|mo|yrs?|y|bn|mn|cc|hp|psi|bar|px|pts?|ppm|rpm|db"
 )
 _CODE, _MEASURE = r"^\d+[a-z]+[23]?$", rf"^\d+(?:{_UNIT})$"
+#: Digits that could be a date with the day or the month first.
+_DOTTED_DATE = r"^(?:\d\d?\.(?:0[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])\.(?:0[1-9]|[12]\d|3[01]))\.\d\d$"
 #: Words that stand for a missing value more often than for a category.
 _NO_VALUE = re.compile(
     r"\W+|x+|(?:un|no[tn]? ?)(?:known?|k|available|applicable|data|answer|response|reported|"
@@ -86,6 +89,8 @@ class Survey:
         self.dates = Tally(("dmy", "mdy"))
         self.n_serials = 0  # Numbers that could be dates as Excel counts them.
         self.n_durations = 0
+        self.n_dotted_times = 0  # Such as "18.10.19". They do not count as durations.
+        self.n_certain_times = 0  # Those of them that cannot be dates, such as "18.00.00".
         self.n_words = 0
         self.n_distinct_words = 0
         self.n_codes = 0  # Numbers with letters attached that are no unit.
@@ -166,7 +171,11 @@ class Survey:
         cells, counts, lines = cells.take(rest), counts[rest], lines[rest]
         dates, (hours, minutes) = parse_dates(cells), parse_durations(cells)
         self._add_dates(dates, cells, counts, lines)
-        timed = ~np.isnan(hours)
+        dotted = to_numpy(pc.match_substring_regex(cells, DOTTED_TIME))
+        date_like = to_numpy(pc.match_substring_regex(cells, _DOTTED_DATE))
+        self.n_dotted_times += int(counts[dotted].sum())
+        self.n_certain_times += int(counts[dotted & ~date_like].sum())
+        timed = ~np.isnan(hours) & ~dotted
         self.n_durations += int(counts[timed].sum())
         for sizes, form in zip(
             self.duration_sizes, (hours > minutes, hours == minutes), strict=True
@@ -210,6 +219,8 @@ class Survey:
             return "number"
         if 2 * self.n_words > self.n_filled and are_written_lists(self._filled()):
             return "list"
+        if self._holds_dotted_times():
+            return "duration"
         # One stray date must not turn a column of prices into Excel's day numbers.
         dated = 10 * self.dates.n_valid > self.n_serials
         kind = min(("number", *["date"] * dated, "duration"), key=self.n_strays)
@@ -217,7 +228,7 @@ class Survey:
         valid = self.n_filled - strays
         if self._holds_codes():
             return "category"
-        if strays == 0 or strays <= 0.01 * valid or (strays == 1 and valid > 2):
+        if _are_slips(strays, valid):
             return kind
         if kind != "number":
             few_words = self.n_distinct_words <= 5 and not re.search(r"\d", "".join(self._words()))
@@ -228,6 +239,12 @@ class Survey:
         rare_words = self.n_distinct_words <= _FEW_VALUES and strays <= 0.25 * valid
         measured = self.numbers.n_distinct > _FEW_VALUES and (few_words or rare_words)
         return kind if measured else "category"
+
+    def _holds_dotted_times(self) -> bool:
+        """Dates, versions and codes have the same form, so nearly every cell must be a time."""
+        n_times = self.n_dotted_times + self.n_durations
+        fits = _are_slips(self.n_filled - n_times, n_times)
+        return fits and 4 * self.n_certain_times > self.n_dotted_times
 
     def _holds_codes(self) -> bool:
         """Whether the cells are labels that merely look like numbers or dates."""
@@ -341,6 +358,11 @@ class Survey:
 def first_year_around(low: int, high: int) -> int:
     """The start of the hundred years that best hold these. They never end after 2068."""
     return min(low - (99 - high + low) // 2 if high - low < 100 else high - 89, FIRST_YEAR)
+
+
+def _are_slips(n_strays: int, n_valid: int) -> bool:
+    """Whether the cells that do not fit a column are few enough to be mistakes."""
+    return n_strays <= 0.01 * n_valid or (n_strays == 1 and n_valid > 2)
 
 
 def _is_symbol(key: str) -> bool:
