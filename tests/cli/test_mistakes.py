@@ -44,7 +44,7 @@ FIT = "fit houses.csv -o price.model --target"
         (f"{FIT} town --task regression", "line 2, column 'town'"),
         (f"{FIT} sold", "holds dates"),
         ("fit houses.csv --target price", "Missing option '-o'"),
-        ("fit houses.csv --target price -o houses.csv", "would replace the table"),
+        ("fit houses.csv --target price -o houses.csv", "also an input"),
         ("fit nothing.csv --target price -o m", "nothing.csv does not exist"),
         ("fit price.model --target price -o m", "price.model"),
         ("predict houses.csv price.model", "houses.csv is not an eigenfit model file"),
@@ -144,11 +144,11 @@ main()
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interruption_ends_at_once_and_keeps_the_old_file(number):
-    Path("page.html").write_text("old")
+    Path("page.html").write_text(old := "<!DOCTYPE html><title>Model report</title>")
     before = set(Path().iterdir())
     # A test run in the background inherits an ignored SIGINT.
     script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
     script += INTERRUPTED_WHILE_WRITING.format(number=int(number))
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert (result.returncode, result.stderr) == (130, b"")
-    assert Path("page.html").read_text() == "old" and set(Path().iterdir()) == before
+    assert Path("page.html").read_text() == old and set(Path().iterdir()) == before

@@ -55,12 +55,12 @@ def test_damaged_tables(houses, form):
             Path("bad").write_bytes(spoilt(path.read_bytes(), draw))
         else:
             Path("bad").write_bytes(repacked(path, form, lambda xml: spoilt_xml(xml, draw)))
-        Path("out.csv").write_text("old")
+        Path("out.csv").write_text("prediction\n1\n")
         result = CliRunner().invoke(command, line.split(), catch_exceptions=False)
         if result.exit_code:
             n_refused += 1
             assert re.match(r"Error: .*\bbad\b", result.stderr.splitlines()[-1])
-            assert Path("out.csv").read_text() == "old"
+            assert Path("out.csv").read_text() == "prediction\n1\n"
     assert n_refused and not list(Path().glob(".eigenfit-*"))
 
 

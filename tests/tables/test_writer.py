@@ -85,3 +85,16 @@ def test_redirected_standard_output_is_not_replaced(tmp_path):
     with open(tmp_path / "log", "ab") as log:
         subprocess.run([sys.executable, "-c", code], stdout=log, check=True)
     assert (tmp_path / "log").read_text() == "old new"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_private_file_is_never_open_to_others(tmp_path, exists):
+    target = tmp_path / "target"
+    if exists:
+        target.touch()
+        target.chmod(0o666)
+    with atomic_write(target, private=True):
+        [temporary] = set(tmp_path.iterdir()) - {target}
+        assert stat.S_IMODE(temporary.stat().st_mode) == 0o600
+    assert stat.S_IMODE(target.stat().st_mode) == 0o600

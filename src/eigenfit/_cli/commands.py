@@ -7,12 +7,25 @@ from typing import Any
 import click
 
 from eigenfit import __version__
+from eigenfit._cli.paths import PREDICTIONS, InputPath, OutputPath, check_paths
 from eigenfit._cli.terminal import Commands
+from eigenfit._outputs import GRAPH, MODEL, REPORT, OutputKind
 
 Decorator = Callable[[Callable], Callable]
 
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
-_FILE = click.Path(readable=False)  # The readers give better messages than click would.
+
+
+class _Subcommand(click.Command):
+    """Checks where its results will go before it does any work."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        check_paths(self.params, ctx.params)
+        return super().invoke(ctx)
+
+
+class _Subcommands(Commands):
+    command_class = _Subcommand
 
 
 def _bundle(name: str, **options: dict[str, Any]) -> Decorator:
@@ -52,7 +65,7 @@ def _levels(context: click.Context, option: click.Parameter, text: str | None) -
 
 _reading = _bundle(
     "reading",
-    encoding=dict(metavar="NAME", help="The text's encoding, if not UTF or Windows-1252."),
+    encoding=dict(metavar="NAME", help="The text's encoding, if it is not recognised."),
     delimiter=dict(metavar="CHAR", help="A character, 'tab' or 'space'."),
     decimal=dict(type=click.Choice([".", ","]), help="The decimal mark."),
     date_order=dict(type=click.Choice(["dmy", "mdy"]), help="Whether day or month comes first."),
@@ -102,19 +115,21 @@ _settings = _bundle(
     seed=dict(type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="0 by default."),
     device=_device,
 )
-_table = click.argument("table", type=_FILE)
-_model = click.argument("model_path", metavar="MODEL", type=_FILE)
+_table = click.argument("table", type=InputPath())
+_model = click.argument("model_path", metavar="MODEL", type=InputPath())
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 _scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Work on this Dask cluster. TABLE must be Parquet."
 )
 
 
-def _output(metavar: str, help: str, required: bool = False) -> Decorator:
-    return click.option("-o", "--output", type=_FILE, metavar=metavar, help=help, required=required)
+def _output(kind: OutputKind, metavar: str, help: str, required: bool = False) -> Decorator:
+    return click.option(
+        "-o", "--output", type=OutputPath(kind), metavar=metavar, help=help, required=required
+    )
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def command() -> None:
     """Predict a column of a table, with a kernel model that tunes itself.
@@ -129,8 +144,10 @@ def command() -> None:
 
 @command.command()
 @_table
-@_output("MODEL", "The model file to write.", required=True)
-@click.option("--report", "page", type=_FILE, metavar="PAGE.html", help="Also write a report.")
+@_output(MODEL, "MODEL", "The model file to write.", required=True)
+@click.option(
+    "--report", "page", type=OutputPath(REPORT), metavar="PAGE.html", help="Also write a report."
+)
 @_bundle(
     "roles",
     **_columns,
@@ -153,7 +170,11 @@ def fit(**options: Any) -> None:
 @command.command()
 @_model
 @_table
-@_output("OUT", "A .csv, .tsv, .csv.gz, .parquet or .xlsx file. By default, standard output.")
+@_output(
+    PREDICTIONS,
+    "OUT",
+    "A .csv, .tsv, .csv.gz, .parquet or .xlsx file. By default, standard output.",
+)
 @_bundle(
     "asked",
     interval=dict(type=_SHARE, metavar="SHARE", help="Add lower and upper, as in 0.9."),
@@ -193,20 +214,19 @@ def evaluate(**options: Any) -> None:
 
 @command.command()
 @_model
-@_output("PAGE.html", "The page to write.", required=True)
+@_output(REPORT, "PAGE.html", "The page to write.", required=True)
 def report(model_path: str, output: str) -> None:
     """Write one HTML page that explains a model."""
     import eigenfit
-    from eigenfit._cli.files import check_outputs, write_report
+    from eigenfit._cli.files import write_report
 
-    check_outputs([output], [model_path])
     write_report(eigenfit.load(model_path), output)
 
 
 @command.command()
 @_model
-@click.argument("table", type=_FILE, required=False)
-@_output("SMALL", "The model file to write.", required=True)
+@click.argument("table", type=InputPath(), required=False)
+@_output(MODEL, "SMALL", "The model file to write.", required=True)
 @click.option(
     "--centers", type=click.IntRange(1, 4096), default=256, metavar="N", help="256 by default."
 )
@@ -224,7 +244,7 @@ def compress(**options: Any) -> None:
 
 @command.command()
 @_model
-@_output("MODEL.onnx", "The graph to write.", required=True)
+@_output(GRAPH, "MODEL.onnx", "The graph to write.", required=True)
 def export(**options: Any) -> None:
     """Write a model as ONNX, to predict without Python."""
     from eigenfit._cli.serving import export
@@ -263,8 +283,10 @@ def export(**options: Any) -> None:
         default=0.3, metavar="SIZE", help="The share or count held out; 0.3 by default."
     ),
 )
-@click.option("--prefit", type=_FILE, metavar="MODEL", help="Test this model on all the rows.")
-@_output("MODEL", "Save the model that the bound covers, with its certificate.")
+@click.option(
+    "--prefit", type=InputPath(), metavar="MODEL", help="Test this model on all the rows."
+)
+@_output(MODEL, "MODEL", "Save the model that the bound covers, with its certificate.")
 @_settings
 @_json
 @_reading

@@ -1,12 +1,9 @@
-"""Opening the table that the user named, and checking where results will go."""
+"""Opening the table that the user named."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from eigenfit._atomic import atomic_write
 from eigenfit._cells.reading import Reading
 from eigenfit._cli.spelling import with_flags
 from eigenfit._cli.terminal import note, progress
@@ -14,26 +11,6 @@ from eigenfit._estimators.summary import FitSummary
 from eigenfit._files import ReadOptions, Table, TableFile
 from eigenfit._report import write_page
 from eigenfit._text import counted
-
-
-class _Writable(Exception):
-    """Leaves `atomic_write` before it replaces anything."""
-
-
-def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str]) -> None:
-    """Refuse, before any work, outputs that cannot be written or would replace another file."""
-    taken = {os.path.realpath(path): "an input" for path in inputs}
-    for path in outputs:
-        if path in ("", "-"):
-            raise ValueError(f"{path!r} is no name for the file to write. Give another.")
-        if path is None or (os.path.exists(path) and _is_stream(path)):
-            continue
-        same = [other for other in taken if _same_file(os.path.realpath(path), other)]
-        if same:
-            raise ValueError(f"{path} is also {taken[same[0]]}. Give the output another name.")
-        taken[os.path.realpath(path)] = "another output"
-        with suppress(_Writable), atomic_write(path):
-            raise _Writable
 
 
 def write_report(model: Any, path: str) -> None:
@@ -78,12 +55,3 @@ def scan(
     for text in table.notes:
         note(text)
     return table
-
-
-def _is_stream(path: str) -> bool:
-    return not (os.path.isfile(path) or os.path.isdir(path))
-
-
-def _same_file(a: str, b: str) -> bool:
-    """Some file systems ignore letter case."""
-    return a == b or (os.path.exists(a) and os.path.exists(b) and os.path.samefile(a, b))

@@ -1,6 +1,5 @@
 """``eigenfit fit``."""
 
-import os
 from typing import Any
 
 from sklearn.model_selection import TimeSeriesSplit
@@ -8,7 +7,7 @@ from sklearn.model_selection import TimeSeriesSplit
 import eigenfit
 from eigenfit._cli import cluster
 from eigenfit._cli.examples import Examples
-from eigenfit._cli.files import check_outputs, open_table, write_report
+from eigenfit._cli.files import open_table, write_report
 from eigenfit._cli.summary import advice, show_summary, summarise
 from eigenfit._cli.terminal import note, on_terminal, show_json
 
@@ -16,7 +15,6 @@ Options = dict[str, Any]
 
 _SINGLE_MODEL = ("kernel", "filter", "reg", "selection")
 _TIME_SPLITS = 5
-_TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".parquet", ".csv.gz")
 
 
 def fit(
@@ -29,8 +27,6 @@ def fit(
     as_json: bool,
     reading: Options,
 ) -> None:
-    check_model_name(output)
-    check_outputs([output, page], [table])
     check_settings(settings)
     file = open_table(table, reading)
     if scheduler:
@@ -59,14 +55,6 @@ def fit(
         for text in advice(model, examples):
             note(text)
     note(f"Wrote {output}{f' and {page}' if page else ''}.")
-
-
-def check_model_name(path: str | None) -> None:
-    if path and path.lower().endswith(_TABLE_ENDINGS) and os.path.exists(path):
-        raise ValueError(
-            f"-o names the model file, and would replace the table {path}. Give a name such as "
-            "model.eigenfit."
-        )
 
 
 def check_settings(settings: Options) -> None:

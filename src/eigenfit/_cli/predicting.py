@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from eigenfit._cli import cluster
-from eigenfit._cli.files import check_outputs, find_all, open_table, scan
+from eigenfit._cli.files import find_all, open_table, scan
 from eigenfit._cli.inputs import ModelInputs, load_model, trained_markers
 from eigenfit._cli.reasons import Reasons
 from eigenfit._cli.scoring import (
@@ -22,7 +22,7 @@ from eigenfit._cli.scoring import (
 from eigenfit._cli.terminal import note, progress
 from eigenfit._common import Array
 from eigenfit._estimators.summary import FitSummary
-from eigenfit._files import write_table
+from eigenfit._files import check_table_name, write_table
 from eigenfit._text import counted
 
 
@@ -38,7 +38,7 @@ def predict(
     reading: dict[str, Any],
 ) -> None:
     output = None if output == "-" else output
-    check_outputs([output], [model_path, table])
+    check_table_name(output)
     model = load_model(model_path, device)
     results = _Results(model, **asked, reasons=reasons)
     file = open_table(table, reading, trained_markers(model))

@@ -8,8 +8,7 @@ from sklearn.base import is_classifier
 
 import eigenfit
 from eigenfit._certify.certificate import certificate_of
-from eigenfit._cli.files import check_outputs, open_table, scan
-from eigenfit._cli.fitting import check_model_name
+from eigenfit._cli.files import open_table, scan
 from eigenfit._cli.inputs import ModelInputs, trained_markers
 from eigenfit._cli.terminal import note, progress, show, show_json, show_rows
 from eigenfit._columns.frames import concat_rows
@@ -28,8 +27,6 @@ def compress(
     as_json: bool,
     reading: dict[str, Any],
 ) -> None:
-    check_model_name(output)
-    check_outputs([output], [model_path, *filter(None, [table])])
     if table is None and (given := [name for name, value in reading.items() if value]):
         raise ValueError(
             f"--{given[0].replace('_', '-')} is for reading a TABLE, and none is given."
@@ -51,8 +48,6 @@ def compress(
 
 
 def export(model_path: str, output: str) -> None:
-    check_model_name(output)
-    check_outputs([output], [model_path])
     eigenfit.to_onnx(model := eigenfit.load(model_path), output)
     if not FitSummary.of(model).is_compressed:
         note("Like the model, the graph may hold training rows. A compressed model holds none.")

@@ -8,6 +8,6 @@ batches to standard output or, atomically, to a file.
 from eigenfit._files.file import TableFile
 from eigenfit._files.source import ReadOptions
 from eigenfit._files.table import Table
-from eigenfit._files.writer import write_table
+from eigenfit._files.writer import check_table_name, write_table
 
-__all__ = ["ReadOptions", "Table", "TableFile", "write_table"]
+__all__ = ["ReadOptions", "Table", "TableFile", "check_table_name", "write_table"]

@@ -27,6 +27,13 @@ _CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\x{fffe}\x{ffff}]"
 _matches = pc.match_substring_regex
 
 
+def check_table_name(path: str | None) -> None:
+    """Refuse an extension that promises a format which `write_table` does not write."""
+    unwritten = (".xls", ".ods", ".zip", ".bz2", ".xz", ".zst", ".parquet.gz", ".xlsx.gz")
+    if path and path.lower().endswith(unwritten):
+        raise ValueError(f"Cannot write {path}: use .csv, .tsv, .csv.gz, .parquet or .xlsx.")
+
+
 def write_table(
     batches: Iterable[pd.DataFrame | dict[str, Any]], path: str | os.PathLike[str] | None = None
 ) -> None:
@@ -46,8 +53,6 @@ def write_table(
         sys.stdout.flush()
         return
     name = os.fspath(path).lower()
-    if name.endswith((".xls", ".ods", ".zip", ".bz2", ".xz", ".zst", ".parquet.gz", ".xlsx.gz")):
-        raise ValueError(f"Cannot write {path}: use .csv, .tsv, .csv.gz, .parquet or .xlsx.")
     delimiter = "\t" if name.removesuffix(".gz").endswith(".tsv") else ","
     with atomic_write(path) as stream:
         if name.endswith((".parquet", ".pq")):
