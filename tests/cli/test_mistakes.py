@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from eigenfit import SpectralRegressor
 from eigenfit._cli.commands import command
-from eigenfit._cli.spelling import with_flags
 from eigenfit._selection import SELECTIONS
 from eigenfit.filters._names import FILTERS
 from eigenfit.kernels._names import KERNELS
@@ -93,11 +93,16 @@ def test_columns_that_prediction_needs(run, houses):
     assert "has the name of a result" in run.error(*arguments)
 
 
-def test_advice_names_flags():
-    advice = "device='cuda' needs a GPU. Use set_params(device='cpu'), or reg=1e-05 for 'reg=1'."
-    expected = "--device cuda needs a GPU. Use --device cpu, or --reg 1e-05 for 'reg=1'."
-    assert with_flags(advice) == expected
-    assert with_flags("pass cv=TimeSeriesSplit(), or groups.") == "pass --time, or --group."
+def test_one_message_names_the_flag_or_the_argument(run, houses):
+    message = run.error(*f"{FIT} price --filter cutoff --selection loo".split())
+    assert "--selection gcv" in message and "=" not in message
+    model = SpectralRegressor(filter="cutoff", selection="loo")
+    with pytest.raises(ValueError, match="selection='gcv'"):
+        model.fit(houses[["area"]], houses["price"])
+
+
+def test_a_name_that_looks_like_an_argument_stays_as_it_is(run):
+    assert "no column 'a kernel=1'" in run.error(*FIT.split(), "a kernel=1")
 
 
 def test_the_help_lists_every_name():
@@ -126,7 +131,7 @@ INTERRUPTED_WHILE_WRITING = """
 import os, sys, threading, time
 import eigenfit
 from eigenfit._atomic import atomic_write
-from eigenfit._cli import files, main
+from eigenfit._cli import main
 
 def report(model, path):
     threading.Thread(target=time.sleep, args=(600,)).start()
@@ -135,7 +140,7 @@ def report(model, path):
         os.kill(os.getpid(), {number})
         time.sleep(600)
 
-eigenfit.load, files.write_report = str, report
+eigenfit.load, eigenfit.report = str, report
 sys.argv[1:] = ["report", "price.model", "-o", "page.html"]
 main()
 """

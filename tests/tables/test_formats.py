@@ -16,6 +16,8 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from eigenfit._atomic import atomic_write
 from eigenfit._files import ReadOptions, TableFile, parquet, write_table
 
+pytestmark = pytest.mark.usefixtures("messages_name_flags")
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -154,3 +156,9 @@ def test_a_full_disk_names_the_file(path):
     with pytest.raises(OSError, match="table") as caught, atomic_write(path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert caught.value.filename == str(path)
+
+
+def test_a_workbook_with_dates_before_1900(path):
+    days = [dt.datetime(1749, 1, 1), dt.datetime(1899, 6, 30), dt.datetime(1950, 3, 1)]
+    workbook([["day"], *([day] for day in days)]).save(path)
+    assert read(path)["day"].tolist() == days

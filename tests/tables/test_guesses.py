@@ -13,6 +13,8 @@ from eigenfit import AutoRegressor
 from eigenfit._columns import TableEncoder, concat_rows
 from eigenfit._files import ReadOptions, TableFile
 
+pytestmark = pytest.mark.usefixtures("messages_name_flags")
+
 N = np.arange(200)
 SHUFFLED = np.random.default_rng(0).permutation(200)
 NOISE = np.random.default_rng(1).normal(size=200)

@@ -13,6 +13,8 @@ from scipy.stats import zscore
 from eigenfit._columns import TableEncoder, as_table, concat_rows
 from eigenfit._files import TableFile
 
+pytestmark = pytest.mark.usefixtures("messages_name_flags")
+
 ROWS = np.random.default_rng(0).normal(3, np.arange(1, 13), (30, 12)).round(3)
 FORMS = {
     "lists": pd.DataFrame({"c": ROWS.tolist()}),

@@ -13,6 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from eigenfit._columns import TableEncoder
 from eigenfit._files import ReadOptions, TableFile, delimited
+from eigenfit._files import table as table_module
+
+pytestmark = pytest.mark.usefixtures("messages_name_flags")
 
 CLEAN = "city,price,sold\nZürich,1250.5,2021-03-14\nOslo,-3.25,2021-04-02\nOslo,,2022-11-25\n"
 EXPECTED = {
@@ -177,7 +180,7 @@ def test_a_sample_of_any_length_shows_the_encoding(save, monkeypatch, word, enco
 
 def test_windows_text_beyond_the_sample_names_the_option(save, monkeypatch):
     monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 20)
-    with pytest.raises(ValueError, match="--encoding windows-1252"):
+    with pytest.raises(ValueError, match=r"not UTF-8 text throughout.*--encoding"):
         read_table(save(("a\n" * 20 + "café\n").encode("cp1252")))
 
 
@@ -304,3 +307,27 @@ def test_offsets_and_durations(save):
 def test_one_column_settles_the_convention_for_the_others(save):
     frame = read_table(save("a;b;c;d\n1.234;0,5;01/02/2024;01/31/2024\n"))
     assert frame.iloc[0, :3].tolist() == [1234, 0.5, dt.datetime(2024, 1, 2)]
+
+
+@pytest.mark.parametrize("block_size", [1, 30, 1 << 20])
+def test_lines_are_counted_through_blank_rows_and_long_cells(save, monkeypatch, block_size):
+    monkeypatch.setattr(delimited, "BLOCK_SIZE", block_size)
+    text = 'n,word\n2,a\n\n4,"b\n\nc"\n7,5" pipe\n , \n9, "d, e"\n10,f,\n11,"g, ""h"""\n\n'
+    table = TableFile(save(text)).scan()
+    frame = table.read()
+    assert frame.index.tolist() == frame["n"].tolist() == [2, 4, 7, 9, 10, 11]
+    assert frame["word"].tolist() == ["a", "b\n\nc", '5" pipe', "d, e", "f", 'g, "h"']
+    assert table.n_empty_rows == 3
+
+
+@pytest.mark.parametrize("form", ["clean", "money", "totals", "empty rows", "letter case"])
+def test_a_small_file_is_read_once_and_a_large_one_again(form, save, monkeypatch):
+    path = save(FORMS[form])
+    small = TableFile(path).scan()
+    monkeypatch.setattr(table_module, "MOST_KEPT_BYTES", 10)
+    large = TableFile(path).scan()
+    assert cells(large.read()) == EXPECTED
+    path.unlink()
+    assert cells(small.read()) == EXPECTED
+    with pytest.raises(FileNotFoundError):
+        large.read()

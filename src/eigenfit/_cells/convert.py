@@ -1,4 +1,4 @@
-"""Arrow columns as floats or categories, once it is settled how to read them."""
+"""What an Arrow column's type says, and conversions that need no parsing."""
 
 import re
 from collections.abc import Sequence
@@ -8,11 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eigenfit._cells.names import MISSING, PRINTED_MISSING, category_key
+from eigenfit._cells.names import category_key
 from eigenfit._cells.parsing import parse_numbers, to_numpy
 from eigenfit._common import Array
-
-MICROSECONDS = pa.timestamp("us")
 
 
 def distinct_cells(text: pa.Array) -> tuple[Array, pa.Array]:
@@ -68,8 +66,8 @@ def seconds(values: pa.Array) -> Array:
 
 def fixed_offset(zone: str) -> int | None:
     """The seconds by which a zone such as "UTC" or "+05:30" is ahead of UTC."""
-    if found := re.fullmatch(r"([-+])(\d\d):?(\d\d)", zone.replace("UTC", "+0000")):
-        return int(found[1] + "1") * (3600 * int(found[2]) + 60 * int(found[3]))
+    if match := re.fullmatch(r"([-+])(\d\d):?(\d\d)", zone.replace("UTC", "+0000")):
+        return int(match[1] + "1") * (3600 * int(match[2]) + 60 * int(match[3]))
     return None
 
 
@@ -93,20 +91,3 @@ def without(values: pa.Array, markers: Sequence[str]) -> pa.Array:
     candidates = np.flatnonzero(np.isnan(sizes) | np.isin(sizes, wanted))
     marked = [i for i in candidates if category_key(cells[i].as_py()) in keys]
     return values.take(pa.array(np.arange(len(values)), mask=np.isin(codes, marked)))
-
-
-def to_categories(values: pa.Array, labels: dict[str, str | None], as_written: bool) -> pa.Array:
-    """A column as a dictionary array of trimmed labels, with nulls where missing."""
-    ordered = is_ordered(values)
-    if ordered:
-        codes, cells = values.indices, as_text(values.dictionary)
-    else:
-        codes, cells = distinct_cells(as_text(values))
-    known = pc.index_in(cells, pa.array(list(labels), pa.string()))
-    relabelled = pa.array(list(labels.values()), pa.string()).take(known)
-    cells = pc.if_else(known.is_valid(), relabelled, pc.utf8_trim_whitespace(cells))
-    missing = pc.is_in(pc.utf8_lower(cells), pa.array([""] if as_written else sorted(MISSING)))
-    if not as_written:
-        missing = pc.or_(missing, pc.is_in(cells, pa.array(sorted(PRINTED_MISSING))))
-    encoded = pc.if_else(missing, None, cells).dictionary_encode().take(codes)
-    return pa.DictionaryArray.from_arrays(encoded.indices, encoded.dictionary, ordered=ordered)

@@ -59,8 +59,8 @@ def holds_lists(values: Array | pa.Array) -> bool:
 
 def are_written_lists(texts: Sequence[str]) -> bool:
     """Whether nearly all of these different texts are lists. A few such are labels, as of bins."""
-    found = [_parsed(text) is not None for text in texts[:100]]
-    return len(texts) > FEW_TEXTS and sum(found) >= 0.9 * len(found)
+    are_lists = [_parsed(text) is not None for text in texts[:100]]
+    return len(texts) > FEW_TEXTS and sum(are_lists) >= 0.9 * len(are_lists)
 
 
 def to_lists(values: Array | pa.Array, length: int | None = None) -> Lists:
@@ -70,9 +70,9 @@ def to_lists(values: Array | pa.Array, length: int | None = None) -> Lists:
         lengths = to_numpy(pc.list_value_length(values).fill_null(-1))
     else:
         cells = values if isinstance(values, np.ndarray) else values.to_pylist()
-        found = [_numbers(row, cell) for row, cell in enumerate(cells)]
-        numbers = np.concatenate([np.empty(0), *(part for part in found if part is not None)])
-        lengths = np.array([-1 if part is None else len(part) for part in found], np.intp)
+        parts = [_numbers(row, cell) for row, cell in enumerate(cells)]
+        numbers = np.concatenate([np.empty(0), *(part for part in parts if part is not None)])
+        lengths = np.array([-1 if part is None else len(part) for part in parts], np.intp)
     if length and (wrong := (lengths > 0) & (lengths != length)).any():
         problem = f"the list has {counted(lengths[wrong][0], 'number')}, but {length:,} in training"
         raise CellError(int(wrong.argmax()), problem)
@@ -102,9 +102,9 @@ def _numbers(row: int, cell: Any) -> Array | None:
 
 def _parsed(text: str) -> Array | None:
     """The numbers of "[1, 2]", as JSON and Python write them, or of "[1. 2.]", as NumPy does."""
-    if not (found := _WRITTEN.fullmatch(text)):
+    if not (match := _WRITTEN.fullmatch(text)):
         return None
-    inside = _WRITTEN_GAP.sub("nan", _NUMPY_SCALAR.sub(r"\1", found[1]))
+    inside = _WRITTEN_GAP.sub("nan", _NUMPY_SCALAR.sub(r"\1", match[1]))
     try:
         return np.array(inside.split("," if "," in inside else None), np.float64)
     except ValueError:

@@ -70,8 +70,8 @@ def match_labels(values: Any, labels: Iterable[Any]) -> Array:
     alike = dict.fromkeys(MAYBE_MISSING | {""}, -1)
     alike |= {category_key(label): i for label, i in same.items()}
     codes, distinct = pd.factorize(pd.Series(values))
-    found = [same.get(spelling(str(v)), alike.get(category_key(v), -2)) for v in distinct]
-    return np.array([*found, -1])[codes]
+    positions = [same.get(spelling(str(v)), alike.get(category_key(v), -2)) for v in distinct]
+    return np.array([*positions, -1])[codes]
 
 
 def is_yes_or_no(keys: Iterable[str]) -> bool:
@@ -99,18 +99,18 @@ def find_columns(
     positions = []
     for name in wanted:
         close = similar.get(_header_key(name), [])
-        found = [i for i in close if names[i] == name]
-        found = found or [i for i in close if names[i].strip() == name.strip()]
-        if not found and rivals[_header_key(name)] <= 1:
-            found = close
-        if not found:
+        matches = [i for i in close if names[i] == name]
+        matches = matches or [i for i in close if names[i].strip() == name.strip()]
+        if not matches and rivals[_header_key(name)] <= 1:
+            matches = close
+        if not matches:
             raise ValueError(f"{where} has no column {name!r}. {_suggest(name, names, wanted)}")
-        if len(found) > 1:
+        if len(matches) > 1:
             raise ValueError(
-                f"{where} has more than one column named {name!r} (columns {found[0] + 1} and "
-                f"{found[1] + 1}). Rename or remove one."
+                f"{where} has more than one column named {name!r} (columns {matches[0] + 1} and "
+                f"{matches[1] + 1}). Rename or remove one."
             )
-        positions.append(found[0])
+        positions.append(matches[0])
     return positions
 
 

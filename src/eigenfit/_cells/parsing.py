@@ -5,7 +5,6 @@ reading is impossible, and leave the choice to the survey of the whole column.
 """
 
 import unicodedata
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ _CURRENCY = r"(?:(?:us|r|a|c)?\p{Sc}|usd|eur|gbp|chf)"
 FIRST_YEAR = 1969
 _SIGNS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£"}
 #: Excel's day numbers for 1970 and 2100.
-_FIRST_SERIAL, _LAST_SERIAL = 25_569, 73_051
+FIRST_SERIAL, LAST_SERIAL = 25_569, 73_051
 #: Any character beyond ASCII passes for a letter at first, since \pL is slow to compile.
 _LETTER = r"a-z\x80-\x{10ffff}"
 _NUMBER = (
@@ -102,12 +101,6 @@ def to_numpy(values: pa.Array) -> Array:
     return values.to_numpy(zero_copy_only=False)
 
 
-def has_byte(text: pa.Array, character: str) -> bool:
-    """A quick look for a character in any cell. It also sees the cells that a slice leaves out."""
-    data = text.buffers()[2]
-    return data is not None and character.encode() in data.to_pybytes()
-
-
 def tidy(text: pa.Array) -> pa.Array:
     """Trimmed, in lower case and with plain digits and signs. Missing cells become null."""
     if not _is_ascii(text):
@@ -117,19 +110,6 @@ def tidy(text: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(text, _ABSENT), None, text)
 
 
-def cast_plain(text: pa.Array, to: pa.DataType, decimal: str | None = None) -> pa.Array | None:
-    """The fast path for bare numbers and ISO dates. None if any cell needs more care."""
-    if decimal == ",":
-        if has_byte(text, "."):
-            return None
-        text = pc.replace_substring(text, ",", ".")
-    for prepare in (lambda cells: cells, tidy):
-        with suppress(pa.ArrowInvalid):
-            prepare(text.slice(0, 256)).cast(to)  # A failing cast is slow, so fail on a few cells.
-            return prepare(text).cast(to)
-    return None
-
-
 def parse_numbers(cells: pa.Array) -> Numbers:
     """Read raw text with thousands separators, currencies, units and accountants' negatives."""
     text = tidy(cells)
@@ -137,12 +117,14 @@ def parse_numbers(cells: pa.Array) -> Numbers:
     if not _is_ascii(parts["unit"]):
         lettered = pc.match_substring_regex(parts["unit"], r"^°?[\pL[:ascii:]]*$")
         parts = {name: pc.if_else(lettered, part, None) for name, part in parts.items()}
-    opened = _is(parts["open"], "(") | _is(parts["inner"], "(")
-    closed = _is(parts["close"], ")") | _is(parts["end"], ")")
-    minus = _is(parts["sign"], "-") | _is(parts["inner"], "-") | _is(parts["minus"], "-")
-    quarter = _is(parts["unit"], "q2") | _is(parts["unit"], "q3")  # As in "2020Q2".
+    opened = _equals(parts["open"], "(") | _equals(parts["inner"], "(")
+    closed = _equals(parts["close"], ")") | _equals(parts["end"], ")")
+    minus = (
+        _equals(parts["sign"], "-") | _equals(parts["inner"], "-") | _equals(parts["minus"], "-")
+    )
+    quarter = _equals(parts["unit"], "q2") | _equals(parts["unit"], "q3")  # As in "2020Q2".
     factor = np.where((opened != closed) | quarter, np.nan, np.where(opened | minus, -1.0, 1.0))
-    divisor = np.where(_is(parts["unit"], "%"), 100.0, 1.0)
+    divisor = np.where(_equals(parts["unit"], "%"), 100.0, 1.0)
 
     def read(decimal: str, thousands: str) -> Array:
         # Groups of two before the last group of three are the Indian style.
@@ -175,8 +157,8 @@ def is_currency(unit: str) -> bool:
 
 def from_serials(numbers: Array) -> Array:
     """Excel's day numbers as seconds since 1970, with NaN for those that are implausible."""
-    plausible = (numbers >= _FIRST_SERIAL) & (numbers < _LAST_SERIAL)
-    return np.rint((np.where(plausible, numbers, np.nan) - _FIRST_SERIAL) * DAY)
+    plausible = (numbers >= FIRST_SERIAL) & (numbers < LAST_SERIAL)
+    return np.rint((np.where(plausible, numbers, np.nan) - FIRST_SERIAL) * DAY)
 
 
 def parse_dates(text: pa.Array, first_year: int = FIRST_YEAR) -> Dates:
@@ -190,28 +172,28 @@ def parse_dates(text: pa.Array, first_year: int = FIRST_YEAR) -> Dates:
         if not len(rows):
             break
         parts = _extract(text.take(rows), f"^{pattern}{_TIME}")
-        found = to_numpy(parts["year"].is_valid())
-        if not found.any():
+        matched = to_numpy(parts["year"].is_valid())
+        if not matched.any():
             continue
-        year, month, day = _digits(parts["year"]), parts["month"], parts["day"]
-        written[rows[found]] = year[found]
+        year, month, day = _to_float(parts["year"]), parts["month"], parts["day"]
+        written[rows[matched]] = year[matched]
         short = to_numpy(pc.utf8_length(parts["year"])) == 2
         year = np.where(short, first_year + (year - first_year) % 100, year)
         day = pc.if_else(pc.equal(day, ""), "1", day)
         if _QUARTER in pattern:
-            month = pa.array(3 * _digits(month) - 2, mask=~found).cast(pa.string())
+            month = pa.array(3 * _to_float(month) - 2, mask=~matched).cast(pa.string())
         style = "%b" if _MONTH in pattern else "%m"
-        hour, minute, second = (_digits(parts[name]) for name in ("hour", "minute", "second"))
+        hour, minute, second = (_to_float(parts[name]) for name in ("hour", "minute", "second"))
         time = 3600 * _to_24_hours(hour, parts["half"]) + 60 * minute + second
         time[(hour > 24) | (minute > 59) | (second >= 61)] = np.nan
-        ahead = 3600 * _digits(parts["zh"]) + 60 * _digits(parts["zm"])
-        zoned = found & ~_is(parts["zone"], "")
-        offset[rows[zoned]] = np.where(_is(parts["sign"], "-"), -ahead, ahead)[zoned]
+        ahead = 3600 * _to_float(parts["zh"]) + 60 * _to_float(parts["zm"])
+        zoned = matched & ~_equals(parts["zone"], "")
+        offset[rows[zoned]] = np.where(_equals(parts["sign"], "-"), -ahead, ahead)[zoned]
 
         dmy[rows] = mdy[rows] = _midnight(year, month, day, style) + time
         if pattern == _EITHER_ORDER:
             mdy[rows] = _midnight(year, day, month, style) + time
-        rows = rows[~found]
+        rows = rows[~matched]
     return Dates(dmy, mdy, offset, written)
 
 
@@ -219,14 +201,14 @@ def parse_durations(text: pa.Array) -> Durations:
     """Read tidy text such as "1:30:00", "18.00.00", "2:15 pm", "1:58.3" or "3 days 04:00:00"."""
     parts = _extract(pc.replace_substring_regex(text, DOTTED_TIME, r"\1:\2:\3"), _DURATION)
     days, first, second, third, fraction = (
-        _digits(parts[name]) for name in ("days", "first", "second", "third", "fraction")
+        _to_float(parts[name]) for name in ("days", "first", "second", "third", "fraction")
     )
     hours = DAY * days + 3600 * _to_24_hours(first, parts["half"]) + 60 * second + third + fraction
     hours[~to_numpy(parts["days"].is_valid())] = np.nan
-    short = _is(parts["third"], "") & _is(parts["days"], "") & _is(parts["half"], "")
+    short = _equals(parts["third"], "") & _equals(parts["days"], "") & _equals(parts["half"], "")
     minutes = np.where(short, 60 * first + second + fraction, hours)
     # Only seconds are written with a fraction.
-    return Durations(np.where(_is(parts["fraction"], ""), hours, minutes), minutes)
+    return Durations(np.where(_equals(parts["fraction"], ""), hours, minutes), minutes)
 
 
 def _extract(text: pa.Array, pattern: str) -> dict[str, pa.Array]:
@@ -239,22 +221,24 @@ def _is_ascii(text: pa.Array) -> bool:
     return bool(pc.all(pc.string_is_ascii(text), min_count=0).as_py())
 
 
-def _is(text: pa.Array, value: str) -> Array:
+def _equals(text: pa.Array, value: str) -> Array:
     return to_numpy(pc.equal(text, value).fill_null(False))
 
 
-def _digits(text: pa.Array) -> Array:
+def _to_float(text: pa.Array) -> Array:
     text = pc.if_else(pc.equal(text, ""), None, text)
     return to_numpy(text.cast(pa.float64()).fill_null(0.0))
 
 
 def _to_24_hours(hour: Array, half: pa.Array) -> Array:
-    return np.where(_is(half, "pm"), hour % 12 + 12, np.where(_is(half, "am"), hour % 12, hour))
+    return np.where(
+        _equals(half, "pm"), hour % 12 + 12, np.where(_equals(half, "am"), hour % 12, hour)
+    )
 
 
 def _midnight(year: Array, month: pa.Array, day: pa.Array, month_style: str) -> Array:
     """Seconds since 1970, or NaN for a day that the calendar lacks."""
     text = pc.binary_join_element_wise(pa.array(year).cast(pa.string()), month, day, "-")
     date = pc.strptime(text, f"%Y-{month_style}-%d", "s", error_is_null=True)
-    exists = to_numpy(pc.day(date)) == _digits(day)  # strptime turns 30 February into March.
+    exists = to_numpy(pc.day(date)) == _to_float(day)  # strptime turns 30 February into March.
     return np.where(exists, to_numpy(date.cast(pa.int64())), np.nan)

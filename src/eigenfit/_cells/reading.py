@@ -8,22 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigenfit._cells import parsing
-from eigenfit._cells.convert import (
-    MICROSECONDS,
-    as_text,
-    distinct_cells,
-    on_clock,
-    seconds,
-    typed_kind,
-)
-from eigenfit._cells.parsing import cast_plain, is_currency, tidy, to_numpy
+from eigenfit._cells.convert import on_clock, seconds, typed_kind
+from eigenfit._cells.parsing import is_currency, to_numpy
+from eigenfit._cells.raw import RawColumn
 from eigenfit._common import Array
 from eigenfit._text import shown
 
-#: Half way between one and the 60 that sets minutes apart from hours.
-_MISREAD = 60**0.5
+#: Minutes taken for hours are 60 times too large. This is half way to that, on a log scale.
+_MISREADING_FACTOR = 60**0.5
 
-#: Rows with a fault, and what to say of the first: the problem, and any remedy but the usual.
+#: Which distinct cells have a fault, the problem, and the remedy if it is not to correct the cell.
 _Fault = tuple[Array, str, str]
 
 
@@ -101,46 +95,46 @@ class Readings(dict[str, Reading]):
         return self  # pandas copies a frame's attrs for every column that is looked at.
 
 
-def to_floats(values: pa.Array | Array, reading: Reading, excused: Array | bool = False) -> Array:
+def to_floats(column: RawColumn | Array, reading: Reading, excused: Array | bool = False) -> Array:
     """A column as finite numbers or seconds, with NaN where missing.
 
     Raises CellError for a cell that cannot be read, unless its row is `excused`.
     """
     kind = reading.kind
-    if isinstance(values, np.ndarray):
+    if isinstance(column, np.ndarray):
         if kind == "number":
-            return _bare_numbers(values.astype(np.float64, copy=False), reading)
-        values = pa.array(values.astype(np.float64), from_pandas=True)
-    own_kind = "number" if pa.types.is_boolean(values.type) else typed_kind(values)
-    if own_kind == kind == "number":
+            return _bare_numbers(column.astype(np.float64, copy=False), reading)
+        column = RawColumn(pa.array(column.astype(np.float64), from_pandas=True))
+    values = column.values
+    stored_kind = "number" if pa.types.is_boolean(values.type) else typed_kind(values)
+    if stored_kind == kind == "number":
         return _bare_numbers(to_numpy(values.cast(pa.float64(), safe=False)), reading)
-    if own_kind == kind:
+    if stored_kind == kind:
         zone = getattr(values.type, "tz", None)
         return on_clock(seconds(values), reading.zone or zone) if zone else seconds(values)
-    if own_kind in ("date", "duration") and values.null_count < len(values):
+    if stored_kind in ("date", "duration") and values.null_count < len(values):
         row = int(np.argmax(to_numpy(values.is_valid())))
-        raise CellError(row, f"a {own_kind} is not a {kind}", f"Convert the column to {kind}s")
+        raise CellError(row, f"a {stored_kind} is not a {kind}", f"Convert the column to {kind}s")
 
-    text = as_text(values)
-    bare = kind == "number" and not reading.unit
-    if bare and (plain := cast_plain(text, pa.float64(), reading.convention)) is not None:
-        return _check_finite(to_numpy(plain))
-    if kind == "date" and (plain := cast_plain(text, MICROSECONDS)) is not None:
-        return seconds(plain)
+    is_bare = kind == "number" and not reading.unit
+    if is_bare and (numbers := column.bare_numbers(reading.convention)) is not None:
+        return _check_finite(numbers)
+    if kind == "date" and column.iso_dates is not None:
+        return column.iso_dates
 
-    codes, cells = distinct_cells(text)
-    floats, faults = _READERS[kind](cells, reading)
-    faults.append((np.isnan(floats) & to_numpy(tidy(cells).is_valid()), f"is not a {kind}", ""))
-    bad = np.any([rows for rows, _, _ in faults], axis=0)[codes]
-    if (refused := bad & ~np.asarray(excused)).any():
+    floats, faults = _READERS[kind](column, reading)
+    faults.append((np.isnan(floats) & to_numpy(column.tidied.is_valid()), f"is not a {kind}", ""))
+    is_faulty = np.any([cells for cells, _, _ in faults], axis=0)[column.codes]
+    if (refused := is_faulty & ~np.asarray(excused)).any():
         row = int(np.argmax(refused))
-        problem, remedy = next(said for rows, *said in faults if rows[codes[row]])
-        raise CellError(row, f"{shown(text[row].as_py())} {problem}", remedy, text[row].as_py())
-    return _check_finite(np.where(bad, np.nan, floats[codes]))
+        problem, remedy = next(words for cells, *words in faults if cells[column.codes[row]])
+        cell = column.text[row].as_py()
+        raise CellError(row, f"{shown(cell)} {problem}", remedy, cell)
+    return _check_finite(np.where(is_faulty, np.nan, floats[column.codes]))
 
 
-def _numbers(cells: pa.Array, reading: Reading) -> tuple[Array, list[_Fault]]:
-    point, comma, units = parsing.parse_numbers(cells)
+def _numbers(column: RawColumn, reading: Reading) -> tuple[Array, list[_Fault]]:
+    point, comma, units = column.numbers
     floats, other = (comma, point) if reading.convention == "," else (point, comma)
     only_other = np.isnan(floats) & ~np.isnan(other)
     if reading.convention is None:
@@ -152,9 +146,9 @@ def _numbers(cells: pa.Array, reading: Reading) -> tuple[Array, list[_Fault]]:
         mark = "comma" if reading.convention == "," else "point"
         faults = [(only_other, f"is not a number with a decimal {mark}", "")]
 
-    unit, counts = reading.unit, np.abs(floats) > 0  # Zero is zero in any unit.
-    bare = counts & to_numpy(pc.equal(units, ""))
-    wrong = counts & ~bare & to_numpy(pc.not_equal(units, unit))
+    unit, nonzero = reading.unit, np.abs(floats) > 0  # Zero is zero in any unit.
+    bare = nonzero & to_numpy(pc.equal(units, ""))
+    wrong = nonzero & ~bare & to_numpy(pc.not_equal(units, unit))
     if not (reading.span or is_currency(unit)) and unit:
         wrong |= bare
     problem = f"in {shown(unit)} like the others" if unit else "without a unit"
@@ -185,8 +179,8 @@ def _bare_numbers(numbers: Array, reading: Reading) -> Array:
     return _check_finite(numbers / (reading.bare_divisor or 100))
 
 
-def _dates(cells: pa.Array, reading: Reading) -> tuple[Array, list[_Fault]]:
-    dmy, mdy, offset, _ = parsing.parse_dates(tidy(cells), reading.first_year)
+def _dates(column: RawColumn, reading: Reading) -> tuple[Array, list[_Fault]]:
+    dmy, mdy, offset, _ = parsing.parse_dates(column.tidied, reading.first_year)
     if reading.convention is None:
         floats, problem = np.fmin(dmy, mdy), "may have the day or the month first"
         faults = [(np.abs(dmy - mdy) > 0, problem, "Convert the column with pandas.to_datetime")]
@@ -199,7 +193,7 @@ def _dates(cells: pa.Array, reading: Reading) -> tuple[Array, list[_Fault]]:
     if reading.zone:
         floats = np.where(np.isnan(offset), floats, on_clock(floats - offset, reading.zone))
     if np.isnan(floats).any():
-        numbers = np.fmin(*parsing.parse_numbers(cells)[:2])
+        numbers = np.fmin(*column.numbers[:2])
         if reading.serial_shift is not None:
             floats = np.fmin(floats, parsing.from_serials(numbers + reading.serial_shift))
         remedy = "Write it as a date, such as 2024-01-31 (in Excel, give it a date format)"
@@ -207,8 +201,8 @@ def _dates(cells: pa.Array, reading: Reading) -> tuple[Array, list[_Fault]]:
     return floats, faults
 
 
-def _durations(cells: pa.Array, reading: Reading) -> tuple[Array, list[_Fault]]:
-    hours, minutes = parsing.parse_durations(tidy(cells))
+def _durations(column: RawColumn, reading: Reading) -> tuple[Array, list[_Fault]]:
+    hours, minutes = parsing.parse_durations(column.tidied)
     if reading.convention in ("hours", "minutes") or not reading.span:
         return minutes if reading.convention == "minutes" else hours, []
     # Training had one form only. A cell in the other must at least be of the same size.
@@ -217,9 +211,9 @@ def _durations(cells: pa.Array, reading: Reading) -> tuple[Array, list[_Fault]]:
         problem = 'is far below the times in training, where "58:10" was read as 58 hours'
         remedy = "Write it as in training, or fit again on times written as h:mm:ss"
         return hours, [
-            ((hours == minutes) & (hours > 0) & (hours * _MISREAD < low), problem, remedy)
+            ((hours == minutes) & (hours > 0) & (hours * _MISREADING_FACTOR < low), problem, remedy)
         ]
-    doubtful = (hours > minutes) & (hours > _MISREAD * high)
+    doubtful = (hours > minutes) & (hours > _MISREADING_FACTOR * high)
     return hours, [(doubtful, "may start with hours or with minutes", "Write it as h:mm:ss")]
 
 

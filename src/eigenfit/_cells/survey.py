@@ -9,17 +9,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eigenfit._cells.convert import MICROSECONDS, distinct_cells, seconds
+from eigenfit._cells.convert import distinct_cells
 from eigenfit._cells.lists import are_written_lists
 from eigenfit._cells.names import MAYBE_MISSING, TRUTH, category_key, is_yes_or_no, spelling
 from eigenfit._cells.parsing import (
     DOTTED_TIME,
+    FIRST_SERIAL,
     FIRST_YEAR,
+    LAST_SERIAL,
     MONTH_AND_SHORT_YEAR,
-    Dates,
-    cast_plain,
-    from_serials,
-    has_byte,
     is_currency,
     parse_dates,
     parse_durations,
@@ -27,15 +25,18 @@ from eigenfit._cells.parsing import (
     tidy,
     to_numpy,
 )
+from eigenfit._cells.raw import RawColumn
 from eigenfit._cells.reading import Reading
 from eigenfit._common import Array
 
-#: The distinct cells that are remembered of any column, and of one of bare numbers or dates.
-_MAX_SPELLINGS, _PLAIN_SPELLINGS = 2000, 100
+#: The distinct cells that are remembered of any column, and of one of bare numbers or ISO dates.
+_MAX_SPELLINGS, _MAX_PLAIN_SPELLINGS = 2000, 100
+#: The rows of a batch of bare numbers or ISO dates in which different cells are looked for.
+_SAMPLE_ROWS = 2000
 #: Up to this many distinct numbers among words can be codes, as in "1", "2", "3 or more".
 _FEW_VALUES = 20
 #: A point that cannot be a thousands separator.
-_POINT = r"\.(\d\d?|\d{4,})$|^-?0\.\d|\d{4}\.\d"
+_CERTAIN_POINT = r"\.(\d\d?|\d{4,})$|^-?0\.\d|\d{4}\.\d"
 #: What may follow a number without a space as its unit. Anything else, as in "2012PASS", is a code.
 _UNIT = (
     r"[kmcnµμgt]?(?:[mglswvjb]|hz|pa|wh|cal|bps)[23]?|k|t|[cf]|lbs?|oz|ft|in|yd|mi|mph|kph|"
@@ -61,23 +62,25 @@ class Tally:
     conventions: tuple[str, str]
     n_valid: int = 0
     n_distinct: int = 0  # The most in any one batch.
-    only: Counter[str] = field(default_factory=Counter)
-    doubtful: tuple[str, int] | None = None  # The first cell with two readings, and its line.
+    votes: Counter[str] = field(default_factory=Counter)  # Cells that fit only one convention.
+    first_ambiguous: tuple[str, int] | None = None  # A cell with two readings, and its line.
 
-    def add(self, first: Array, second: Array, text: pa.Array, counts: Array, lines: Array) -> None:
-        one, two = ~np.isnan(first), ~np.isnan(second)
-        self.n_valid += int(counts[one | two].sum())
-        self.n_distinct = max(self.n_distinct, int((one | two).sum()))
-        self.only[self.conventions[0]] += int(counts[one & ~two].sum())
-        self.only[self.conventions[1]] += int(counts[two & ~one].sum())
-        doubtful = np.flatnonzero(one & two & (first != second))
-        if len(doubtful) and not self.doubtful:
-            self.doubtful = text[doubtful[0]].as_py(), int(lines[doubtful[0]])
+    def add(self, first: Array, second: Array, column: RawColumn, lines: Array) -> None:
+        """Take in the column's distinct cells as each convention reads them, or NaN."""
+        fits_first, fits_second, counts = ~np.isnan(first), ~np.isnan(second), column.counts
+        self.n_valid += int(counts[fits_first | fits_second].sum())
+        self.n_distinct = max(self.n_distinct, int((fits_first | fits_second).sum()))
+        self.votes[self.conventions[0]] += int(counts[fits_first & ~fits_second].sum())
+        self.votes[self.conventions[1]] += int(counts[fits_second & ~fits_first].sum())
+        ambiguous = fits_first & fits_second & (first != second)
+        if ambiguous.any() and not self.first_ambiguous:
+            row = ambiguous[column.codes].argmax()
+            self.first_ambiguous = column.tidied[column.codes[row]].as_py(), int(lines[row])
 
     @property
     def convention(self) -> str | None:
         """The convention that most cells demand, if any does."""
-        return max(self.conventions, key=self.only.__getitem__) if self.only.total() else None
+        return max(self.conventions, key=self.votes.__getitem__) if self.votes.total() else None
 
 
 class Survey:
@@ -100,98 +103,116 @@ class Survey:
         self.duration_sizes = np.zeros((2, 2))
         self.extremes = np.empty(0)  # The two least different numbers, and the greatest.
         self.all_whole = True
-        self.infinite = False
+        self.has_infinity = False
         self.units: Counter[str] = Counter()
         self.spellings: Counter[str] = Counter()
 
-    def add(self, text: pa.Array, lines: Array) -> tuple[Array, Array]:
+    def add(self, column: RawColumn, lines: Array) -> tuple[Array, Array]:
         """Take in a batch of cells and the line on which each stands.
 
         Returns the cells as numbers with a decimal point and with a decimal comma, or NaN.
         """
+        no_numbers = (np.broadcast_to(np.nan, len(lines)),) * 2
         if self.n_distinct_words > _MAX_SPELLINGS and self.n_words > 0.9 * self.n_filled:
             # Free text or identifiers: no later cell would change the verdict.
-            return (np.full(len(text), np.nan),) * 2
-        plain = self._add_plain(text)
-        numbers = self._add_any(text, lines) if plain is None else (plain, plain)
-        values = np.fmin(*numbers)
-        self.n_serials += int(np.isfinite(from_serials(values)).sum())
-        if len(values := values[np.isfinite(values)]):
-            self.all_whole = self.all_whole and not (values % 1).any()
-            values = np.r_[self.extremes, values]
-            low, high = values.min(), values.max()
-            self.extremes = np.array([low, values.min(where=values > low, initial=high), high])
-        limit = _MAX_SPELLINGS if plain is None else _PLAIN_SPELLINGS
+            return no_numbers
+        if (numbers := self._unambiguous_numbers(column)) is not None:
+            self._add_plain(self.numbers, numbers, column)
+            self._add_sizes(numbers)
+            self.units[""] += np.count_nonzero((numbers > 0) | (numbers < 0))
+            return numbers, numbers
+        if column.iso_dates is not None:
+            self._add_plain(self.dates, column.iso_dates, column)
+            return no_numbers
+        self.n_filled += int(column.counts[to_numpy(column.tidied.is_valid())].sum())
+        self._remember_spellings(column, _MAX_SPELLINGS)
+        self._add_times_and_words(column, lines)
+        if not self._add_numbers(column, lines):
+            return no_numbers
+        return column.numbers.point[column.codes], column.numbers.comma[column.codes]
+
+    def _unambiguous_numbers(self, column: RawColumn) -> Array | None:
+        """The rows as bare numbers, unless a point among them may be a thousands separator."""
+        numbers = column.bare_numbers(self.numbers.convention)
+        if numbers is not None and self.numbers.convention is None and column.may_contain("."):
+            n_certain = pc.sum(pc.match_substring_regex(column.text, _CERTAIN_POINT)).as_py()
+            if not n_certain:
+                return None
+            self.numbers.votes["."] += n_certain
+        return numbers
+
+    def _add_plain(self, tally: Tally, values: Array, column: RawColumn) -> None:
+        """Count bare numbers or ISO dates, which have only one reading."""
+        filled = values[~np.isnan(values)]
+        self.n_filled += len(filled)
+        tally.n_valid += len(filled)
+        n_distinct = len(pd.unique(filled[:: 1 + len(filled) // _SAMPLE_ROWS]))
+        tally.n_distinct = max(tally.n_distinct, n_distinct)
+        if len(self.spellings) < _MAX_PLAIN_SPELLINGS:
+            sample = RawColumn(column.text.drop_null()[:_SAMPLE_ROWS])
+            self._remember_spellings(sample, _MAX_PLAIN_SPELLINGS)
+
+    def _remember_spellings(self, column: RawColumn, limit: int) -> None:
         if len(self.spellings) < limit:
-            cells, counts = pc.value_counts(text.drop_null()).slice(0, limit).flatten()
-            self.spellings.update(dict(zip(cells.to_pylist(), counts.to_pylist(), strict=True)))
-        return numbers
+            cells, counts = column.distinct[:limit].to_pylist(), column.counts.tolist()
+            for cell, count in zip(cells, counts, strict=False):
+                if cell is not None:
+                    self.spellings[cell] += count
 
-    def _add_plain(self, text: pa.Array) -> Array | None:
-        """The fast path for bare numbers and ISO dates. None if any cell needs more care."""
-        convention = self.numbers.convention
-        if (plain := cast_plain(text, pa.float64(), convention)) is not None:
-            if convention is None and has_byte(text, "."):
-                if not (n_certain := pc.sum(pc.match_substring_regex(text, _POINT)).as_py()):
-                    return None
-                self.numbers.only["."] += n_certain
-            values, tally = to_numpy(plain), self.numbers
-            self.infinite |= bool(np.isinf(values).any())
-            self.units[""] += int((np.abs(values) > 0).sum())
-        elif (plain := cast_plain(text, MICROSECONDS)) is not None:
-            values, tally = seconds(plain), self.dates
-        else:
-            return None
-        numbers = values if tally is self.numbers else np.full(len(text), np.nan)
-        values = values[~np.isnan(values)]
-        self.n_filled += len(values)
-        tally.n_valid += len(values)
-        if tally.n_distinct <= _FEW_VALUES:
-            tally.n_distinct = max(tally.n_distinct, len(pd.unique(values)))
-        return numbers
+    def _add_sizes(self, numbers: Array) -> None:
+        """Note the range of each row's number, and whether it is whole or could be a date."""
+        if not (is_finite := np.isfinite(numbers)).all():
+            self.has_infinity |= bool(np.isinf(numbers).any())
+            numbers = numbers[is_finite]
+        if not len(numbers):
+            return
+        self.n_serials += np.count_nonzero((numbers >= FIRST_SERIAL) & (numbers < LAST_SERIAL))
+        self.all_whole = self.all_whole and np.array_equal(numbers, np.floor(numbers))
+        numbers = np.r_[self.extremes, numbers]
+        least, greatest = numbers.min(), numbers.max()
+        second_least = np.where(numbers > least, numbers, greatest).min()
+        self.extremes = np.array([least, second_least, greatest])
 
-    def _add_any(self, text: pa.Array, lines: Array) -> tuple[Array, Array]:
-        codes, cells = distinct_cells(text)
-        _, first, counts = np.unique(codes, return_index=True, return_counts=True)
-        numbers, cells, lines = parse_numbers(cells), tidy(cells), lines[first]
-        self.n_filled += int(counts[to_numpy(cells.is_valid())].sum())
+    def _add_numbers(self, column: RawColumn, lines: Array) -> bool:
+        """Take in the cells that are numbers in any form. Returns whether there are any."""
+        point, comma, units = column.numbers
+        if np.isnan(values := np.fmin(point, comma)).all():
+            return False
+        self.numbers.add(point, comma, column, lines)
+        self._add_sizes(values[column.codes])
+        unit_codes, units = distinct_cells(units)
+        is_nonzero = np.abs(values) > 0  # Zero is zero in any unit.
+        unit_counts = np.bincount(unit_codes, column.counts * is_nonzero)
+        for i in np.argsort(-unit_counts)[:_FEW_VALUES]:
+            self.units[units[i].as_py()] += int(unit_counts[i])
+        return True
 
-        self.numbers.add(numbers.point, numbers.comma, cells, counts, lines)
-        size = np.fmax(np.abs(numbers.point), np.abs(numbers.comma))
-        self.infinite |= bool(np.isinf(size).any())
-        unit_codes, units = distinct_cells(numbers.unit)
-        totals = np.bincount(unit_codes, counts * (size > 0))  # Zero is zero in any unit.
-        for i in np.argsort(-totals)[:_FEW_VALUES]:
-            self.units[units[i].as_py()] += int(totals[i])
-
-        coded = pc.and_not(*(pc.match_substring_regex(cells, form) for form in (_CODE, _MEASURE)))
-        self.n_codes += int(counts[to_numpy(coded.fill_null(False))].sum())
-
-        rest = np.flatnonzero(np.isnan(size) & to_numpy(cells.is_valid()))
-        cells, counts, lines = cells.take(rest), counts[rest], lines[rest]
-        dates, (hours, minutes) = parse_dates(cells), parse_durations(cells)
-        self._add_dates(dates, cells, counts, lines)
-        dotted = to_numpy(pc.match_substring_regex(cells, DOTTED_TIME))
-        date_like = to_numpy(pc.match_substring_regex(cells, _DOTTED_DATE))
-        self.n_dotted_times += int(counts[dotted].sum())
-        self.n_certain_times += int(counts[dotted & ~date_like].sum())
-        timed = ~np.isnan(hours) & ~dotted
-        self.n_durations += int(counts[timed].sum())
-        for sizes, form in zip(
-            self.duration_sizes, (hours > minutes, hours == minutes), strict=True
-        ):
-            rows = form & (hours > 0)
-            sizes += counts[rows].sum(), counts[rows] @ np.log(hours[rows])
-        words = np.isnan(dates.dmy) & np.isnan(dates.mdy) & ~timed
-        self.n_words += int(counts[words].sum())
-        self.n_distinct_words = max(self.n_distinct_words, int(words.sum()))
-        return numbers.point[codes], numbers.comma[codes]
-
-    def _add_dates(self, dates: Dates, cells: pa.Array, counts: Array, lines: Array) -> None:
-        self.dates.add(dates.dmy, dates.mdy, cells, counts, lines)
+    def _add_times_and_words(self, column: RawColumn, lines: Array) -> None:
+        """Take in the dates, the durations, the codes and the words."""
+        is_number = ~np.isnan(np.fmin(column.numbers.point, column.numbers.comma))
+        cells, counts = pc.if_else(is_number, None, column.tidied), column.counts
+        dates = parse_dates(cells)
+        is_date = ~np.isnan(np.fmin(dates.dmy, dates.mdy))
+        self.dates.add(dates.dmy, dates.mdy, column, lines)
         self.offsets.update(np.unique(dates.offset[~np.isnan(dates.offset)]).tolist())
-        valid = ~np.isnan(np.fmin(dates.dmy, dates.mdy))
-        self.years.update(np.unique(dates.year[valid]).astype(int).tolist())
+        self.years.update(np.unique(dates.year[is_date]).astype(int).tolist())
+
+        is_dotted = _matches(cells, DOTTED_TIME)
+        self.n_dotted_times += int(counts[is_dotted].sum())
+        self.n_certain_times += int(counts[is_dotted & ~_matches(cells, _DOTTED_DATE)].sum())
+        as_hours, as_minutes = parse_durations(cells)
+        is_duration = ~np.isnan(as_hours) & ~is_dotted
+        self.n_durations += int(counts[is_duration].sum())
+        for form, has_form in enumerate((as_hours > as_minutes, as_hours == as_minutes)):
+            chosen = has_form & (as_hours > 0)
+            weights, logarithms = counts[chosen], np.log(as_hours[chosen])
+            self.duration_sizes[form] += weights.sum(), weights @ logarithms
+
+        is_code = _matches(column.tidied, _CODE) & ~_matches(column.tidied, _MEASURE)
+        self.n_codes += int(counts[is_code].sum())
+        is_word = to_numpy(cells.is_valid()) & ~is_date & ~is_duration
+        self.n_words += int(counts[is_word].sum())
+        self.n_distinct_words = max(self.n_distinct_words, int(is_word.sum()))
 
     @property
     def unit(self) -> str:
@@ -222,28 +243,29 @@ class Survey:
         if self._holds_dotted_times():
             return "duration"
         # One stray date must not turn a column of prices into Excel's day numbers.
-        dated = 10 * self.dates.n_valid > self.n_serials
-        kind = min(("number", *["date"] * dated, "duration"), key=self.n_strays)
-        strays = self.n_strays(kind)
-        valid = self.n_filled - strays
+        may_be_dates = 10 * self.dates.n_valid > self.n_serials
+        candidates = ("number", "date", "duration") if may_be_dates else ("number", "duration")
+        kind = min(candidates, key=self.n_strays)
+        n_strays = self.n_strays(kind)
+        n_valid = self.n_filled - n_strays
         if self._holds_codes():
             return "category"
-        if _are_slips(strays, valid):
+        if _are_typos(n_strays, n_valid):
             return kind
         if kind != "number":
             few_words = self.n_distinct_words <= 5 and not re.search(r"\d", "".join(self._words()))
-            return kind if valid > strays or (valid and few_words) else "category"
+            return kind if n_valid > n_strays or (n_valid and few_words) else "category"
         # Many different numbers beside a few words ("unknown", "<0.1") or units are measurements.
         few_units = len(+self.units) <= 3 or is_currency(self.unit)
         few_words = self.n_distinct_words <= 5 and few_units
-        rare_words = self.n_distinct_words <= _FEW_VALUES and strays <= 0.25 * valid
+        rare_words = self.n_distinct_words <= _FEW_VALUES and n_strays <= 0.25 * n_valid
         measured = self.numbers.n_distinct > _FEW_VALUES and (few_words or rare_words)
         return kind if measured else "category"
 
     def _holds_dotted_times(self) -> bool:
         """Dates, versions and codes have the same form, so nearly every cell must be a time."""
         n_times = self.n_dotted_times + self.n_durations
-        fits = _are_slips(self.n_filled - n_times, n_times)
+        fits = _are_typos(self.n_filled - n_times, n_times)
         return fits and 4 * self.n_certain_times > self.n_dotted_times
 
     def _holds_codes(self) -> bool:
@@ -360,7 +382,11 @@ def first_year_around(low: int, high: int) -> int:
     return min(low - (99 - high + low) // 2 if high - low < 100 else high - 89, FIRST_YEAR)
 
 
-def _are_slips(n_strays: int, n_valid: int) -> bool:
+def _matches(cells: pa.Array, pattern: str) -> Array:
+    return to_numpy(pc.match_substring_regex(cells, pattern).fill_null(False))
+
+
+def _are_typos(n_strays: int, n_valid: int) -> bool:
     """Whether the cells that do not fit a column are few enough to be mistakes."""
     return n_strays <= 0.01 * n_valid or (n_strays == 1 and n_valid > 2)
 

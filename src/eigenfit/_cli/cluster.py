@@ -77,8 +77,8 @@ def predictions(
     size = 2 * sum(client.nthreads().values())
     for start in range(0, len(tasks), size):
         for future in client.compute(tasks[start : start + size]):
-            if (found := future.result()) is not None:
-                yield found
+            if (frame := future.result()) is not None:
+                yield frame
 
 
 def _parts(file: TableFile) -> range:

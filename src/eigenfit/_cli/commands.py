@@ -9,19 +9,38 @@ import click
 from eigenfit import __version__
 from eigenfit._cli.paths import PREDICTIONS, InputPath, OutputPath, check_paths
 from eigenfit._cli.terminal import Commands
+from eigenfit._options import spelled_as
 from eigenfit._outputs import GRAPH, MODEL, REPORT, OutputKind
 
 Decorator = Callable[[Callable], Callable]
 
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+#: The library's arguments whose flags have another name.
+_RENAMED_FLAGS = {
+    "coverage": "--interval",
+    "cv=TimeSeriesSplit()": "--time",
+    "groups": "--group",
+    "sample_weight": "--weight",
+}
+
+
+def flags() -> dict[str, str]:
+    """The flag that sets each of the library's arguments."""
+    return _RENAMED_FLAGS | {
+        parameter.name or "": parameter.opts[-1]
+        for subcommand in command.commands.values()
+        for parameter in subcommand.params
+        if isinstance(parameter, click.Option)
+    }
 
 
 class _Subcommand(click.Command):
-    """Checks where its results will go before it does any work."""
+    """Checks where its results will go before any work, and has messages name flags."""
 
     def invoke(self, ctx: click.Context) -> Any:
         check_paths(self.params, ctx.params)
-        return super().invoke(ctx)
+        with spelled_as(flags()):
+            return super().invoke(ctx)
 
 
 class _Subcommands(Commands):
@@ -37,8 +56,11 @@ def _bundle(name: str, **options: dict[str, Any]) -> Decorator:
             bundled = {key: given.pop(key) for key in options}
             function(**given, **{name: bundled})
 
-        flags = [click.option(f"--{key.replace('_', '-')}", **how) for key, how in options.items()]
-        return reduce(lambda inner, flag: flag(inner), reversed(flags), gather)
+        adders = [
+            click.option(f"--{key.replace('_', '-')}", **settings)
+            for key, settings in options.items()
+        ]
+        return reduce(lambda inner, add: add(inner), reversed(adders), gather)
 
     return decorate
 
@@ -218,9 +240,8 @@ def evaluate(**options: Any) -> None:
 def report(model_path: str, output: str) -> None:
     """Write one HTML page that explains a model."""
     import eigenfit
-    from eigenfit._cli.files import write_report
 
-    write_report(eigenfit.load(model_path), output)
+    eigenfit.report(eigenfit.load(model_path), output)
 
 
 @command.command()

@@ -65,10 +65,12 @@ class Examples:
         self.roles = {role: file.find(name) for role, name in given.items() if name is not None}
         self.target, self.dropped = self.roles["target"], find_all(file, drop)
         self._check_roles()
-        apart = {name for role, name in self.roles.items() if role != "time"} | set(self.dropped)
-        features = [name for name in file.columns if name not in apart]
+        not_features = {name for role, name in self.roles.items() if role != "time"} | set(
+            self.dropped
+        )
+        features = [name for name in file.columns if name not in not_features]
         texts = find_all(file, text)
-        if taken := set(texts) & {*apart, *self.roles.values(), *file.options.categorical}:
+        if taken := set(texts) & {*not_features, *self.roles.values(), *file.options.categorical}:
             raise ValueError(f"--text and another option both name {min(taken)!r}. Give only one.")
 
         kinds = {"weight": "number", "group": "group"}

@@ -5,18 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from eigenfit._cells.reading import Reading
-from eigenfit._cli.spelling import with_flags
 from eigenfit._cli.terminal import note, progress
-from eigenfit._estimators.summary import FitSummary
 from eigenfit._files import ReadOptions, Table, TableFile
-from eigenfit._report import write_page
 from eigenfit._text import counted
-
-
-def write_report(model: Any, path: str) -> None:
-    """As `eigenfit.report`, with warnings that name flags."""
-    fit = FitSummary.of(model)
-    write_page(model, replace(fit, warnings=tuple(map(with_flags, fit.warnings))), path)
 
 
 def open_table(path: str, reading: Mapping[str, Any], trained: Sequence[str] = ()) -> TableFile:
@@ -32,13 +23,13 @@ def open_table(path: str, reading: Mapping[str, Any], trained: Sequence[str] = (
 
 def find_all(file: TableFile, names: Iterable[str]) -> list[str]:
     """The file's spellings. "a,b" stands for two columns, unless one has that name."""
-    found = []
+    spellings = []
     for name in names:
         try:
-            found.append(file.find(name))
+            spellings.append(file.find(name))
         except ValueError:
-            found += [file.find(part) for part in name.split(",")]
-    return list(dict.fromkeys(found))
+            spellings += [file.find(part) for part in name.split(",")]
+    return list(dict.fromkeys(spellings))
 
 
 def scan(

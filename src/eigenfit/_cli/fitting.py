@@ -7,7 +7,7 @@ from sklearn.model_selection import TimeSeriesSplit
 import eigenfit
 from eigenfit._cli import cluster
 from eigenfit._cli.examples import Examples
-from eigenfit._cli.files import open_table, write_report
+from eigenfit._cli.files import open_table
 from eigenfit._cli.summary import advice, show_summary, summarise
 from eigenfit._cli.terminal import note, on_terminal, show_json
 
@@ -47,7 +47,7 @@ def fit(
     summary = summarise(model, examples)
     eigenfit.save(model, output)
     if page:
-        write_report(model, page)
+        eigenfit.report(model, page)
     if as_json:
         show_json(summary)
     else:

@@ -10,7 +10,6 @@ import eigenfit
 from eigenfit._auto.novelty import complaint, judged_rows
 from eigenfit._cells.reading import Reading
 from eigenfit._cli.examples import require_cells
-from eigenfit._cli.spelling import with_flags
 from eigenfit._cli.terminal import note
 from eigenfit._columns import take_rows
 from eigenfit._estimators.summary import FitSummary
@@ -44,7 +43,7 @@ def trained_markers(model: Any) -> list[str]:
 class ModelInputs:
     """Turns a file's batches into the X of a model, and counts the cells that are new to it.
 
-    A model that was fitted in Python on an array takes all columns but those in `apart`, in order.
+    A model that was fitted in Python on an array takes all but the `other_columns`, in order.
 
     Attributes
     ----------
@@ -58,7 +57,7 @@ class ModelInputs:
         From a frame to those columns, under the model's names.
     """
 
-    def __init__(self, model: Any, file: TableFile, apart: list[str]) -> None:
+    def __init__(self, model: Any, file: TableFile, other_columns: list[str]) -> None:
         fit = FitSummary.of(model)
         self._file, self._encoder, self._novelty = file, fit.encoder, fit.novelty
         self._unusual: Counter[str | None] = Counter()  # estimated from samples
@@ -78,17 +77,22 @@ class ModelInputs:
             names = [name for name in known if not used or used[name].coding]
             spellings = [file.columns[j] for j in file.source.find(names, known)]
         else:
-            spellings = _by_position(file, len(names), apart)
-        found = {s: used[name] for s, name in zip(spellings, names, strict=True) if used}
+            spellings = _by_position(file, len(names), other_columns)
+        columns_by_spelling = {
+            s: used[name] for s, name in zip(spellings, names, strict=True) if used
+        }
         places = {column.name: j for j, column in enumerate(columns)}
-        self.spellings = {places[c.name]: s for s, c in found.items() if c.coding}
+        self.spellings = {places[c.name]: s for s, c in columns_by_spelling.items() if c.coding}
         self.readings = dict.fromkeys(spellings, ANY_NUMBER)
         self.readings |= {
-            s: c.reading if c.coding else Reading("category") for s, c in found.items()
+            s: c.reading if c.coding else Reading("category")
+            for s, c in columns_by_spelling.items()
         }
-        self._columns = found
+        self._columns = columns_by_spelling
         labels = (
-            label for column in found.values() for label in getattr(column.coding, "levels", ())
+            label
+            for column in columns_by_spelling.values()
+            for label in getattr(column.coding, "levels", ())
         )
         self.knows_totals = any(map(is_total_label, labels))
         self.select = partial(_select, spellings, names)
@@ -98,7 +102,9 @@ class ModelInputs:
         if self._encoder is None:
             for name in self.readings:
                 require_cells(self._file, frame[name], "value")
-        elif any(how.kind in ("category", "boolean", "text") for how in self.readings.values()):
+        elif any(
+            reading.kind in ("category", "boolean", "text") for reading in self.readings.values()
+        ):
             self._unseen.update(self._encoder.count_unseen(X))
         self._n_rows += len(X)
         if self._novelty is not None and len(rows := judged_rows(len(X))):
@@ -129,14 +135,14 @@ class ModelInputs:
             is_text = self._encoder and self._encoder.kinds[name] == "text"
             what = "only words that are" if is_text else "a category that is"
             note(f"{name!r} has {what} new to the model in {counted(count, 'row')}.")
-        told = [self._columns[name].name for name in +self._far]
-        if text := complaint(self._unusual, self._n_rows, self._encoder, told):
-            note(with_flags(text))
+        already_noted = [self._columns[name].name for name in +self._far]
+        if text := complaint(self._unusual, self._n_rows, self._encoder, already_noted):
+            note(text)
 
 
-def _by_position(file: TableFile, count: int, apart: list[str]) -> list[str]:
+def _by_position(file: TableFile, count: int, other_columns: list[str]) -> list[str]:
     names = file.columns
-    names = names if len(names) == count else [name for name in names if name not in apart]
+    names = names if len(names) == count else [name for name in names if name not in other_columns]
     if len(names) != count:
         raise ValueError(
             f"The model was fitted on {counted(count, 'column')} without names, but "

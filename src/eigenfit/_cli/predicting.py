@@ -14,10 +14,10 @@ from eigenfit._cli.inputs import ModelInputs, load_model, trained_markers
 from eigenfit._cli.reasons import Reasons
 from eigenfit._cli.scoring import (
     Threshold,
-    alone,
     with_intervals,
     with_probabilities,
     with_quantiles,
+    without_uncertainty,
 )
 from eigenfit._cli.terminal import note, progress
 from eigenfit._common import Array
@@ -133,8 +133,8 @@ class _Results:
             columns.append(self._model.novelty(X))
         if self._reasons:
             columns += self._reasons(X, written)
-        found = pd.DataFrame(dict(zip(self.names, columns, strict=True)))
-        return pd.concat([written[self._kept].reset_index(drop=True), found], axis=1)
+        results = pd.DataFrame(dict(zip(self.names, columns, strict=True)))
+        return pd.concat([written[self._kept].reset_index(drop=True), results], axis=1)
 
     def are_unbounded(self, frame: pd.DataFrame) -> bool:
         ends = [name for name in self.names if name.startswith(("upper", "quantile"))]
@@ -145,4 +145,4 @@ class _Results:
         parts = [with_intervals(self._model, X, self._interval)] if self._interval else []
         if self._levels:
             parts.append(with_quantiles(self._model, X, self._levels)[..., len(parts) :])
-        return np.concatenate(parts, axis=2) if parts else alone(self._model, X)
+        return np.concatenate(parts, axis=2) if parts else without_uncertainty(self._model, X)

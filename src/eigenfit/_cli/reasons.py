@@ -42,11 +42,11 @@ class Reasons:
             effects = effects[rows, effects.sum(axis=2).argmax(axis=1)]
         effects = (self._sign * effects)[:, self._positions]
         cells = [_as_text(written[name]) for name in self.columns]
-        found = []
+        columns = []
         for top in np.argsort(-np.abs(effects), axis=1, kind="stable").T[: self._count]:
             values = pd.array(np.array(cells)[top, rows], "string")
-            found += [np.array(self.columns, object)[top], values, effects[rows, top]]
-        return found
+            columns += [np.array(self.columns, object)[top], values, effects[rows, top]]
+        return columns
 
 
 def _as_text(cells: pd.Series) -> Array:

@@ -13,7 +13,7 @@ from eigenfit._estimators.summary import FitSummary
 from eigenfit._text import shown
 
 
-def alone(regressor: Any, X: Any) -> Array:
+def without_uncertainty(regressor: Any, X: Any) -> Array:
     """The predictions, of shape (n, n_targets, 1)."""
     return _finite(regressor.predict(X)).reshape(len(X), -1, 1)
 
@@ -30,8 +30,8 @@ def with_quantiles(regressor: Any, X: Any, levels: Sequence[float]) -> Array:
     """The prediction and its quantiles, of shape (n, n_targets, 1 + n_levels)."""
     predict = FitSummary.of(regressor).predict_with_quantiles
     assert predict is not None
-    predicted, found = predict(X, levels)
-    return np.concatenate([_finite(predicted)[..., None], found], axis=2)
+    predicted, quantiles = predict(X, levels)
+    return np.concatenate([_finite(predicted)[..., None], quantiles], axis=2)
 
 
 class Threshold(NamedTuple):

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from eigenfit._cli.examples import Examples
-from eigenfit._cli.spelling import with_flags
 from eigenfit._cli.terminal import error_text, show, show_rows
 from eigenfit._estimators.quality import MOST_LOSS_LEFT, Verdict
 from eigenfit._estimators.summary import FitSummary
@@ -38,7 +37,7 @@ def summarise(model: Any, examples: Examples) -> dict[str, Any]:
         "baseline_log_loss": Verdict.of(fit).baseline_log_loss if is_classes else None,
         "validation_rows": fit.n_validation_rows,
         "notes": examples.table.notes + advice(model, examples),
-        "warnings": [*map(with_flags, fit.warnings), *fit.notes],
+        "warnings": [*fit.warnings, *fit.notes],
     }
 
 
@@ -126,12 +125,12 @@ def _advice_on_threshold(fit: FitSummary) -> list[str]:
     if fit.positive is None:
         return []
     truth, predicted = (winning_codes(fit.held_out[key]) for key in ("targets", "predictions"))
-    found = predicted[truth == fit.positive] == fit.positive
-    if not len(found) or found.mean() >= _LOW_RECALL:
+    is_found = predicted[truth == fit.positive] == fit.positive
+    if not len(is_found) or is_found.mean() >= _LOW_RECALL:
         return []
     return [
         f"{shown(str(fit.classes[fit.positive]))} is seldom the likeliest class, so the prediction "
-        f"finds {found.mean():.0%} of its rows. To find more, give predict a --threshold; "
+        f"finds {is_found.mean():.0%} of its rows. To find more, give predict a --threshold; "
         "the report shows what each threshold gives."
     ]
 
@@ -146,18 +145,18 @@ def rows_text(n_used: int, skipped: dict[str, int]) -> str:
 def _columns(model: Any, examples: Examples) -> list[dict[str, Any]]:
     """How each column of the file but the target was read, in the file's order."""
     fit = FitSummary.of(model)
-    found = {name: ("dropped", "dropped by --drop", 0.0) for name in examples.dropped}
+    details = {name: ("dropped", "dropped by --drop", 0.0) for name in examples.dropped}
     for role, name in examples.roles.items():
         if role != "target":
-            found[name] = (role, f"the rows' {role}s", 0.0)
+            details[name] = (role, f"the rows' {role}s", 0.0)
     uses = model.columns_
     for column, share in zip(fit.encoder.columns, model.feature_importances_, strict=True):
         text = uses[column.name]
-        found[column.name] = (column.kind, text, float(share))
+        details[column.name] = (column.kind, text, float(share))
     used = fit.encoder.kinds
     keys = ("kind", "description", "importance")
     return [
-        {"name": name, "used": name in used, **dict(zip(keys, found[name], strict=True))}
+        {"name": name, "used": name in used, **dict(zip(keys, details[name], strict=True))}
         for name in examples.file.columns
-        if name in found
+        if name in details
     ]

@@ -1,9 +1,7 @@
 """One column of a frame as floats or as category keys, whatever type it came in."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +11,7 @@ import pyarrow as pa
 from eigenfit._cells.convert import as_text, distinct_cells, is_ordered, is_text, typed_kind
 from eigenfit._cells.names import TRUTH, category_key
 from eigenfit._cells.parsing import is_currency, parse_dates, parse_durations, tidy
+from eigenfit._cells.raw import RawColumn
 from eigenfit._cells.reading import CellError, Reading, to_floats
 from eigenfit._cells.survey import Survey
 from eigenfit._columns.frames import Values, by_type, objects_as_text
@@ -40,11 +39,11 @@ def infer_reading(values: Values, name: str) -> tuple[Reading, list[str]]:
         return Reading("number"), []
     if not is_text(values):
         return Reading(typed_kind(values), zone=getattr(values.type, "tz", None)), []
-    survey = _surveyed(values)
+    survey = _surveyed(RawColumn(values))
     reading = survey.reading(survey.kind())
     guesses = survey.guesses(name, reading)
-    if reading.kind == "number" and survey.numbers.doubtful and not reading.convention:
-        reading, cell = replace(reading, convention="."), survey.numbers.doubtful[0]
+    if reading.kind == "number" and survey.numbers.first_ambiguous and not reading.convention:
+        reading, cell = replace(reading, convention="."), survey.numbers.first_ambiguous[0]
         # "1.234" beside "987" may well be a German 1234.
         if "," in cell or any(len(other) == 3 and other.isdigit() for other in survey.spellings):
             guesses.append(
@@ -88,11 +87,11 @@ def values_of(keys: list[str]) -> list[tuple[str, float] | None]:
     with np.errstate(all="ignore"):
         fractions = np.where(numbers % 1 > 0, numbers.astype(np.float32), np.nan)
     kinds = {"date": dates, "duration": parse_durations(text).hours, "fraction": fractions}
-    found: list[tuple[str, float] | None] = [None] * len(keys)
+    meanings: list[tuple[str, float] | None] = [None] * len(keys)
     for kind, values in kinds.items():
         for i in np.flatnonzero(~np.isnan(values)):
-            found[i] = kind, float(values[i])
-    return found
+            meanings[i] = kind, float(values[i])
+    return meanings
 
 
 def truth_values(categories: Categories) -> Array:
@@ -105,31 +104,33 @@ def read_floats(values: Values, reading: Reading, name: str) -> Array:
     if isinstance(values, np.ndarray) and values.dtype.kind == "O":
         floats = np.full(len(values), np.nan)
         parts = by_type(values)
-        # Text beside bare numbers cannot give the column a unit.
-        read: Callable = partial(read_floats, name=name) if len(parts) == 1 else to_floats
         for rows, part in parts:
             try:
-                floats[rows] = read(part, reading)
+                if len(parts) == 1:
+                    floats[rows] = read_floats(part, reading, name)
+                else:  # Text beside bare numbers cannot give the column a unit.
+                    floats[rows] = to_floats(RawColumn(part), reading)
             except CellError as error:
                 error.row = rows[error.row]
                 raise
         return floats
-    if not isinstance(values, np.ndarray) and pa.types.is_dictionary(values.type):
-        values = as_text(values)
-    try:
+    if isinstance(values, np.ndarray):
         return to_floats(values, reading)
+    column = RawColumn(as_text(values) if pa.types.is_dictionary(values.type) else values)
+    try:
+        return to_floats(column, reading)
     except CellError as error:
-        unit = _surveyed(values).unit if error.cell and reading.kind == "number" else ""
+        unit = _surveyed(column).unit if error.cell and reading.kind == "number" else ""
         if unit in ("", reading.unit):
             raise
-    floats = to_floats(values, reading.given_unit(unit))
+    floats = to_floats(column, reading.given_unit(unit))
     if unit != "%" and not is_currency(unit):
         message = f"{name!r} is in {unit!r}. Training had bare numbers, taken to be in that unit."
         warnings.warn(message, UserWarning, stacklevel=2)
     return floats
 
 
-def _surveyed(text: pa.Array) -> Survey:
+def _surveyed(column: RawColumn) -> Survey:
     survey = Survey()
-    survey.add(text, np.arange(len(text)))
+    survey.add(column, np.arange(len(column.values)))
     return survey

@@ -6,18 +6,20 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from eigenfit._cells.convert import fixed_offset, to_categories, typed_kind
+from eigenfit._cells.convert import fixed_offset, typed_kind
 from eigenfit._cells.lists import is_list_type, to_lists
 from eigenfit._cells.names import category_key, spelling
+from eigenfit._cells.raw import RawColumn
 from eigenfit._cells.reading import CellError, Reading, to_floats
 from eigenfit._cells.survey import Survey
 from eigenfit._cells.words import is_prose
 from eigenfit._common import Array
 from eigenfit._files.source import ReadOptions, Source
+from eigenfit._options import option
 from eigenfit._text import counted, shown
 
-_CONVENTIONS = {"dmy": "the day first", "mdy": "the month first"}
-_CONVENTIONS |= {",": "decimal commas", ".": "decimal points"}
+_CONVENTION_WORDS = {"dmy": "the day first", "mdy": "the month first"}
+_CONVENTION_WORDS |= {",": "decimal commas", ".": "decimal points"}
 #: With more different values than this, a column's size shows whether it holds percentages.
 _MANY_VALUES = 20
 #: Excel's day numbers for 2000 and 2040.
@@ -69,10 +71,10 @@ class Column:
         if kind != "text" and self.kind == "category" and survey and given in (None, "group"):
             self._merge_spellings(survey)
 
-    def settle(self, evident: set[str | None]) -> bool:
+    def settle(self, file_conventions: set[str | None]) -> bool:
         """Choose the conventions. Returns whether a cell may then be unreadable.
 
-        `evident` holds the conventions that the cells of any column demand.
+        `file_conventions` holds the conventions that the cells of any column demand.
         """
         survey, kind = self.survey, self.kind
         if survey is None or kind in ("category", "list"):
@@ -82,7 +84,7 @@ class Column:
         if kind == "duration":
             return bool(self._trained or survey.n_strays(kind))
 
-        self.reading = replace(self.reading, convention=self._convention(survey, evident))
+        self.reading = replace(self.reading, convention=self._convention(survey, file_conventions))
         if kind == "number":
             self._settle_unit(survey)
         elif survey.n_serials:
@@ -91,15 +93,16 @@ class Column:
                 f"Read {counted(survey.n_serials, 'number')} in {self.name!r} as Excel's dates, in "
                 f"which {45292 - self._source.serial_shift} is 2024-01-01."
             )
-        votes = survey.tally(kind).only
-        against = votes.total() - votes[self.reading.convention or ""]
+        votes = survey.tally(kind).votes
+        n_against = votes.total() - votes[self.reading.convention or ""]
         other_unit = kind == "number" and survey.unit != self.reading.unit
-        return bool(against or other_unit or survey.infinite or survey.n_strays(kind))
+        return bool(n_against or other_unit or survey.has_infinity or survey.n_strays(kind))
 
-    def convert(self, values: pa.Array, lines: Array, excused: Array, first_line: int) -> pa.Array:
+    def convert(self, column: RawColumn, lines: Array, excused: Array, first_line: int) -> pa.Array:
         """Raw cells as the column's type. Those of `excused` rows are missing if unreadable."""
+        values = column.values
         if self.kind == "category":
-            return to_categories(values, self.labels, self._as_written)
+            return column.to_categories(self.labels, self._as_written)
         if pa.types.is_timestamp(values.type) and self.kind == "date":
             return values.cast(pa.timestamp("us", values.type.tz), safe=False)
         try:
@@ -107,7 +110,7 @@ class Column:
                 lists = to_lists(values, self.reading.length)
                 self.size = int(lists.lengths.max(initial=self.size))
                 return lists.to_arrow()
-            floats = to_floats(values, self.reading, excused)
+            floats = to_floats(column, self.reading, excused)
         except CellError as error:
             raise self._refusal(error, lines[error.row], first_line) from None
         if self.kind == "number":
@@ -124,65 +127,65 @@ class Column:
         if not error.remedy and survey and 1 < survey.n_filled == survey.n_strays(self.kind):
             remedy = f"The model or an option needs {self.kind}s in this column"
         elif not error.remedy and line <= first_line + 1:
-            remedy += " (above the data, remove a row of units or see --skip-rows)"
+            remedy += f" (above the data, remove a row of units or see {option('skip_rows')})"
         cell = (error.cell or "").strip()
         has_digit = re.search(r"\d", cell)
         if cell and not error.remedy and "," not in cell:
-            remedy += f", or pass --na-values {shown(cell)} if it marks a missing value"
+            remedy += f", or pass {option('na_values')} {shown(cell)} if it marks a missing value"
         if (
             self._inferred
             and cell
             and (has_digit or len(cell) == 1)
             and "date format" not in remedy
         ):
-            remedy += f", or pass --categorical {self.name!r} if the column holds codes"
+            remedy += f", or pass {option('categorical')} {self.name!r} if the column holds codes"
         return ValueError(f"{self._source.where(self.name, line)}: {error}. {remedy}.")
 
-    def _convention(self, survey: Survey, evident: set[str | None]) -> str | None:
+    def _convention(self, survey: Survey, file_conventions: set[str | None]) -> str | None:
         """An option decides, or else the column's own cells, the other columns, or training."""
         tally, chosen = survey.tally(self.kind), self._options.date_order
         if self.kind == "number":
             is_stored = self.position in self._source.point_columns
             chosen = "." if is_stored else self._options.decimal  # type: ignore[assignment]
-        if chosen or not tally.doubtful:
+        if chosen or not tally.first_ambiguous:
             return chosen or tally.convention
-        elsewhere = evident & set(tally.conventions)
-        found = tally.convention or (elsewhere.pop() if len(elsewhere) == 1 else None)
+        elsewhere = file_conventions & set(tally.conventions)
+        convention = tally.convention or (elsewhere.pop() if len(elsewhere) == 1 else None)
         trained = self._trained.convention if self._trained else None
-        cell, flag = shown(tally.doubtful[0]), "decimal" if self.kind == "number" else "date-order"
         # A file with commas between its cells has decimal points, and one with semicolons may not.
-        commas = self._source.delimiter == "," and len(self._source.header) > 1
-        if not found and trained and trained != "." and not (trained == "," and commas):
-            found, why = trained, "as in training"
-        elif found and trained and found != trained:
+        has_commas = self._source.delimiter == "," and len(self._source.header) > 1
+        if not convention and trained and trained != "." and not (trained == "," and has_commas):
+            convention, why = trained, "as in training"
+        elif convention and trained and convention != trained:
             why = "as in the rest of the file, but not as in training"
         else:
-            return found or self._resolve(survey, *tally.doubtful)
-        how = _CONVENTIONS[found]
-        self.notes.append(f"Read {cell} in {self.name!r} with {how}, {why} (--{flag} overrides).")
-        return found
+            return convention or self._convention_without_evidence(survey, *tally.first_ambiguous)
+        cell, words = shown(tally.first_ambiguous[0]), _CONVENTION_WORDS[convention]
+        remedy = option("decimal" if self.kind == "number" else "date_order")
+        self.notes.append(f"Read {cell} in {self.name!r} with {words}, {why} ({remedy} overrides).")
+        return convention
 
-    def _resolve(self, survey: Survey, cell: str, line: int) -> str:
+    def _convention_without_evidence(self, survey: Survey, cell: str, line: int) -> str:
         """The convention for a cell with two readings, when nothing shows which."""
         where, delimiter = self._source.where(self.name, line), self._source.delimiter
         if self.kind == "date":
             raise ValueError(
-                f"{where}: {shown(cell)} may have the day or the month first. Pass --date-order "
-                "dmy or --date-order mdy."
+                f"{where}: {shown(cell)} may have the day or the month first. Pass "
+                f"{option('date_order', 'dmy')} or {option('date_order', 'mdy')}."
             )
         if "," in cell and delimiter == ",":
             self.notes.append(
                 f"Read the comma in {shown(cell)} ({self.name!r}) as a thousands separator "
-                "(--decimal overrides)."
+                f"({option('decimal')} overrides)."
             )
             return "."
         # "1.234" beside "987" in a tab-separated file may well be a German spreadsheet's 1234.
-        whole = any(re.fullmatch(r"\D*\d{3}\D*", other) for other in survey.spellings)
-        if "," not in cell and delimiter != ";" and not (whole and delimiter == "\t"):
+        has_three_digits = any(re.fullmatch(r"\D*\d{3}\D*", other) for other in survey.spellings)
+        if "," not in cell and delimiter != ";" and not (has_three_digits and delimiter == "\t"):
             return "."
         raise ValueError(
             f"{where}: {shown(cell)} may have a decimal mark or a thousands separator. Pass "
-            "--decimal . or --decimal , to name the decimal mark."
+            f"{option('decimal', '.')} or {option('decimal', ',')} to name the decimal mark."
         )
 
     def _settle_unit(self, survey: Survey) -> None:
@@ -215,7 +218,7 @@ class Column:
         if cell := survey.placeholder():
             self.notes.append(
                 f"Read {cell} in {name!r} as a number. If it marks a missing value, pass "
-                f"--na-values={cell}."
+                f"{option('na_values')}={cell}."
             )
 
     def _merge_spellings(self, survey: Survey) -> None:
@@ -224,11 +227,11 @@ class Column:
         if merged := [(a, b) for a, b in self.labels.items() if b and spelling(a) != spelling(b)]:
             cell, label = map(shown, merged[0])
             more = f", and merged {counted(len(merged) - 1, 'more spelling')}" * (len(merged) > 1)
-            remedy = f" (--categorical {name!r} keeps them apart)" * self._inferred
+            remedy = f" ({option('categorical')} {name!r} keeps them apart)" * self._inferred
             self.notes.append(f"Read {cell} in {name!r} as {label}{more}{remedy}.")
-        first: dict[str, str] = {}
+        first_labels: dict[str, str] = {}
         for label in filter(None, self.labels.values()):
-            if (other := first.setdefault(category_key(label), label)) != label:
+            if (other := first_labels.setdefault(category_key(label), label)) != label:
                 self.notes.append(
                     f"Kept {shown(other)} and {shown(label)} in {name!r} apart, since "
                     "letter case can matter in so short a code. If they are one, spell them alike."
@@ -237,5 +240,5 @@ class Column:
         if self._inferred and (word := survey.word_among_numbers()):
             self.notes.append(
                 f"Read the numbers in {name!r} as categories, since {shown(word)} is among them. "
-                f"If that marks a missing value, pass --na-values {shown(word)}."
+                f"If that marks a missing value, pass {option('na_values')} {shown(word)}."
             )

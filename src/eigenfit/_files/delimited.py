@@ -1,4 +1,8 @@
-"""Delimited text. Python's csv module splits it: unlike pyarrow's, it takes rows of any length."""
+"""Delimited text, read in blocks of whole lines.
+
+pyarrow splits every block that has one complete row on each line. Python's csv module takes the
+first lines and any other block, since it allows rows of any length and notices a stray quote.
+"""
 
 import csv
 import gzip
@@ -14,12 +18,12 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import ArrayLike
+import pyarrow.csv
 
-from eigenfit._cells.parsing import to_numpy
 from eigenfit._files.encoding import detect_encoding
 from eigenfit._files.header import find_header
 from eigenfit._files.source import HEAD_ROWS, Batch, ReadOptions, Source
+from eigenfit._options import option
 from eigenfit._text import counted, shown
 
 #: Characters read at a time.
@@ -28,8 +32,6 @@ _LONGEST_LINE = _SAMPLE_BYTES = 1 << 22
 
 _DELIMITERS = ["\t", ";", "|", ","]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-#: Joins a row's cells on their way into Arrow. No cell holds it: line ends are all read as "\n".
-_JOINT = "\r"
 
 
 class DelimitedSource(Source):
@@ -46,7 +48,10 @@ class DelimitedSource(Source):
         with self._open_text() as stream:
             lines = list(islice(self._lines(stream), skipped, skipped + HEAD_ROWS))
         if lines and "\0" in lines[0].strip("\0\n"):
-            raise ValueError(self._not_text("utf-16-le"))
+            raise ValueError(
+                f"{path} is not Parquet, xlsx or text. If it is UTF-16 without a byte-order mark, "
+                f"pass {option('encoding', 'utf-16-le')}."
+            )
         if re.match(r'\s*(\[\s*)?\{\s*"|<(\?xml|!doctype|html)', "".join(lines[:3]).lower()):
             raise ValueError(
                 f"{path} is JSON, XML or HTML. Save the table as CSV, Parquet or xlsx."
@@ -54,104 +59,120 @@ class DelimitedSource(Source):
         declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*\n', lines[0], re.IGNORECASE) if lines else None
         if declared:
             lines, skipped = lines[1:], skipped + 1
-        delimiter = options.delimiter or (declared[1] if declared else _sniff(lines))
+        delimiter = options.delimiter or (declared[1] if declared else _sniff_delimiter(lines))
         self.delimiter = _DELIMITER_NAMES.get(delimiter, delimiter)
         if len(self.delimiter) != 1 or self.delimiter in '"\r\n':
-            raise ValueError(f"--delimiter must be one character or 'tab'; got {delimiter!r}.")
+            raise ValueError(
+                f"{option('delimiter')} must be one character or 'tab'; got {delimiter!r}."
+            )
 
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
         with self._open_text() as stream:
             below = islice(self._lines(stream), skipped, None)
-            records = list(islice(self._records(below, skipped, trim=True), HEAD_ROWS))
+            records = list(islice(self._records(below, skipped, skip_spaces=True), HEAD_ROWS))
         self.header, n_above = find_header(self, [(line, row) for line, _, row in records], options)
         self._header_end = records[n_above - 1][1] if n_above else skipped
         self.schema = [pa.field(str(j), pa.string()) for j in range(len(self.header))]
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        rows: list[str | None] = []
-        lines: list[int] = []
         with self._open_text() as stream:
             rest = self._lines(stream)
-            last = sum(1 for _ in islice(rest, self._header_end))
+            n_read = sum(1 for _ in islice(rest, self._header_end))
             while block := stream.read(BLOCK_SIZE):
-                block += next(rest, "")
-                # Leading spaces stay, unless they align columns or may hide an opening quote.
-                trim = '"' in block and (' "' in block or block.count('"') % 2 == 1)
-                trim |= self.delimiter == " "
-                if not trim and len(self.header) > 1 and not self._needs_parsing(block):
-                    block = block.removesuffix("\n").replace('"', "")
-                    plain = pc.split_pattern([block.replace(self.delimiter, _JOINT)], "\n").values
-                    yield self._batch(plain, last + 1 + np.arange(len(plain)), positions)
-                    last += len(plain)
-                    continue
-                end = last + block.count("\n", 0, -1) + 1
-                # A quoted cell may run past the block, and on into the rest.
-                records = self._records(chain(io.StringIO(block), rest), last, trim)
-                for first, last, cells in records:
-                    rows.append(_JOINT.join(cells) if cells else None)
-                    lines.append(first)
-                    if last >= end:
-                        break
-                # In a file of one column, a blank line is a missing value once a row follows it.
-                n = len(rows)
-                while n and rows[n - 1] is None and len(self.header) == 1:
-                    n -= 1
-                yield self._batch(rows[:n], lines[:n], positions)
-                del rows[:n], lines[:n]
-        yield self._batch([], [], positions)._replace(n_empty=len(rows))
+                # In a file of one column, only what follows a blank line shows if it is a value.
+                block += _up_to_a_filled_line(rest) if len(self.header) == 1 else next(rest, "")
+                if columns := self._split_regular(block):
+                    lines = n_read + 1 + np.arange(len(columns[0]))
+                    batch, n_read = Batch.of_filled_rows(columns, lines, positions), int(lines[-1])
+                else:
+                    batch, n_read = self._split_irregular(block, rest, n_read, positions)
+                yield batch
 
-    def _needs_parsing(self, block: str) -> bool:
-        """Whether any quotes do more than enclose a plain cell. Mere splitting is faster."""
-        ends = rf"\x{{{ord(self.delimiter):x}}}\n"
-        cell = f'(?:[^"{ends}]*|"[^"{ends}]*")'
-        plain = f"^{cell}(?:[{ends}]{cell})*$"
-        return '"' in block and not pc.match_substring_regex(block, plain).as_py()
-
-    def _batch(
-        self, rows: list[str | None] | pa.Array, lines: ArrayLike, positions: Sequence[int]
-    ) -> Batch:
-        """The chosen columns of the rows that are not blank, whose lengths are checked."""
-        width, text = len(self.header), pa.array(rows, pa.string()).fill_null("")
-        filled = to_numpy(pc.not_equal(pc.utf8_trim_whitespace(text), "")) | (width == 1)
-        text, starts = text if filled.all() else text.filter(filled), np.array(lines, int)[filled]
-        split = pc.split_pattern(text, _JOINT)
-        offsets = to_numpy(split.offsets)
-        lengths = np.diff(offsets)
-        for i in np.flatnonzero(lengths != width):
-            row = split[i].as_py()
-            if "".join(row[width:] + self.header[len(row) :]).strip():  # Not just extra delimiters.
-                raise ValueError(
-                    f"{self.path}, line {starts[i]}: {counted(len(row), 'cell')} starting with "
-                    f"{shown(row[0])}, but the header has {width}. Correct or remove the line, or "
-                    f"pass --delimiter (now {self.delimiter!r}) or --skip-rows."
-                )
-        present = to_numpy(pc.binary_length(split.values)) > 0
-        columns = []
-        for j in positions:
-            cells = offsets[:-1] + j
-            missing = (j >= lengths) | ~present.take(cells, mode="clip")
-            columns.append(
-                split.values.take(pa.array(cells, mask=missing) if missing.any() else cells)
+    def _split_regular(self, block: str) -> list[pa.Array] | None:
+        """All columns of a block, or None unless each line is blank or one complete row."""
+        data, schema, width = block.encode(), pa.schema(self.schema), len(self.header)
+        n_lines = _count_lines(data)
+        is_mostly_blank = n_lines * width > 2 * len(block)  # Blank lines would become full rows.
+        if width == 1 or is_mostly_blank or not self.delimiter.isascii() or self._is_padded(block):
+            return None
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=schema.names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, newlines_in_values=True, ignore_empty_lines=False
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=schema,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
             )
-        return Batch(columns, starts, len(rows) - len(starts))
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != n_lines or "\n" in (table[-1][-1].as_py() or ""):
+            return None  # A quote runs over the end of a line.
+        return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
+
+    def _split_irregular(
+        self, block: str, rest: Iterator[str], n_read: int, positions: Sequence[int]
+    ) -> tuple[Batch, int]:
+        """A block's rows, and their last line. A quoted cell may run on into the `rest`."""
+        width, end = len(self.header), n_read + _count_lines(block.encode())
+        skip_spaces = self._is_padded(block) or block.count('"') % 2 == 1
+        rows, lines, n_records, n_up_to_last_value = [], [], 0, 0
+        for first, last, cells in self._records(
+            chain(io.StringIO(block), rest), n_read, skip_spaces
+        ):
+            n_records += 1
+            if width == 1 or "".join(cells).strip():
+                rows.append(cells if len(cells) == width else self._fit_to_header(cells, first))
+                lines.append(first)
+                n_up_to_last_value = len(rows) if cells else n_up_to_last_value
+            if last >= end:
+                break
+        del rows[n_up_to_last_value:], lines[n_up_to_last_value:]
+        columns = [pa.array([row[j] or None for row in rows], pa.string()) for j in positions]
+        return Batch(columns, np.array(lines, int), n_records - len(rows)), last
+
+    def _is_padded(self, block: str) -> bool:
+        """Whether spaces align the columns, or stand before a quote that opens a cell."""
+        opening = rf'(?:^|[\n\x{{{ord(self.delimiter):x}}}]) +"'
+        return self.delimiter == " " or (
+            '"' in block and pc.match_substring_regex(block, opening).as_py()
+        )
+
+    def _fit_to_header(self, cells: list[str], line: int) -> list[str]:
+        """A row of another length, which may differ from the header only by extra delimiters."""
+        width = len(self.header)
+        if cells and "".join(cells[width:] + self.header[len(cells) :]).strip():
+            raise ValueError(
+                f"{self.path}, line {line}: {counted(len(cells), 'cell')} starting with "
+                f"{shown(cells[0])}, but the header has {width}. Correct or remove the line, or "
+                f"pass {option('delimiter')} (now {self.delimiter!r}) or {option('skip_rows')}."
+            )
+        return cells + [""] * (width - len(cells))
 
     def _records(
-        self, lines: Iterable[str], line: int, trim: bool
+        self, lines: Iterable[str], n_above: int, skip_spaces: bool
     ) -> Iterator[tuple[int, int, list[str]]]:
-        """Each record's first line, last line and cells; `line` lines come before these."""
-        read = partial(csv.reader, delimiter=self.delimiter, skipinitialspace=trim)
+        """Each record's first line, last line and cells. `n_above` lines come before these."""
+        read = partial(csv.reader, delimiter=self.delimiter, skipinitialspace=skip_spaces)
         lines, copies = tee(lines)
-        reader, before = read(lines), line
+        reader, first = read(lines), n_above + 1
         try:
             for cells, text in zip(reader, copies, strict=True):
-                last = before + reader.line_num
-                if last > line + 1:  # A stray quote would swallow the rows that follow it.
-                    list(read([text, *islice(copies, last - line - 1)], strict=True))
-                yield line + 1, last, cells
-                line = last
+                last = n_above + reader.line_num
+                if last > first:  # A stray quote would swallow the rows that follow it.
+                    list(read([text, *islice(copies, last - first)], strict=True))
+                yield first, last, cells
+                first = last + 1
         except csv.Error:
             raise ValueError(
-                f'{self.path}, line {line + 1}: a quote (") is never closed. Correct the line.'
+                f'{self.path}, line {first}: a quote (") is never closed. Correct the line.'
             ) from None
 
     @contextmanager
@@ -168,18 +189,17 @@ class DelimitedSource(Source):
             try:
                 stream = io.TextIOWrapper(raw, self._encoding)
             except LookupError:
-                raise ValueError(f"--encoding {self._encoding!r} is not a text encoding.") from None
+                raise ValueError(
+                    f"{option('encoding')} {self._encoding!r} is not a text encoding."
+                ) from None
             try:
                 if stream.read(1) != "\ufeff":
                     stream.seek(0)
                 yield stream
-            except UnicodeError as error:
-                # Windows-1252 lacks five bytes, and Latin-1 none.
-                lacking = re.search(b"[\x81\x8d\x8f\x90\x9d]", getattr(error, "object", b""))
-                likely = "latin-1" if lacking else "windows-1252"
+            except UnicodeError:
                 raise ValueError(
-                    f"{self.path} is not {self._encoding} text throughout. Pass --encoding, such "
-                    f"as --encoding {likely}, or save it as UTF-8."
+                    f"{self.path} is not {self._encoding} text throughout. Save it as UTF-8, or "
+                    f"name the encoding that it was written in with {option('encoding')}."
                 ) from None
 
     def _lines(self, stream: IO[str]) -> Iterator[str]:
@@ -196,17 +216,24 @@ class DelimitedSource(Source):
             sample = stream.read(_SAMPLE_BYTES)
         encoding = detect_encoding(sample, is_whole=len(sample) < _SAMPLE_BYTES)
         if encoding != "UTF-8":
-            self.notes.append(f"Read the text as {encoding} (--encoding overrides).")
+            self.notes.append(f"Read the text as {encoding} ({option('encoding')} overrides).")
         return encoding
 
-    def _not_text(self, likely: str) -> str:
-        return (
-            f"{self.path} is not Parquet, xlsx, or text in UTF-8, Windows-1252 or UTF-16 with a "
-            f"byte-order mark. If it is text, pass --encoding, such as --encoding {likely}."
-        )
+
+def _count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8)[:-1] == ord("\n"))) + 1
 
 
-def _sniff(lines: list[str]) -> str:
+def _up_to_a_filled_line(lines: Iterator[str]) -> str:
+    text = io.StringIO()
+    for line in lines:
+        text.write(line)
+        if line != "\n":
+            break
+    return text.getvalue()
+
+
+def _sniff_delimiter(lines: list[str]) -> str:
     """The delimiter, sniffed from the lines that can show one."""
     lines = [line for line in re.sub(r'"[^"]*"', "x", "".join(lines)).split("\n") if line.strip()]
     split = [line for line in lines if any(mark in line for mark in _DELIMITERS)]

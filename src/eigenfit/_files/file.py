@@ -8,7 +8,6 @@ from eigenfit._files.delimited import DelimitedSource
 from eigenfit._files.parquet import ParquetSource
 from eigenfit._files.source import ReadOptions, Source
 from eigenfit._files.table import Table
-from eigenfit._files.workbook import WorkbookSource
 
 
 class TableFile:
@@ -62,6 +61,8 @@ def _open_source(path: str, options: ReadOptions) -> Source:
     if magic in (b"PAR1", b"PAR1\x15"):  # Text may start with the same four letters.
         return ParquetSource(path)
     if magic.startswith(b"PK\x03\x04"):
+        from eigenfit._files.workbook import WorkbookSource  # openpyxl is slow to import.
+
         return WorkbookSource(path, options)
     if magic.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError(f"{path} is an xls or an encrypted workbook. Save it as xlsx or CSV.")

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from eigenfit._files.source import ReadOptions, Source
+from eigenfit._options import option
 from eigenfit._text import shown
 
 _VALUE = re.compile(r"\W{0,2}\d[\d\W]*")
@@ -46,19 +47,19 @@ def find_header(
     if datum := _find_datum(cells, [row for i, row in filled.items() if i > header]):
         raise ValueError(
             f"{source.path}, {source.row_word} {line}: {shown(datum)} looks like data, not a "
-            f"column name. Add a header or pass --no-header. If this is the header, pass "
-            f"--skip-rows {line - 1}."
+            f"column name. Add a header or pass {option('no_header')}. If this is the header, "
+            f"pass {option('skip_rows', line - 1)}."
         )
     if header != first:
         source.notes.append(
             f"Took {source.row_word} {line} as the header and skipped the text above it "
-            "(--skip-rows overrides)."
+            f"({option('skip_rows')} overrides)."
         )
     numbers = [cell for cell in cells if _WHOLE.fullmatch(cell)]
     if len(numbers) == len(cells) or not _could_number_columns(numbers):
         source.notes.append(
             f"Took {source.row_word} {line} as the header, though {shown(numbers[0])} is a number "
-            "(--no-header overrides)."
+            f"({option('no_header')} overrides)."
         )
     return rows[header][1], header + 1
 

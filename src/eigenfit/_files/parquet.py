@@ -17,14 +17,19 @@ import pyarrow.parquet
 from eigenfit._cells.convert import is_nested, on_clock
 from eigenfit._cells.lists import is_list_type
 from eigenfit._files.source import Batch, Source
+from eigenfit._options import option
 
 _BATCH_CELLS, _BATCH_BYTES = 1 << 20, 1 << 26
 #: A table may unpack to this many bytes, or to so many times its size if that is more.
 MOST_BYTES, _MOST_PACKING = 1 << 29, 1000
 #: Such tables keep deleted rows in their files, and list the valid files apart.
-_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+_TRANSACTION_LOGS = {
+    "_delta_log": "Delta Lake",
+    ".hoodie": "Hudi",
+    "metadata/*.metadata.json": "Iceberg",
+}
 #: Spark's INT96 times would overflow as nanoseconds, from the year 2262.
-_TIMES = {"coerce_int96_timestamp_unit": "us"}
+_INT96_AS_MICROSECONDS = {"coerce_int96_timestamp_unit": "us"}
 
 
 class ParquetSource(Source):
@@ -41,20 +46,20 @@ class ParquetSource(Source):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         root = Path(os.path.abspath(path))
-        for pattern, name in _LOGS.items():
+        for pattern, name in _TRANSACTION_LOGS.items():
             if root.is_dir() and any(any(f.glob(pattern)) for f in (root, *root.parents)):
                 raise ValueError(
                     f"{path} belongs to a table of {name}, whose files also hold deleted rows. "
                     "Export its current rows as plain Parquet."
                 )
         pa.array(pd.array([], "period[D]"))  # Makes pandas tell Arrow of its periods and intervals.
-        with self._explained():
+        with self._damage_explained():
             dataset = pyarrow.dataset.dataset(
                 root,
-                format=pyarrow.dataset.ParquetFileFormat(**_TIMES),
+                format=pyarrow.dataset.ParquetFileFormat(**_INT96_AS_MICROSECONDS),
                 partitioning="hive" if root.is_dir() else None,
             )
-            parts = sorted(dataset.get_fragments(), key=lambda part: _in_order(part.path))
+            parts = sorted(dataset.get_fragments(), key=lambda part: _natural_sort_key(part.path))
             if not parts:
                 raise ValueError(f"{path} is a folder without Parquet files.")
             schemas = [dataset.schema, *(part.physical_schema for part in parts)]
@@ -78,8 +83,8 @@ class ParquetSource(Source):
             if is_nested(field.type) and not is_list_type(field.type):
                 self.refusals[j] = (
                     f"{path}, column {field.name!r}: each cell holds several values, and is no "
-                    "flat list of numbers. Give each value a column of its own, or pass --drop "
-                    f"{field.name!r}."
+                    "flat list of numbers. Give each value a column of its own, or pass "
+                    f"{option('drop')} {field.name!r}."
                 )
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
@@ -95,7 +100,7 @@ class ParquetSource(Source):
         """The batches of one of `parts`: each one's number of rows, and its columns."""
         (path, keys), fields = part, [self.schema[j] for j in positions]
         # The dataset's own scanner reads far ahead, which takes memory without bound.
-        with self._explained(), _open(path) as file:
+        with self._damage_explained(), _open(path) as file:
             stored = list({field.name for field in fields} & set(file.schema_arrow.names))
             row_bytes = self._measure(path, file, stored) // max(file.metadata.num_rows, 1)
             size = min(max(_BATCH_CELLS // max(len(fields), 1), 256), 1 << 16)
@@ -125,7 +130,7 @@ class ParquetSource(Source):
         return sum(self._sizes[path, name] for name in names)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _damage_explained(self) -> Iterator[None]:
         try:
             yield
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -134,17 +139,17 @@ class ParquetSource(Source):
 
 
 def _open(path: str, **options: Any) -> Any:
-    options |= {"buffer_size": 1 << 16, "pre_buffer": False, **_TIMES}
+    options |= {"buffer_size": 1 << 16, "pre_buffer": False, **_INT96_AS_MICROSECONDS}
     return pyarrow.parquet.ParquetFile(path, **options)
 
 
 def _unpacked_sizes(path: str, file: Any, names: list[str]) -> Iterator[tuple[str, int]]:
     """Pieces of each column's size: first what the footer states, then the text that repeats."""
-    about, wanted, packed_text = file.metadata, set(names), []
+    metadata, wanted, packed_text = file.metadata, set(names), []
     if "" in wanted:
-        yield "", 8 * about.num_rows
-    groups = [about.row_group(i) for i in range(about.num_row_groups)]
-    for j in range(about.num_columns):
+        yield "", 8 * metadata.num_rows
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    for j in range(metadata.num_columns):
         leaf = file.schema.column(j)
         name = leaf.path if leaf.path in wanted else leaf.path.partition(".")[0]
         if name in wanted:
@@ -156,7 +161,7 @@ def _unpacked_sizes(path: str, file: Any, names: list[str]) -> Iterator[tuple[st
                 packed_text.append((name, leaf.path, "DELTA" not in encodings))
     for name, leaf_path, as_dictionary in packed_text:
         # A dictionary gives the cells' lengths unexpanded. Other text is read a little at a time.
-        with _open(path, metadata=about, read_dictionary=[leaf_path] * as_dictionary) as probe:
+        with _open(path, metadata=metadata, read_dictionary=[leaf_path] * as_dictionary) as probe:
             size = 1 << 18 if as_dictionary else 256
             for batch in probe.iter_batches(size, columns=[leaf_path], use_threads=False):
                 yield name, sum(map(_text_bytes, batch.columns))
@@ -188,6 +193,6 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
     return values.cast(kind)
 
 
-def _in_order(path: str) -> list[str | int]:
+def _natural_sort_key(path: str) -> list[str | int]:
     """A sort key that puts part.2 before part.10, as they were written."""
     return [int(piece) if i % 2 else piece for i, piece in enumerate(re.split(r"(\d+)", path))]

@@ -7,15 +7,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from eigenfit._cells.names import find_columns, name_key
+from eigenfit._cells.parsing import to_numpy
 from eigenfit._common import Array
+from eigenfit._options import option
 from eigenfit._text import counted
 
 #: Rows in which the header is looked for.
 HEAD_ROWS = 60
 MOST_COLUMNS = 100_000
+#: The most rows that a worksheet can have.
+SHEET_ROWS = 1_048_576
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.skip_rows is not None and self.skip_rows < 0:
-            raise ValueError(f"--skip-rows cannot be negative; got {self.skip_rows}.")
+            raise ValueError(f"{option('skip_rows')} cannot be negative; got {self.skip_rows}.")
 
 
 class Batch(NamedTuple):
@@ -43,6 +49,21 @@ class Batch(NamedTuple):
     columns: list[pa.Array]
     lines: Array
     n_empty: int = 0
+
+    @staticmethod
+    def of_filled_rows(columns: list[pa.Array], lines: Array, positions: Sequence[int]) -> "Batch":
+        """Those at `positions` of all a file's text columns, without the rows that are blank.
+
+        In a file of one column, a blank row is a missing value, and stays.
+        """
+        blank = np.arange(len(lines) if len(columns) > 1 else 0)
+        for column in columns:
+            if not len(blank):
+                return Batch([columns[j] for j in positions], lines)
+            cells = column if len(blank) == len(lines) else column.take(blank)
+            blank = blank[to_numpy(pc.utf8_is_space(cells).fill_null(True))]
+        filled = np.delete(np.arange(len(lines)), blank)
+        return Batch([columns[j].take(filled) for j in positions], lines[filled], len(blank))
 
 
 class Source(ABC):

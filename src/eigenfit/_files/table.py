@@ -1,22 +1,35 @@
 """A table file as a stream of typed batches.
 
 Types are settled by one pass over the whole file before any batch is handed out. So a late
-fraction or a late word cannot make two batches disagree, and errors come before any output.
+fraction or a late word cannot make two batches disagree, and errors come before any output. What
+that pass parsed is kept, unless the file is large: then it is read again for each use.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from eigenfit._cells.convert import is_text, without
+from eigenfit._cells.convert import is_text
+from eigenfit._cells.raw import RawColumn
 from eigenfit._cells.reading import Reading, Readings
 from eigenfit._cells.survey import Survey
 from eigenfit._common import Array
 from eigenfit._files.column import Column
-from eigenfit._files.source import Batch, ReadOptions, Source
+from eigenfit._files.source import ReadOptions, Source
 from eigenfit._files.totals import Totals, ends_in_totals
+
+#: A file's cells are kept in memory after the first pass, if their text takes no more than this.
+MOST_KEPT_BYTES = 1 << 27
+
+
+class _Rows(NamedTuple):
+    """A batch: the line on which each row starts, and the columns by their position in the file."""
+
+    lines: Array
+    columns: dict[int, RawColumn]
 
 
 class Table:
@@ -57,13 +70,14 @@ class Table:
             if not (j in given and not is_text(source.schema[j])):
                 raise ValueError(source.refusals[j])
         self.notes = list(source.notes)
-        self._first_line, self._totals = 0, np.empty(0, np.int64)
-        # A row of totals shows in columns that may not have been asked for.
-        by_hand, width = source.may_hold_totals, len(source.names)
-        surveys = self._survey(range(width), Totals(width)) if by_hand else {}
-        if not by_hand or len(self._totals):  # Totals must not count as evidence.
-            surveys = self._survey(positions)
-        self.n_rows += len(self._totals) * keep_totals
+        self.n_rows = self.n_empty_rows = self._first_line = 0
+        self._total_lines = np.empty(0, np.int64)
+        self._kept: list[_Rows] | None = None
+        if source.may_hold_totals:
+            # A row of totals shows in columns that may not have been asked for.
+            surveys = self._survey_and_find_totals()
+        if not source.may_hold_totals or len(self._total_lines):
+            surveys = self._survey_without_totals(positions)
 
         codes = source.find(options.categorical)
         given = dict.fromkeys(codes, "category") | given
@@ -76,21 +90,23 @@ class Table:
                 self._columns.append(
                     Column(source, options, name, j, given.get(j), survey, as_written)
                 )
-        evident = {
+        file_conventions = {
             c.survey.tally(c.kind).convention
             for c in self._columns
             if c.survey and c.kind in ("number", "date")
         }
-        suspects = [column for column in self._columns if column.settle(evident)]
+        may_have_bad_cells = [column for column in self._columns if column.settle(file_conventions)]
         self.notes += [note for column in self._columns for note in column.notes]
         self.readings = Readings({column.name: column.reading for column in self._columns})
         self.readings.na_values = tuple(options.na_values)
         self.readings.codes = tuple(source.names[j] for j in codes)
         self.kinds = {column.name: column.kind for column in self._columns}
-        self.units = {name: how.unit for name, how in self.readings.items() if how.unit}
-        if suspects:  # Converting them names the first bad cell.
-            for batch in self._batches([column.position for column in suspects]):
-                self._convert(suspects, batch)
+        self.units = {c.name: c.reading.unit for c in self._columns if c.reading.unit}
+        if may_have_bad_cells:  # Converting them names the first bad cell.
+            for rows in self._batches(
+                [column.position for column in may_have_bad_cells], keep_totals
+            ):
+                self._convert(may_have_bad_cells, rows)
 
     @property
     def n_cells(self) -> int:
@@ -110,67 +126,97 @@ class Table:
 
         These are text, or keep their own type in Parquet. They need not be scanned columns.
         """
-        positions = [column.position for column in self._columns] + self._source.find(names)
-        for batch in self._batches(positions):
-            text = map(pd.arrays.ArrowExtensionArray, batch.columns[len(self._columns) :])
-            yield (
-                self._frame(self._convert(self._columns, batch), batch.lines),
-                pd.DataFrame(dict(zip(names, text, strict=True)), batch.lines),
-            )
+        text_positions = dict(zip(names, self._source.find(names), strict=True))
+        positions = [*(column.position for column in self._columns), *text_positions.values()]
+        for rows in self._batches(positions, self._keep_totals):
+            text = {
+                name: pd.arrays.ArrowExtensionArray(rows.columns[j].written)
+                for name, j in text_positions.items()
+            }
+            frame = self._frame(self._convert(self._columns, rows), rows.lines)
+            yield frame, pd.DataFrame(text, rows.lines)
 
     def read(self) -> pd.DataFrame:
-        """All rows in one frame."""
-        batches = list(self._batches([column.position for column in self._columns]))
-        batches = batches or [
-            Batch([pa.array([], pa.string())] * len(self.kinds), np.empty(0, int))
-        ]
-        parts = zip(*(self._convert(self._columns, batch) for batch in batches), strict=True)
-        lines = np.concatenate([batch.lines for batch in batches])
+        """All rows in one frame. The cells that the first pass kept are let go."""
+        positions = [column.position for column in self._columns]
+        no_rows = dict.fromkeys(positions, RawColumn(pa.array([], pa.string())))
+        batches = list(self._batches(positions, self._keep_totals))
+        batches, self._kept = batches or [_Rows(np.empty(0, int), no_rows)], None
+        parts = zip(*(self._convert(self._columns, rows) for rows in batches), strict=True)
+        lines = np.concatenate([rows.lines for rows in batches])
         return self._frame(map(pa.chunked_array, parts), lines)
 
-    def _batches(self, positions: list[int]) -> Iterator[Batch]:
-        batches = self._source.batches(positions)
-        batches = batches if self._keep_totals else map(self._without_totals, batches)
-        return (batch for batch in batches if len(batch.lines))
-
-    def _without_totals(self, batch: Batch) -> Batch:
-        if (kept := ~np.isin(batch.lines, self._totals)).all():
-            return batch
-        return Batch([c.filter(kept) for c in batch.columns], batch.lines[kept], batch.n_empty)
-
-    def _survey(self, positions: Iterable[int], totals: Totals | None = None) -> dict[int, Survey]:
-        """Count the rows, look at every cell of the text columns, and find any `totals`."""
-        surveys = {j: Survey() for j in positions if is_text(self._source.schema[j])}
-        self.n_rows = self.n_empty_rows = 0
-        last = None
-        for batch in map(self._without_totals, self._source.batches(list(surveys))):
+    def _survey_and_find_totals(self) -> dict[int, Survey]:
+        """The first pass over a file whose columns are all text."""
+        source, positions = self._source, range(len(self._source.names))
+        surveys, totals = {j: Survey() for j in positions}, Totals(len(positions))
+        kept, n_bytes, last_batch = [], 0, None
+        for batch in source.batches(positions):
             self.n_empty_rows += batch.n_empty
             if not len(batch.lines):
                 continue
-            self.n_rows += len(batch.lines)
-            self._first_line, last = self._first_line or batch.lines[0], batch
+            rows, last_batch = self._as_rows(batch.lines, batch.columns, positions), batch
+            self.n_rows += len(rows.lines)
+            self._first_line = self._first_line or rows.lines[0]
             numbers = []
-            for (j, survey), column in zip(surveys.items(), batch.columns, strict=True):
-                point, comma = survey.add(without(column, self._options.na_values), batch.lines)
-                mark = "." if j in self._source.point_columns else self._options.decimal
-                mark = mark or survey.numbers.convention  # type: ignore[assignment]
-                has_comma = mark == "," if mark else self._source.delimiter == ";"
-                numbers.append(comma if has_comma else point)
-            if totals:
-                totals.add(batch, np.column_stack(numbers))
-        if totals and last:
-            self._note(totals, [last.lines[-1]] if self.n_rows > 2 and ends_in_totals(last) else [])
+            for j, survey in surveys.items():
+                with_point, with_comma = survey.add(rows.columns[j], rows.lines)
+                numbers.append(with_comma if self._has_decimal_commas(j, survey) else with_point)
+            totals.add(batch, np.array(numbers).T)
+            kept.append(rows)
+            n_bytes += sum(column.nbytes for column in batch.columns)
+            if n_bytes > MOST_KEPT_BYTES:
+                kept.clear()
+        self._kept = kept if n_bytes <= MOST_KEPT_BYTES else None
+        if last_batch:
+            is_labelled = self.n_rows > 2 and ends_in_totals(last_batch)
+            self._note_totals(totals, [last_batch.lines[-1]] if is_labelled else [])
         return surveys
 
-    def _note(self, totals: Totals, labelled: list[int]) -> None:
-        found = sorted({*totals.lines, *labelled})
-        self._totals = np.array(sorted(found + totals.footnotes), np.int64)
-        done = "Kept {}, which may be " if self._keep_totals else "Skipped {}: "
+    def _has_decimal_commas(self, position: int, survey: Survey) -> bool:
+        """As far as the rows up to here show."""
+        if position in self._source.point_columns:
+            return False
+        mark = self._options.decimal or survey.numbers.convention
+        return mark == "," if mark else self._source.delimiter == ";"
+
+    def _survey_without_totals(self, positions: list[int]) -> dict[int, Survey]:
+        """Count the rows, and look at every cell of the text columns among `positions`."""
+        surveys = {j: Survey() for j in positions if is_text(self._source.schema[j])}
+        self.n_rows = len(self._total_lines) if self._keep_totals else 0
+        for rows in self._batches(list(surveys), keep_totals=False):
+            self.n_rows += len(rows.lines)
+            self._first_line = self._first_line or rows.lines[0]
+            for j, survey in surveys.items():
+                survey.add(rows.columns[j], rows.lines)
+        return surveys
+
+    def _batches(self, positions: list[int], keep_totals: bool) -> Iterator[_Rows]:
+        """Batches that are not empty, with at least the columns at these positions."""
+        batches: Iterable[_Rows] = self._kept or (
+            self._as_rows(batch.lines, batch.columns, positions)
+            for batch in self._source.batches(positions)
+        )
+        for rows in batches:
+            if not keep_totals and not (is_data := ~np.isin(rows.lines, self._total_lines)).all():
+                columns = [rows.columns[j].written.filter(is_data) for j in positions]
+                rows = self._as_rows(rows.lines[is_data], columns, positions)
+            if len(rows.lines):
+                yield rows
+
+    def _as_rows(self, lines: Array, columns: list[pa.Array], positions: Sequence[int]) -> _Rows:
+        raw_columns = (RawColumn(cells, self._options.na_values) for cells in columns)
+        return _Rows(lines, dict(zip(positions, raw_columns, strict=True)))
+
+    def _note_totals(self, totals: Totals, labelled: list[int]) -> None:
+        total_lines = sorted({*totals.lines, *labelled})
+        self._total_lines = np.array(sorted(total_lines + totals.footnotes), np.int64)
+        opening = "Kept {}, which may be " if self._keep_totals else "Skipped {}: "
         for lines, text in (
-            (found, done + "totals."),
-            (totals.footnotes, done + "text below totals."),
+            (total_lines, opening + "totals."),
+            (totals.footnotes, opening + "text below totals."),
             (
-                sorted(set(totals.doubtful) - set(found)),
+                sorted(set(totals.doubtful) - set(total_lines)),
                 "Kept {}, where a number is the sum of those above it. Remove any row of totals "
                 "from the file, since it would spoil the result.",
             ),
@@ -181,11 +227,11 @@ class Table:
                 word = self._source.row_word + "s" * (len(lines) > 1)
                 self.notes.append(text.format(f"{word} {listed}"))
 
-    def _convert(self, columns: list[Column], batch: Batch) -> list[pa.Array]:
-        excused, markers = np.isin(batch.lines, self._totals), self._options.na_values
+    def _convert(self, columns: list[Column], rows: _Rows) -> list[pa.Array]:
+        is_total = np.isin(rows.lines, self._total_lines)
         return [
-            column.convert(without(values, markers), batch.lines, excused, self._first_line)
-            for column, values in zip(columns, batch.columns, strict=False)
+            column.convert(rows.columns[column.position], rows.lines, is_total, self._first_line)
+            for column in columns
         ]
 
     def _frame(self, columns: Iterable[pa.Array], lines: Array) -> pd.DataFrame:

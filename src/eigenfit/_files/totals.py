@@ -9,7 +9,6 @@ import re
 import numpy as np
 import pyarrow as pa
 
-from eigenfit._cells.convert import as_text
 from eigenfit._cells.names import name_key
 from eigenfit._cells.parsing import parse_numbers, tidy
 from eigenfit._common import Array
@@ -19,7 +18,8 @@ _WORDS = frozenset({"total", "totals", "subtotal", "sum", "summe", "gesamt"})
 #: A spreadsheet adds up exact values, and then saves them rounded.
 _TOLERANCE = 1e-3
 _ENOUGH_DIGITS = 5
-_FIRST_WINDOW = 32
+#: Rows that are searched at once. The longest window still fits the processor's cache.
+_FIRST_WINDOW, _LONGEST_WINDOW = 32, 8192
 
 
 class Totals:
@@ -37,67 +37,77 @@ class Totals:
         self.lines: list[int] = []
         self.footnotes: list[int] = []
         self.doubtful: list[int] = []
-        # Of the rows since the last subtotal, the last total of subtotals, and the start.
-        self._sums, self._largest = np.zeros((3, width)), np.zeros((3, width))
-        self._known: set[str | int] = set(_WORDS)
-        self._above: list[str] = []  # The last row of data that was taken in.
-        self._below_total = False
+        # Each has a row for three runs of rows: those since the last subtotal, those since the
+        # last total of subtotals, and all.
+        self._sums, self._largest_terms = np.zeros((3, width)), np.zeros((3, width))
+        self._known_marks: set[str | int] = set(_WORDS)
+        self._row_above: list[str] = []  # The last row of data that was taken in.
+        self._is_below_total = False
 
     @np.errstate(all="ignore")
     def add(self, batch: Batch, numbers: Array) -> None:
         """`numbers` has a column for each of the file's, with NaN for any other cell."""
         start, window = 0, _FIRST_WINDOW
         while start < len(numbers):
-            wordy = self._below_total and np.isnan(numbers[start]).all()
-            if wordy and sum(map(bool, _cells(batch, start))) == 1 < len(batch.columns):
+            may_be_footnote = self._is_below_total and np.isnan(numbers[start]).all()
+            if may_be_footnote and sum(map(bool, _cells(batch, start))) == 1 < len(batch.columns):
                 self.footnotes.append(int(batch.lines[start]))
                 start += 1
                 continue
-            used = self._search(batch, numbers[start : start + window], start)
             # A total ends a search, so short windows after one keep the time linear.
-            start, window = start + used, _FIRST_WINDOW if self._below_total else 2 * window
+            window = _FIRST_WINDOW if self._is_below_total else min(4 * window, _LONGEST_WINDOW)
+            start += self._search(batch, numbers[start : start + window], start)
 
     def _search(self, batch: Batch, numbers: Array, start: int) -> int:
         """Take in rows up to the first total, and return how many that was."""
-        terms = np.vstack([np.zeros(numbers.shape[1]), np.where(np.isfinite(numbers), numbers, 0)])
-        n_levels = 3 if self.lines or self.doubtful else 1
-        sums, largest = terms.cumsum(axis=0), np.maximum.accumulate(np.abs(terms))
-        above = self._sums[:n_levels] + sums[:-1, None]
-        sizes = np.abs(numbers)[:, None]
-        errors = np.abs(numbers[:, None] - above) / sizes
-        ratios = sizes / np.maximum(self._largest[:n_levels], largest[:-1, None])
+        terms = np.where(np.isfinite(numbers), numbers, 0)
+        sizes = np.abs(terms)
+        n_runs = 3 if self.lines or self.doubtful else 1
+        sums, largest = self._sums[:n_runs, None], self._largest_terms[:n_runs, None]
+        excess = 2 * terms - terms.cumsum(axis=0)  # Of each cell, over those above it here.
+        may_be_sum = (np.abs(excess - sums) < _TOLERANCE * sizes) & (sizes >= largest)
 
-        end, found = len(numbers), None
-        for i, level in np.argwhere(((errors <= _TOLERANCE) & (ratios >= 1)).any(axis=2)):
-            if self._judge(batch, start, i, numbers[i], errors[i, level], ratios[i, level]):
-                end, found = i, level
+        n_taken = 0
+        for i, run in np.argwhere(may_be_sum.any(axis=2).T):
+            self._take_in(terms[n_taken:i], sizes[n_taken:i])
+            n_taken = i
+            errors = np.abs(numbers[i] - self._sums[run]) / sizes[i]
+            ratios = sizes[i] / self._largest_terms[run]
+            if self._judge(batch, start, i, numbers[i], errors, ratios):
+                self._sums[: min(run + 1, 2)] = self._largest_terms[: min(run + 1, 2)] = 0
+                self._is_below_total = True
                 break
-        self._above = _cells(batch, start + end - 1) if end else self._above
-        self._sums += sums[end]
-        self._largest = np.maximum(self._largest, largest[end])
-        self._below_total = found is not None
-        if found is not None:
-            self._sums[: min(found + 1, 2)] = self._largest[: min(found + 1, 2)] = 0
-        return int(end) + self._below_total
+        else:
+            self._take_in(terms[n_taken:], sizes[n_taken:])
+            n_taken, self._is_below_total = len(terms), False
+        if n_taken:
+            self._row_above = _cells(batch, start + n_taken - 1)
+        return int(n_taken) + self._is_below_total
+
+    def _take_in(self, terms: Array, sizes: Array) -> None:
+        self._sums += terms.sum(axis=0)
+        self._largest_terms = np.maximum(self._largest_terms, sizes.max(axis=0, initial=0))
 
     def _judge(
         self, batch: Batch, start: int, i: int, values: Array, errors: Array, ratios: Array
     ) -> bool:
         """Record row `start + i` if its sums are no accident. `ratios` are to the largest terms."""
         row, agree = start + i, errors <= _TOLERANCE
+        if not (agree & (ratios >= 1)).any():
+            return False
         n_agree, n_differ = int(agree.sum()), int((~agree & (np.abs(values) > 0)).sum())
         digits = sum(map(_digits, values[agree], errors[agree], ratios[agree]))
         digits -= n_agree * np.log10(1 + 3 * n_differ / n_agree)  # Each column is another chance.
         if n_differ and digits < _ENOUGH_DIGITS:
             return False
         cells = _cells(batch, row)
-        marks = _marks(cells) - _marks(_cells(batch, row - 1) if i else self._above)
+        marks = _marks(cells) - _marks(_cells(batch, row - 1) if i else self._row_above)
         # Small sums need a label or gaps like those of other totals.
-        if digits < _ENOUGH_DIGITS and not marks & self._known:
+        if digits < _ENOUGH_DIGITS and not marks & self._known_marks:
             return False
         if 2 * (n_agree + cells.count("")) >= len(cells):
             self.lines.append(int(batch.lines[row]))
-            self._known |= marks
+            self._known_marks |= marks
         else:
             self.doubtful.append(int(batch.lines[row]))
         return True
@@ -130,7 +140,7 @@ def _digits(value: float, error: float, ratio: float) -> float:
 
 
 def _cells(batch: Batch, row: int) -> list[str]:
-    return [(as_text(column.slice(row, 1))[0].as_py() or "").strip() for column in batch.columns]
+    return [(column[row].as_py() or "").strip() for column in batch.columns]
 
 
 def _marks(cells: list[str]) -> set[str | int]:

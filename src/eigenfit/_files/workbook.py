@@ -1,29 +1,33 @@
 """Excel workbooks. Parsing one is slow, so the sheet is read once and kept as Arrow text."""
 
-import datetime as dt
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 
 from eigenfit._cells.names import name_key
+from eigenfit._common import Array
 from eigenfit._files.header import find_header
-from eigenfit._files.markup import Area, Markup, fill_merged, read_markup
-from eigenfit._files.source import HEAD_ROWS, Batch, ReadOptions, Source
+from eigenfit._files.sheet import SheetParser, cell_text
+from eigenfit._files.source import HEAD_ROWS, SHEET_ROWS, Batch, ReadOptions, Source
+from eigenfit._files.totals import is_total_label
+from eigenfit._options import option
 
-SHEET_ROWS = 1_048_576
 #: For the unpacked file, and for the sheet's text in memory.
 MOST_BYTES = 1 << 30
 #: Real workbooks unpack to about ten times their size.
 _MOST_PACKING = 100
 _BATCH_CELLS = 1 << 18
-_DAYS_TO_1904 = 1462
+_DAYS_FROM_1900_TO_1904 = 1462
+_CELL = pa.struct({"row": pa.int32(), "column": pa.int32(), "text": pa.string()})
 
 
 class WorkbookSource(Source):
@@ -33,109 +37,122 @@ class WorkbookSource(Source):
     stores_fractions = True
 
     def __init__(self, path: str, options: ReadOptions) -> None:
-        import openpyxl
-
         super().__init__(path)
         self.point_columns = set()
         # openpyxl warns about styles and extensions that have no bearing on values.
         with open(path, "rb") as stream, warnings.catch_warnings(action="ignore"):
-            with self._explained():
+            with self._damage_explained():
                 archive = ZipFile(stream)
-                size = sum(part.file_size for part in archive.infolist())
-            if size > min(MOST_BYTES, _MOST_PACKING * max(os.path.getsize(path), 100_000)):
+            unpacked_size = sum(part.file_size for part in archive.infolist())
+            if unpacked_size > min(MOST_BYTES, _MOST_PACKING * max(os.path.getsize(path), 100_000)):
                 raise self._too_large(f"1 GB, or {_MOST_PACKING} times its size")
-            with self._explained():
+            with self._damage_explained():
                 book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            self.serial_shift = _DAYS_TO_1904 * (book.epoch.year == 1904)
+            self.serial_shift = _DAYS_FROM_1900_TO_1904 if book.epoch.year == 1904 else 0
             sheet = self._choose_sheet(book.worksheets, options.sheet)
-            with self._explained():
-                markup = read_markup(archive, sheet._worksheet_path)
-            self._read(sheet, markup, options)
+            self._find_header(sheet, options)
+            parser = SheetParser(sheet)
+            self._read_cells(parser)
+            self._fill_merged_cells(parser.merged_areas())
+            self._refuse_unsaved_formulas(parser, archive)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        for batch in self._batches:
-            yield batch._replace(columns=[batch.columns[j] for j in positions])
+        n_rows = 1 + _BATCH_CELLS // len(self.header)
+        for start in range(self._header_end + 1, len(self._grid), n_rows):
+            grid = self._grid[start : start + n_rows]
+            columns = [self._texts.take(pa.array(cells, mask=cells < 0)) for cells in grid.T]
+            yield Batch.of_filled_rows(columns, start + np.arange(len(grid)), positions)
 
     def _choose_sheet(self, sheets: list[Any], wanted: str | None) -> Any:
         if not sheets:
             raise ValueError(f"{self.path} has no worksheet.")
-        listed = ", ".join(repr(sheet.title) for sheet in sheets)
+        titles = ", ".join(repr(sheet.title) for sheet in sheets)
         if wanted is not None:
-            named = {str(i + 1): sheet for i, sheet in enumerate(sheets)}
-            named |= {name_key(sheet.title): sheet for sheet in sheets}
-            if name_key(wanted) not in named:
-                raise ValueError(f"{self.path} has no sheet {wanted!r}. Its sheets are {listed}.")
-            return named[name_key(wanted)]
+            by_name = {str(i + 1): sheet for i, sheet in enumerate(sheets)}
+            by_name |= {name_key(sheet.title): sheet for sheet in sheets}
+            if name_key(wanted) not in by_name:
+                raise ValueError(f"{self.path} has no sheet {wanted!r}. Its sheets are {titles}.")
+            return by_name[name_key(wanted)]
         visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
-        sizes = [sum(bool(c) for _, row in self._head(s, 0) for c in row) for s in visible]
+        sizes = np.array([len(self._cells_up_to(HEAD_ROWS, sheet)) for sheet in visible])
         # The first sheet that is more than a cover page or a few notes.
-        chosen = next(s for s, size in zip(visible, sizes, strict=True) if 2 * size >= max(sizes))
+        chosen = visible[np.argmax(2 * sizes >= sizes.max())]
         if np.count_nonzero(sizes) > 1:
-            self.notes.append(f"Read sheet {chosen.title!r} of {listed} (--sheet overrides).")
+            self.notes.append(
+                f"Read sheet {chosen.title!r} of {titles} ({option('sheet')} overrides)."
+            )
         return chosen
 
-    def _head(self, sheet: Any, skipped: int) -> list[tuple[int, list[str]]]:
-        """The first rows as (line, cells), each up to its last filled cell."""
-        rows = []
-        for line, values in self._values(sheet, skipped, max_row=skipped + HEAD_ROWS):
-            width = max((j + 1 for j, v in enumerate(values) if v not in (None, "")), default=0)
-            rows.append((line, list(map(_cell_text, values[:width]))))
-        return rows
-
-    def _read(self, sheet: Any, markup: Markup, options: ReadOptions) -> None:
-        skipped = min(options.skip_rows or 0, SHEET_ROWS)
-        head = self._head(sheet, skipped)
-        width = max((len(row) for _, row in head), default=0)
+    def _find_header(self, sheet: Any, options: ReadOptions) -> None:
+        n_skipped = min(options.skip_rows or 0, SHEET_ROWS)
+        head: dict[int, list[str]] = {n_skipped + 1 + i: [] for i in range(HEAD_ROWS)}
+        for row, column, value in self._cells_up_to(max(head), sheet):
+            if row in head:
+                head[row] += [""] * (column - len(head[row])) + [cell_text(value)]
+        width = max(map(len, head.values()))
         if options.no_header:
-            head = [(line, row + [""] * (width - len(row))) for line, row in head]
-        self.header, n_above = find_header(self, head, options)
-        last = skipped + n_above
+            head = {row: cells + [""] * (width - len(cells)) for row, cells in head.items()}
+        self.header, n_above = find_header(self, list(head.items()), options)
         self.header += [""] * (width - len(self.header))
-        for j, unsaved in markup.unsaved.items():
-            if j < width and unsaved[-1] > last:
-                name, line = self.names[j], next(line for line in unsaved if line > last)
-                self.refusals[j] = (
-                    f"{self.where(name, line)}: the formula has no saved value. Open the workbook "
-                    "in a spreadsheet, recalculate it and save it, or leave the column out."
-                )
+        self._header_end = n_skipped + n_above
         self.schema = [pa.field(str(j), pa.string()) for j in range(width)]
 
-        self._batches: list[Batch] = []
-        rows = self._filled_rows(sheet, last, width, markup.merged)
-        while block := dict(islice(rows, 1 + _BATCH_CELLS // width)):
-            spanned = range(last + 1, max(block) + 1)
-            lines = spanned if width == 1 else list(block)  # In one column, a gap is a value.
-            columns = [
-                pa.array([cell or None for cell in column], pa.string())
-                for column in zip(*(block.get(line, [""]) for line in lines), strict=True)
-            ]
-            self._batches.append(Batch(columns, np.array(lines), len(spanned) - len(lines)))
-            last = spanned[-1]
+    def _read_cells(self, parser: SheetParser) -> None:
+        """Keep the cells' texts, and a grid with each text's position at its place, or else -1."""
+        cells, chunks = self._data_cells(parser), [pa.array([], _CELL)]
+        while chunk := list(islice(cells, _BATCH_CELLS)):
+            chunks.append(pa.array(chunk, _CELL))
+        rows, columns, self._texts = pa.concat_arrays(chunks).flatten()
+        self._grid = np.full((np.max(rows.to_numpy(), initial=0) + 1, len(self.header)), -1, "i4")
+        self._grid[rows.to_numpy(), columns.to_numpy()] = np.arange(len(self._texts))
 
-    def _filled_rows(
-        self, sheet: Any, skipped: int, width: int, merged: list[Area]
-    ) -> Iterator[tuple[int, list[str]]]:
-        size, rows = 0, self._values(sheet, skipped, max_row=SHEET_ROWS + 1, max_col=width)
-        for line, values in fill_merged(rows, merged):
-            # Empty cells and repeated texts take memory here, though no room in the file.
-            size += 8 * width
-            if values.count(None) < width:
-                row = list(map(_cell_text, values))
-                size += sum(map(len, row))
-                self.point_columns.update(
-                    j for j, value in enumerate(values) if isinstance(value, float) and value % 1
+    def _data_cells(self, parser: SheetParser) -> Iterator[tuple[int, int, str]]:
+        width, text_bytes = len(self.header), 0
+        for row, column, value in self._cells(parser):
+            if row > self._header_end and column < width:
+                text = cell_text(value)
+                # Empty cells and repeated texts take memory here, though no room in the file.
+                text_bytes += len(text.encode())
+                if row > SHEET_ROWS or text_bytes + 8 * row * width > MOST_BYTES:
+                    raise self._too_large(f"1 GB or {SHEET_ROWS:,} rows")
+                if isinstance(value, float) and value % 1:
+                    self.point_columns.add(column)
+                yield row, column, text
+
+    def _fill_merged_cells(self, areas: list[tuple[slice, slice]]) -> None:
+        n_filled: Array = (self._grid >= 0).sum(axis=1)
+        for rows, columns in areas:
+            area = self._grid[rows, columns]
+            if not area.size or area[0, 0] < 0:
+                continue
+            # A heading, a footnote or the label of a total is merged only to make room for it.
+            text = self._texts[area[0, 0]].as_py()
+            stands_alone = len(area) == 1 and n_filled[rows.start] == 1
+            if not ((stands_alone and any(map(str.isalpha, text))) or is_total_label(text)):
+                area[:] = area[0, 0]
+
+    def _refuse_unsaved_formulas(self, parser: SheetParser, archive: ZipFile) -> None:
+        unsaved = parser.unsaved_formulas
+        # Programs that cannot calculate may save 0 for every formula, and ask for a recalculation.
+        if parser.zero_formulas and not parser.has_computed_formula:
+            parts = (name for name in archive.namelist() if name.endswith("/workbook.xml"))
+            if any(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read(name)) for name in parts):
+                unsaved = unsaved | parser.zero_formulas
+        for column, rows in unsaved.items():
+            if column < len(self.header) and rows[-1] > self._header_end:
+                row = next(row for row in rows if row > self._header_end)
+                self.refusals[column] = (
+                    f"{self.where(self.names[column], row)}: the formula has no saved value. Open "
+                    "the workbook in a spreadsheet, recalculate it and save it, or leave the "
+                    "column out."
                 )
-                if any(map(str.strip, row)):
-                    yield line, row
-            if size > MOST_BYTES or line > SHEET_ROWS:
-                raise self._too_large(f"1 GB or {SHEET_ROWS:,} rows")
 
-    def _values(self, sheet: Any, skipped: int, **ends: int) -> Iterator[tuple[int, Any]]:
-        with self._explained():
-            sheet.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
-            yield from enumerate(
-                sheet.iter_rows(skipped + 1, values_only=True, **ends), skipped + 1
-            )
+    def _cells_up_to(self, last_row: int, sheet: Any) -> list[tuple[int, int, Any]]:
+        return list(takewhile(lambda cell: cell[0] <= last_row, self._cells(SheetParser(sheet))))
+
+    def _cells(self, parser: SheetParser) -> Iterator[tuple[int, int, Any]]:
+        with self._damage_explained():
+            yield from parser.cells()
 
     def _too_large(self, limit: str) -> ValueError:
         return ValueError(
@@ -143,7 +160,7 @@ class WorkbookSource(Source):
         )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _damage_explained(self) -> Iterator[None]:
         try:
             yield
         except MemoryError:
@@ -153,13 +170,3 @@ class WorkbookSource(Source):
                 f"{self.path} is a damaged workbook or another kind of zip archive. Unpack it, or "
                 "save it again as xlsx or CSV."
             ) from None
-
-
-def _cell_text(value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    if isinstance(value, dt.datetime) and value.time() == dt.time():
-        return value.date().isoformat()
-    return str(value)

@@ -16,7 +16,7 @@ import pyarrow.parquet
 
 from eigenfit._atomic import atomic_write
 from eigenfit._cells.convert import as_text, is_text, typed_kind
-from eigenfit._files.workbook import SHEET_ROWS
+from eigenfit._files.source import SHEET_ROWS
 from eigenfit._text import shown
 
 _XLSX_CELL_LENGTH = 32_767
