@@ -16,6 +16,7 @@ WORDS = [
     ("cp1252", "año Málaga Logroño Madrid"),
     ("cp1252", "town Tromsø Oslo Bergen"),
     ("cp1252", "cost(£) cheap dear"),
+    ("cp1252", "remark it’s £5? “good” ½ 12°C"),
     ("cp1252", "m² it’s “fine” a–b"),
 ]
 

@@ -119,7 +119,7 @@ class Survey:
         if (numbers := self._unambiguous_numbers(column)) is not None:
             self._add_plain(self.numbers, numbers, column)
             self._add_sizes(numbers)
-            self.units[""] += np.count_nonzero((numbers > 0) | (numbers < 0))
+            self.units[""] += int(np.count_nonzero((numbers > 0) | (numbers < 0)))
             return numbers, numbers
         if column.iso_dates is not None:
             self._add_plain(self.dates, column.iso_dates, column)
@@ -166,7 +166,7 @@ class Survey:
             numbers = numbers[is_finite]
         if not len(numbers):
             return
-        self.n_serials += np.count_nonzero((numbers >= FIRST_SERIAL) & (numbers < LAST_SERIAL))
+        self.n_serials += int(np.count_nonzero((numbers >= FIRST_SERIAL) & (numbers < LAST_SERIAL)))
         self.all_whole = self.all_whole and np.array_equal(numbers, np.floor(numbers))
         numbers = np.r_[self.extremes, numbers]
         least, greatest = numbers.min(), numbers.max()

@@ -12,13 +12,15 @@ _NAMES = {
     "cp932": "CP932",  # Shift-JIS, as Windows writes it
 }
 _WORD = re.compile(rb"[@-\xff]{2,}")
+#: Signs that stand next to letters in any language.
+_SIGNS = "€…‘’“”•–—™\xa0©®°±²µ".encode("cp1252")
 
 
 def detect_encoding(sample: bytes, is_whole: bool) -> str:
     """The encoding of a file that starts with `sample`, by a name that Python knows.
 
-    The detector's statistics are those of prose, so it is shown the table's words that are not
-    ASCII. Among digits and delimiters, it would take the sign in "£12" for a Polish letter.
+    The detector's statistics are those of prose, so it is shown only the words that have letters
+    beyond ASCII. Among digits and delimiters, it would take the sign in "£12" for a Polish letter.
     """
     if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "UTF-16"
@@ -27,6 +29,8 @@ def detect_encoding(sample: bytes, is_whole: bool) -> str:
     import chardet
 
     words = _WORD.findall(sample if is_whole else sample.rpartition(b"\n")[0])
-    text = b"".join(word + b"\n" for word in dict.fromkeys(words) if not word.isascii())
+    text = b"".join(
+        word + b"\n" for word in dict.fromkeys(words) if not word.translate(None, _SIGNS).isascii()
+    )
     guess = chardet.detect(text, include_encodings=_NAMES, empty_input_encoding="cp1252")
     return _NAMES[codecs.lookup(guess["encoding"] or "cp1252").name]

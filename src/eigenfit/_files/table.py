@@ -5,6 +5,7 @@ fraction or a late word cannot make two batches disagree, and errors come before
 that pass parsed is kept, unless the file is large: then it is read again for each use.
 """
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -150,7 +151,8 @@ class Table:
         """The first pass over a file whose columns are all text."""
         source, positions = self._source, range(len(self._source.names))
         surveys, totals = {j: Survey() for j in positions}, Totals(len(positions))
-        kept, n_bytes, last_batch = [], 0, None
+        self._kept = [] if os.path.getsize(source.path) <= MOST_KEPT_BYTES else None
+        n_bytes, last_batch = 0, None
         for batch in source.batches(positions):
             self.n_empty_rows += batch.n_empty
             if not len(batch.lines):
@@ -163,11 +165,11 @@ class Table:
                 with_point, with_comma = survey.add(rows.columns[j], rows.lines)
                 numbers.append(with_comma if self._has_decimal_commas(j, survey) else with_point)
             totals.add(batch, np.array(numbers).T)
-            kept.append(rows)
             n_bytes += sum(column.nbytes for column in batch.columns)
-            if n_bytes > MOST_KEPT_BYTES:
-                kept.clear()
-        self._kept = kept if n_bytes <= MOST_KEPT_BYTES else None
+            if self._kept is not None and n_bytes <= MOST_KEPT_BYTES:
+                self._kept.append(rows)
+            else:
+                self._kept = None
         if last_batch:
             is_labelled = self.n_rows > 2 and ends_in_totals(last_batch)
             self._note_totals(totals, [last_batch.lines[-1]] if is_labelled else [])
