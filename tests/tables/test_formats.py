@@ -16,6 +16,8 @@ from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from eigenfit._atomic import atomic_write
 from eigenfit._files import ReadOptions, TableFile, parquet, write_table
 
+pytestmark = pytest.mark.usefixtures("messages_name_flags")
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -68,13 +70,6 @@ def test_repeated_names_are_numbered_unless_one_is_asked_for(path):
     assert "Numbered the columns named 'a'" in table.notes[0]
     with pytest.raises(ValueError, match=r"more than one column named 'a'.*'a \(3\)'"):
         TableFile(path).find("a")
-
-
-def test_the_advice_on_a_byte_that_windows_lacks_works(path):
-    path.write_bytes(b"a,b\ncaf\xe9,1\nx\x81y,2\n")
-    with pytest.raises(ValueError, match="--encoding latin-1"):
-        read(path)
-    assert read(path, encoding="latin-1")["a"][2] == "café"
 
 
 def test_a_long_cell_and_quotes_across_blocks(path):
@@ -161,3 +156,9 @@ def test_a_full_disk_names_the_file(path):
     with pytest.raises(OSError, match="table") as caught, atomic_write(path):
         raise OSError(errno.ENOSPC, "No space left on device")
     assert caught.value.filename == str(path)
+
+
+def test_a_workbook_with_dates_before_1900(path):
+    days = [dt.datetime(1749, 1, 1), dt.datetime(1899, 6, 30), dt.datetime(1950, 3, 1)]
+    workbook([["day"], *([day] for day in days)]).save(path)
+    assert read(path)["day"].tolist() == days

@@ -9,20 +9,20 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from eigenfit._cli import cluster
-from eigenfit._cli.files import check_outputs, find_all, open_table, scan
+from eigenfit._cli.files import find_all, open_table, scan
 from eigenfit._cli.inputs import ModelInputs, load_model, trained_markers
 from eigenfit._cli.reasons import Reasons
 from eigenfit._cli.scoring import (
     Threshold,
-    alone,
     with_intervals,
     with_probabilities,
     with_quantiles,
+    without_uncertainty,
 )
 from eigenfit._cli.terminal import note, progress
 from eigenfit._common import Array
 from eigenfit._estimators.summary import FitSummary
-from eigenfit._files import write_table
+from eigenfit._files import check_table_name, write_table
 from eigenfit._text import counted
 
 
@@ -38,7 +38,7 @@ def predict(
     reading: dict[str, Any],
 ) -> None:
     output = None if output == "-" else output
-    check_outputs([output], [model_path, table])
+    check_table_name(output)
     model = load_model(model_path, device)
     results = _Results(model, **asked, reasons=reasons)
     file = open_table(table, reading, trained_markers(model))
@@ -133,8 +133,8 @@ class _Results:
             columns.append(self._model.novelty(X))
         if self._reasons:
             columns += self._reasons(X, written)
-        found = pd.DataFrame(dict(zip(self.names, columns, strict=True)))
-        return pd.concat([written[self._kept].reset_index(drop=True), found], axis=1)
+        results = pd.DataFrame(dict(zip(self.names, columns, strict=True)))
+        return pd.concat([written[self._kept].reset_index(drop=True), results], axis=1)
 
     def are_unbounded(self, frame: pd.DataFrame) -> bool:
         ends = [name for name in self.names if name.startswith(("upper", "quantile"))]
@@ -145,4 +145,4 @@ class _Results:
         parts = [with_intervals(self._model, X, self._interval)] if self._interval else []
         if self._levels:
             parts.append(with_quantiles(self._model, X, self._levels)[..., len(parts) :])
-        return np.concatenate(parts, axis=2) if parts else alone(self._model, X)
+        return np.concatenate(parts, axis=2) if parts else without_uncertainty(self._model, X)
