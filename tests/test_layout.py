@@ -12,7 +12,8 @@ import eigenfit
 ROOT = Path(eigenfit.__file__).parent
 LAYERS = [
     "_displays",
-    *("_common", "_thresholds", "_schema", "_atomic", "filters", "_backends", "kernels", "_data"),
+    *("_options", "_common", "_thresholds", "_schema", "_atomic", "_outputs"),
+    *("filters", "_backends", "kernels", "_data"),
     *(
         "_spectral",
         "theory",

@@ -321,11 +321,11 @@ def test_refusals(model, error, message, tmp_path):
 
 def test_a_failure_leaves_the_old_page(tmp_path, monkeypatch):
     path = tmp_path / "page.html"
-    path.write_text("old")
+    path.write_text(old := "<!DOCTYPE html><title>Model report</title>")
     monkeypatch.setattr(charts, "spectrum", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         report(ridge(), path)
-    assert path.read_text() == "old" and len(list(tmp_path.iterdir())) == 1
+    assert path.read_text() == old and len(list(tmp_path.iterdir())) == 1
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eigenfit._options import has_flag, option
+
 Array = NDArray[Any]
 
 EPS = float(np.finfo(np.float64).eps)
@@ -18,10 +20,10 @@ def check_choice(name: str, value: object, choices: Iterable[str], also: str = "
     choices = list(choices)
     if isinstance(value, str) and value in choices:
         return
-    listed = ", ".join(map(repr, choices)) + (f", or {also}" if also else "")
+    listed = ", ".join(map(repr, choices)) + (f", or {also}" if also and not has_flag(name) else "")
     near = get_close_matches(str(value).lower(), choices, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
-    raise ValueError(f"{name} must be one of {listed}; got {value!r}.{hint}")
+    raise ValueError(f"{option(name)} must be one of {listed}; got {value!r}.{hint}")
 
 
 def check_positive(name: str, value: Any) -> None:

@@ -14,6 +14,7 @@ from eigenfit._estimators.spectral import SpectralRegressor
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Arrays
+from eigenfit._options import option
 
 _FEWEST_ROWS, _MOST_ROWS = 150, 1500
 
@@ -53,7 +54,8 @@ def advise_on_time(
     return [
         f"The rows are in order of {columns[j].name!r}, and the latest are predicted {ratio:.1f} "
         "times worse from earlier rows than from those around them. The reported error and the "
-        "intervals hold only between known dates. To forecast, pass cv=TimeSeriesSplit()."
+        "intervals hold only between known dates. To forecast, pass "
+        f"{option('cv=TimeSeriesSplit()')}."
     ]
 
 

@@ -16,6 +16,7 @@ from eigenfit._auto.table import count_codes
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
 from eigenfit._data.disclosure import Sources
+from eigenfit._options import option
 from eigenfit._schema import Stored
 
 MOST_MARGINS, _MOST_RANKS = 256, 500
@@ -121,7 +122,7 @@ def complaint(
         listed = ", ".join(map(repr, names[:3])) + f" and {len(names) - 3} more" * (len(names) > 3)
         cause, remedy = f"their values of {listed} were rare or absent there", "Check the units"
         if {encoder.kinds[name] for name in names} == {"date"}:
-            remedy = "To forecast, fit with cv=TimeSeriesSplit()"
+            remedy = f"To forecast, fit with {option('cv=TimeSeriesSplit()')}"
     elif most == [None]:
         cause, remedy = "their values are unusual, or combine in unusual ways", "Check the columns"
     else:

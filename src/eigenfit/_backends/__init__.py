@@ -4,8 +4,9 @@ import re
 
 from eigenfit._backends.base import Backend, DeviceArray, Tiles
 from eigenfit._backends.cpu import CpuBackend
-from eigenfit._backends.torch_inputs import USE_THE_CPU, MissingTorch
+from eigenfit._backends.torch_inputs import MissingTorch, use_the_cpu
 from eigenfit._common import check_choice
+from eigenfit._options import option
 
 __all__ = ["Backend", "CpuBackend", "DeviceArray", "Tiles", "get_backend"]
 
@@ -22,7 +23,7 @@ def get_backend(device: str = "cpu", n_jobs: int | None = None, verbose: bool = 
         if error.name != "torch":
             raise
         raise MissingTorch(
-            f"device={device!r} needs PyTorch, which is not installed. Install it with "
-            f"pip install torch, or with the extra eigenfit[gpu]. {USE_THE_CPU}"
+            f"{option('device', device)} needs PyTorch, which is not installed. Install it with "
+            f"pip install torch, or with the extra eigenfit[gpu]. {use_the_cpu()}"
         ) from None
     return TorchBackend(device, n_jobs, verbose)

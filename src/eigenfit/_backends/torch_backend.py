@@ -13,11 +13,12 @@ from eigenfit._backends import threads
 from eigenfit._backends.base import Backend, Item, Result, Tiles, blocks
 from eigenfit._backends.memory import NotEnoughMemory, free_host_memory
 from eigenfit._backends.progress import Progress
-from eigenfit._backends.torch_inputs import USE_THE_CPU, MissingGpu
+from eigenfit._backends.torch_inputs import MissingGpu, use_the_cpu
 from eigenfit._backends.torch_precision import full_precision
 from eigenfit._backends.torch_tiles import TorchTiles
 from eigenfit._backends.triton_tiles import FusedTiles, can_fuse
 from eigenfit._common import Array
+from eigenfit._options import option
 
 _TYPES = {np.dtype(np.float32): torch.float32, np.dtype(np.float64): torch.float64}
 _NUMPY_TYPES = {torch.float32: "f4", torch.float64: "f8", torch.int64: "i8", torch.bool: "?"}
@@ -67,7 +68,7 @@ class TorchBackend(Backend):
             raise NotEnoughMemory(
                 f"device={self.name!r} ran out of memory.",
                 "Free the card of other work, or use fewer centers, solver='iterative' or "
-                "device='cpu'.",
+                f"{option('device', 'cpu')}.",
             ) from error
 
     def free_memory(self) -> int:
@@ -193,12 +194,12 @@ def _find_card(name: str) -> torch.device:
             if torch.backends.cuda.is_built()
             else f"PyTorch {torch.__version__} was built without CUDA. Install a CUDA build"
         )
-        raise MissingGpu(f"device={name!r} needs a CUDA GPU, and {cause}. {USE_THE_CPU}")
+        raise MissingGpu(f"{option('device', name)} needs a CUDA GPU, and {cause}. {use_the_cpu()}")
     count = torch.cuda.device_count()
     number = torch.cuda.current_device() if name == "cuda" else int(name.removeprefix("cuda:"))
     if number >= count:
         raise MissingGpu(
             f"device={name!r} does not exist: the last card here is 'cuda:{count - 1}'. Name that "
-            f"one or an earlier one. {USE_THE_CPU}"
+            f"one or an earlier one. {use_the_cpu()}"
         )
     return torch.device("cuda", number)

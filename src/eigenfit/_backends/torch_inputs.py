@@ -3,10 +3,15 @@
 import sys
 from typing import Any
 
-USE_THE_CPU = (
-    "Or use device='cpu': a model that was fitted on a GPU predicts anywhere after "
-    "set_params(device='cpu')."
-)
+from eigenfit._options import has_flag, option
+
+
+def use_the_cpu() -> str:
+    after = "" if has_flag("device") else " after set_params(device='cpu')"
+    return (
+        f"Or use {option('device', 'cpu')}: a model that was fitted on a GPU predicts "
+        f"anywhere{after}."
+    )
 
 
 class MissingTorch(ImportError, ValueError):

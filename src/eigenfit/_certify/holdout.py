@@ -16,6 +16,7 @@ from eigenfit._certify.fitting import fit_clone
 from eigenfit._certify.overlap import Limit, Overlap
 from eigenfit._common import Array
 from eigenfit._input.checks import is_count
+from eigenfit._options import option
 from eigenfit._text import counted, shown
 from eigenfit.theory._holdout import clopper_pearson, mean_loss_bound
 
@@ -64,8 +65,8 @@ def _split(draws: Draws, test_size: float) -> list[Array]:
         )
     if (test_size if is_count(test_size) else np.ceil(test_size * len(draws))) >= len(draws):
         raise ValueError(
-            f"test_size={test_size} leaves none of the {counted(len(draws), draws.noun)} to fit "
-            "on. Give a smaller one."
+            f"{option('test_size', test_size)} leaves none of the "
+            f"{counted(len(draws), draws.noun)} to fit on. Give a smaller one."
         )
     # Not stratified: the number of errors is binomial only if the split ignores the labels.
     return train_test_split(np.arange(len(draws)), test_size=test_size, random_state=draws.seed)

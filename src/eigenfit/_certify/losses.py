@@ -7,6 +7,7 @@ from sklearn.utils import check_array
 
 from eigenfit._certify.certificate import rounded_up
 from eigenfit._common import Array
+from eigenfit._options import option
 
 Limits = tuple[float, float]
 
@@ -51,7 +52,9 @@ def checked_limits(y: Any, y_range: Any) -> Limits:
     limits = np.asarray(y_range)
     valid = limits.shape == (2,) and limits.dtype.kind in "iuf" and np.isfinite(limits).all()
     if not (valid and limits[0] < limits[1]):
-        raise ValueError(f"y_range must be two finite numbers, low then high; got {y_range!r}.")
+        raise ValueError(
+            f"{option('y_range')} must be two finite numbers, low then high; got {y_range!r}."
+        )
     low, high = map(float, limits)
     y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     if y.min() < low or y.max() > high:

@@ -12,6 +12,7 @@ from sklearn.utils import check_consistent_length
 from eigenfit._certify.fitting import GROUP_SPLITTERS
 from eigenfit._common import check_choice, is_dask
 from eigenfit._input.checks import is_count
+from eigenfit._options import option
 from eigenfit._text import shown
 
 TEST_SIZE = 0.3
@@ -23,16 +24,22 @@ def check_method(method: str, prefit: bool, test_size: Any) -> None:
     is_number = isinstance(test_size, Real) and not isinstance(test_size, bool)
     if not (is_number and (0 < test_size < 1 or (is_count(test_size) and test_size >= 1))):
         raise ValueError(
-            f"test_size must be a share between 0 and 1, or a count; got {test_size!r}."
+            f"{option('test_size')} must be a share between 0 and 1, or a count; got {test_size!r}."
         )
     if prefit and method != "holdout":
         raise ValueError(
-            f"method={method!r} makes its own fits. For a model that is fitted already, use "
-            "method='holdout'."
+            f"{option('method', method)} makes its own fits. For a model that is fitted already, "
+            f"use {option('method', 'holdout')}."
         )
     if test_size != TEST_SIZE and (prefit or method != "holdout"):
-        cause = "A fitted model is tested on all rows" if prefit else f"method={method!r} has none"
-        raise ValueError(f"test_size is the size of a hold-out. {cause}, so leave it out.")
+        cause = (
+            "A fitted model is tested on all rows"
+            if prefit
+            else f"{option('method', method)} has none"
+        )
+        raise ValueError(
+            f"{option('test_size')} is the size of a hold-out. {cause}, so leave it out."
+        )
 
 
 def checked_metric(estimator: Any, metric: str, method: str, y: Any, y_range: Any) -> str:
@@ -40,7 +47,9 @@ def checked_metric(estimator: Any, metric: str, method: str, y: Any, y_range: An
     check_choice("metric", metric, ["auto", "class_error", "brier"])
     if is_regressor(estimator):
         if metric != "auto":
-            raise ValueError(f"metric={metric!r} is for classifiers. Leave it out for regression.")
+            raise ValueError(
+                f"{option('metric', metric)} is for classifiers. Leave it out for regression."
+            )
         return metric
     if not is_classifier(estimator):
         raise ValueError(f"certify needs a classifier or a regressor; got {estimator!r}.")
@@ -50,8 +59,9 @@ def checked_metric(estimator: Any, metric: str, method: str, y: Any, y_range: An
         metric = "brier"
     if metric == "class_error" and method == "progressive":
         raise ValueError(
-            "A mean of stages can err more often than they do, so method='progressive' bounds "
-            "only metric='brier'. For metric='class_error' use method='holdout'."
+            f"A mean of stages can err more often than they do, so {option('method', method)} "
+            f"bounds only {option('metric', 'brier')}. For {option('metric', metric)} use "
+            f"{option('method', 'holdout')}."
         )
     if metric != "auto" and method in MARGIN_METHODS:
         raise ValueError(

@@ -25,6 +25,7 @@ from eigenfit._estimators.training_set import Observations
 from eigenfit._input.batch import Batch
 from eigenfit._input.checks import as_seed, on_host
 from eigenfit._input.targets import class_shares
+from eigenfit._options import option
 
 #: The tenths of the draws that each stage is fitted on. It is tested on the next tenth.
 _TENTHS = np.arange(4, 11)
@@ -61,8 +62,8 @@ class Stages(Estimator):
         """Return the loss of each tested draw, under the last stage that had not seen it."""
         if len(draws) < 10:
             raise ValueError(
-                f"method='progressive' needs at least 10 {draws.noun}s; got {len(draws)}. Use "
-                "method='holdout'."
+                f"{option('method', 'progressive')} needs at least 10 {draws.noun}s; got "
+                f"{len(draws)}. Use {option('method', 'holdout')}."
             )
         order = np.random.default_rng([draws.seed, 1]).permutation(len(draws))
         ends = _TENTHS * len(draws) // 10

@@ -10,8 +10,8 @@ from sklearn.base import is_classifier
 import eigenfit
 from eigenfit._cli.evaluating import LabelledTable
 from eigenfit._cli.examples import Examples, require_cells
-from eigenfit._cli.files import check_outputs, open_table
-from eigenfit._cli.fitting import Options, check_model_name, check_settings, new_estimator
+from eigenfit._cli.files import open_table
+from eigenfit._cli.fitting import Options, check_settings, new_estimator
 from eigenfit._cli.inputs import load_model
 from eigenfit._cli.terminal import note, show, show_json
 from eigenfit._model_file.classes import models_in
@@ -33,8 +33,6 @@ def certify(
     as_json: bool,
     reading: Options,
 ) -> None:
-    check_model_name(output)
-    check_outputs([output], [table, *filter(None, [prefit])])
     if prefit is None:
         model, X, y, groups, about = _to_fit(table, roles, settings, reading)
     else:

@@ -10,7 +10,6 @@ from typing import Any
 
 import click
 
-from eigenfit._cli.spelling import with_flags
 from eigenfit._displays import logging_if_long
 from eigenfit._text import printable
 
@@ -123,4 +122,4 @@ def _plain_endings() -> Iterator[None]:
 
 
 def _joined(message: object) -> str:
-    return with_flags(" ".join(line.strip() for line in str(message).split("\n")).strip())
+    return " ".join(line.strip() for line in str(message).split("\n")).strip()

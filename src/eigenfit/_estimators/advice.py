@@ -4,6 +4,7 @@ import numpy as np
 
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._estimators.training_set import TrainingSet
+from eigenfit._options import option
 from eigenfit._solvers import roughness
 from eigenfit._solvers.nearest.kriging import is_stationary
 from eigenfit._solvers.problem import LeastSquares, Problem, Solution
@@ -33,7 +34,7 @@ def give_advice(problem: LeastSquares, solution: Solution, training: TrainingSet
             if curve.regs[edge] in curve.regs[curve.best] and curve.regs[edge] > 0:
                 advice.append(
                     f"The best reg, {curve.regs[edge]:.3g}, is the {side} and so at the edge of "
-                    f"the grid. Add {remedy} values, or use reg='auto'."
+                    f"the grid. Add {remedy} values, or use {option('reg', 'auto')}."
                 )
     return advice
 
@@ -53,7 +54,8 @@ def advise_on_dependence(problem: Problem, solution: Solution) -> list[str]:
     return [
         "The fit predicts a row from its neighbours in the table, and does far worse where "
         "a stretch of rows is held out. If the noise is autocorrelated or rows are "
-        "repeated measurements, reg is too small: pass cv=TimeSeriesSplit(), or groups."
+        "repeated measurements, reg is too small: pass "
+        f"{option('cv=TimeSeriesSplit()')}, or {option('groups')}."
     ]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from eigenfit._common import Array
+from eigenfit._options import option
 
 
 def residual_table(residuals: Array, w: Array, n: int) -> Array:
@@ -24,7 +25,9 @@ def residual_table(residuals: Array, w: Array, n: int) -> Array:
 
 def check_coverage(coverage: float) -> None:
     if isinstance(coverage, bool) or not isinstance(coverage, Real) or not 0 < coverage < 1:
-        raise ValueError(f"coverage must be between 0 and 1, such as 0.9; got {coverage!r}.")
+        raise ValueError(
+            f"{option('coverage')} must be between 0 and 1, such as 0.9; got {coverage!r}."
+        )
 
 
 def check_quantiles(quantiles: Any) -> Array:

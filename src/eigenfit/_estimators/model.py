@@ -25,6 +25,7 @@ from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
+from eigenfit._options import option
 from eigenfit._solvers.problem import HeldOut
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._names import Lookup, check_symmetric
@@ -129,8 +130,9 @@ class Model(Estimator):
         if training.near_copies is None or self.selection in ("auto", "cv"):
             return training
         self._warnings_.append(
-            f"Some rows are near copies of others, and selection={self.selection!r} takes them for "
-            "new evidence. The stated error is then too small. Use selection='cv'."
+            f"Some rows are near copies of others, and {option('selection', self.selection)} takes "
+            "them for new evidence. The stated error is then too small. Use "
+            f"{option('selection', 'cv')}."
         )
         return replace(training, folds=None)
 

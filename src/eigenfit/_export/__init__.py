@@ -8,7 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from eigenfit._atomic import atomic_write
 from eigenfit._estimators.base import Estimator
+from eigenfit._estimators.summary import FitSummary
 from eigenfit._export.refusal import foreign
+from eigenfit._outputs import GRAPH, check_outputs
 
 
 def to_onnx(model: Any, path: str | os.PathLike[str], *, interval: bool = True) -> None:
@@ -32,7 +34,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str], *, interval: bool = True) 
     model : estimator
         A fitted Spectral, GP or Auto estimator, or the result of `compress`.
     path : str or path
-        It is replaced only once the new file is complete.
+        Only a graph is replaced, and only once the new one is complete. Unless the model is
+        compressed, the file is readable by its owner alone.
     interval : bool, default=True
         Whether a regressor's graph has "lower" and "upper". For a Gaussian process they take most
         of its size and time, and beyond 5,000 centres they are left out with a warning.
@@ -55,8 +58,9 @@ def to_onnx(model: Any, path: str | os.PathLike[str], *, interval: bool = True) 
     check_is_fitted(model)
     if not find_spec("onnx"):
         raise ImportError("Exporting needs the package onnx: pip install 'eigenfit[onnx]'.")
+    check_outputs([(path, GRAPH)])
     from eigenfit._export.models import as_onnx
 
     content = as_onnx(model, interval).SerializeToString()
-    with atomic_write(path) as stream:
+    with atomic_write(path, private=not FitSummary.of(model).is_compressed) as stream:
         stream.write(content)

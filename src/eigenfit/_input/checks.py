@@ -16,6 +16,7 @@ from eigenfit._backends.memory import free_host_memory, require_memory
 from eigenfit._backends.torch_inputs import on_host
 from eigenfit._common import Array
 from eigenfit._data.splits import DEFAULT_FOLDS, Folds
+from eigenfit._options import option
 from eigenfit.kernels._sparse import as_csr
 
 Pairs = list[tuple[Array, Array]]
@@ -133,7 +134,9 @@ def check_groups(groups: Any, n_rows: int) -> Array | None:
 
 def require_groups(count: int) -> None:
     if count < 2:
-        raise ValueError("groups has a single group, so none can be held out. Leave groups out.")
+        raise ValueError(
+            f"{option('groups')} has a single group, so none can be held out. Leave it out."
+        )
 
 
 def as_seed(random_state: Any) -> int:

@@ -7,10 +7,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from eigenfit._certify.certificate import Certificate
 from eigenfit._estimators.base import Estimator
+from eigenfit._estimators.summary import FitSummary
 from eigenfit._model_file.checks import check_model
 from eigenfit._model_file.classes import models_in, stored_name
 from eigenfit._model_file.container import damaged, read_file, write_file
 from eigenfit._model_file.values import Packer, Unpacker, refusal
+from eigenfit._outputs import MODEL, check_outputs
 
 __all__ = ["load", "save"]
 
@@ -26,7 +28,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     model : estimator
         Any of eigenfit's estimators, fitted. Its certificate, if it has one, is saved too.
     path : str or path
-        It is replaced only once the new file is complete.
+        Only a model file is replaced, and only once the new one is complete. Unless the model is
+        compressed, the file is readable by its owner alone.
 
     Raises
     ------
@@ -55,7 +58,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     try:
         tree = packer.pack(model, "model")
         check_model(model)  # Better to fail now than to write a file that cannot be loaded.
-        write_file(path, tree, packer.tensors)
+        check_outputs([(path, MODEL)])
+        write_file(path, tree, packer.tensors, private=not FitSummary.of(model).is_compressed)
     except RecursionError:
         raise ValueError("Cannot save the model: it is nested too deeply. Use pickle.") from None
 

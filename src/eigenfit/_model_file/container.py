@@ -20,7 +20,7 @@ _LONGEST_HEADER = 100_000_000  # safetensors reads no more
 Path = str | os.PathLike[str]
 
 
-def write_file(path: Path, tree: Any, tensors: dict[str, Array]) -> None:
+def write_file(path: Path, tree: Any, tensors: dict[str, Array], private: bool = True) -> None:
     header = {"format": _schema.FORMAT, "release": eigenfit.__version__, "model": tree}
     header["checksum"] = _checksum(header, tensors)
     text = _compact(header)
@@ -30,7 +30,7 @@ def write_file(path: Path, tree: Any, tensors: dict[str, Array]) -> None:
             "arrays, or use pickle."
         )
     content = safetensors.numpy.save(tensors, {_KEY: text})
-    with atomic_write(path) as stream:
+    with atomic_write(path, private) as stream:
         stream.write(content)
 
 

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from eigenfit._atomic import atomic_write
 from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.summary import FitSummary
+from eigenfit._outputs import REPORT, check_outputs
 
 
 def report(model: Any, path: str | os.PathLike[str]) -> None:
@@ -25,7 +26,7 @@ def report(model: Any, path: str | os.PathLike[str]) -> None:
     ----------
     model : fitted eigenfit estimator
     path : str or path-like
-        An existing file is replaced only once the page is complete.
+        Only an earlier report is replaced, and only once the new page is complete.
 
     Examples
     --------
@@ -46,6 +47,7 @@ def report(model: Any, path: str | os.PathLike[str]) -> None:
             remedy = "Pass the pipeline's last step, model[-1]."
         raise TypeError(f"report needs an eigenfit model; got a {type(model).__name__}. {remedy}")
     check_is_fitted(model, msg="This %(name)s is not fitted yet. Call fit before report.")
+    check_outputs([(path, REPORT)])
     write_page(model, FitSummary.of(model), path)
 
 

@@ -7,6 +7,7 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows, Summary
 from eigenfit._data.splits import Split
+from eigenfit._options import option
 from eigenfit._solvers.problem import Expansion, Problem
 from eigenfit._solvers.spectral import SpectralRoute
 from eigenfit._solvers.validation import require_training_rows
@@ -102,6 +103,6 @@ def _checked(values: Array, problem: Problem) -> Array:
     if not problem.kernel._definite and is_indefinite(values, problem):
         raise ValueError(
             f"The kernel is indefinite: K / m has the eigenvalue {values.min():.3g}. Use "
-            "filter='coefficient', the only filter that allows this."
+            f"{option('filter', 'coefficient')}, the only filter that allows this."
         )
     return np.maximum(values, 0)

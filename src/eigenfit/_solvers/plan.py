@@ -14,6 +14,7 @@ from eigenfit import _thresholds as thresholds
 from eigenfit._backends.memory import free_host_memory, require_memory
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset
+from eigenfit._options import option
 from eigenfit._solvers.nearest.solver import Nearest
 from eigenfit._solvers.problem import Expansion, Fit, Problem, Solution
 from eigenfit._solvers.routes import Cholesky, CholeskyOnCenters, Eigh, Iterative
@@ -169,19 +170,19 @@ def _named_selection(problem: Problem) -> str:
     if problem.folds:
         if selection not in ("auto", "cv"):
             raise ValueError(
-                f"selection={selection!r} treats rows as independent and would ignore cv and "
-                "groups. Use selection='cv' with them."
+                f"{option('selection', selection)} treats rows as independent and would ignore cv "
+                f"and {option('groups')}. Use {option('selection', 'cv')} with them."
             )
         return "cv"
     if selection == "loo" and not has_exact_leave_one_out(filter):
         raise ValueError(
-            f"There is no exact leave-one-out formula for {filter!r}. Use selection='cv' "
-            "(cv=LeaveOneOut() refits for each row) or selection='gcv'."
+            f"There is no exact leave-one-out formula for {filter!r}. Use "
+            f"{option('selection', 'cv')} or {option('selection', 'gcv')}."
         )
     if selection == "evidence" and isinstance(filter, Cutoff | NuMethod):
         raise ValueError(
             f"The evidence is undefined for {filter!r}, whose residual is not positive. Use "
-            "selection='gcv' or 'cv'."
+            f"{option('selection', 'gcv')} or {option('selection', 'cv')}."
         )
     return selection
 
@@ -217,6 +218,7 @@ def as_grid(reg: Any) -> Array | None:
     valid = regs.dtype.kind in "iuf" and regs.ndim == 1 and regs.size
     if not (valid and np.isfinite(regs).all() and (regs >= 0).all()):
         raise ValueError(
-            f"reg must be 'auto', a number that is not negative, or a list of them; got {reg!r}."
+            f"{option('reg')} must be 'auto', a number that is not negative, or a list of them; "
+            f"got {reg!r}."
         )
     return np.unique(regs.astype(np.float64))[::-1]

@@ -7,6 +7,7 @@ import numpy as np
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._inference.likelihoods.base import Numeric
+from eigenfit._options import option
 
 _GRID = np.linspace(-4.5, 4.5, 37)
 _GRID_WEIGHTS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
@@ -30,8 +31,9 @@ class LogLink(Numeric):
         name, positive = type(self).__name__.lower(), self.power == 2
         if lowest < 0 or (lowest == 0 and positive):
             raise ValueError(
-                f"likelihood={name!r} needs targets {'above' if positive else 'of at least'} 0, "
-                f"and y has {lowest:g}. Use likelihood={'gaussian' if lowest else 'tweedie'!r}."
+                f"{option('likelihood', name)} needs targets "
+                f"{'above' if positive else 'of at least'} 0, and y has {lowest:g}. Use "
+                f"{option('likelihood', 'gaussian' if lowest else 'tweedie')}."
             )
         if highest == 0:
             raise ValueError(f"y is 0 in every row, and likelihood={name!r} needs some above that.")
