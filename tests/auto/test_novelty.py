@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import TimeSeriesSplit
 
 from eigenfit import AutoClassifier, AutoRegressor, load, save
-from eigenfit._model_file.container import read_file, write_file
+from eigenfit._storage.container import read_file, write_file
 
 
 def loans(n, seed):

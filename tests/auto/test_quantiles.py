@@ -16,7 +16,7 @@ from sklearn.metrics import mean_pinball_loss
 
 from eigenfit import AutoRegressor, load, save
 from eigenfit._auto.ramps import Scoring
-from eigenfit._model_file.container import read_file, write_file
+from eigenfit._storage.container import read_file, write_file
 
 LEVELS = np.array([0.05, 0.5, 0.95])
 X, NEW = np.split(np.random.default_rng(0).uniform(-1, 1, (6000, 3)), [2000])

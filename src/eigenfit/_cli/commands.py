@@ -7,12 +7,44 @@ from typing import Any
 import click
 
 from eigenfit import __version__
+from eigenfit._cli.paths import PREDICTIONS, InputPath, OutputPath, check_paths
 from eigenfit._cli.terminal import Commands
+from eigenfit._options import spelled_as
+from eigenfit._outputs import GRAPH, MODEL, REPORT, OutputKind
 
 Decorator = Callable[[Callable], Callable]
 
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
-_FILE = click.Path(readable=False)  # The readers give better messages than click would.
+#: The library's arguments whose flags have another name.
+_RENAMED_FLAGS = {
+    "coverage": "--interval",
+    "cv=TimeSeriesSplit()": "--time",
+    "groups": "--group",
+    "sample_weight": "--weight",
+}
+
+
+def flags() -> dict[str, str]:
+    """The flag that sets each of the library's arguments."""
+    return _RENAMED_FLAGS | {
+        parameter.name or "": parameter.opts[-1]
+        for subcommand in command.commands.values()
+        for parameter in subcommand.params
+        if isinstance(parameter, click.Option)
+    }
+
+
+class _Subcommand(click.Command):
+    """Checks where its results will go before any work, and has messages name flags."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        check_paths(self.params, ctx.params)
+        with spelled_as(flags()):
+            return super().invoke(ctx)
+
+
+class _Subcommands(Commands):
+    command_class = _Subcommand
 
 
 def _bundle(name: str, **options: dict[str, Any]) -> Decorator:
@@ -24,8 +56,11 @@ def _bundle(name: str, **options: dict[str, Any]) -> Decorator:
             bundled = {key: given.pop(key) for key in options}
             function(**given, **{name: bundled})
 
-        flags = [click.option(f"--{key.replace('_', '-')}", **how) for key, how in options.items()]
-        return reduce(lambda inner, flag: flag(inner), reversed(flags), gather)
+        adders = [
+            click.option(f"--{key.replace('_', '-')}", **settings)
+            for key, settings in options.items()
+        ]
+        return reduce(lambda inner, add: add(inner), reversed(adders), gather)
 
     return decorate
 
@@ -52,7 +87,7 @@ def _levels(context: click.Context, option: click.Parameter, text: str | None) -
 
 _reading = _bundle(
     "reading",
-    encoding=dict(metavar="NAME", help="The text's encoding, if not UTF or Windows-1252."),
+    encoding=dict(metavar="NAME", help="The text's encoding, if it is not recognised."),
     delimiter=dict(metavar="CHAR", help="A character, 'tab' or 'space'."),
     decimal=dict(type=click.Choice([".", ","]), help="The decimal mark."),
     date_order=dict(type=click.Choice(["dmy", "mdy"]), help="Whether day or month comes first."),
@@ -102,19 +137,21 @@ _settings = _bundle(
     seed=dict(type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="0 by default."),
     device=_device,
 )
-_table = click.argument("table", type=_FILE)
-_model = click.argument("model_path", metavar="MODEL", type=_FILE)
+_table = click.argument("table", type=InputPath())
+_model = click.argument("model_path", metavar="MODEL", type=InputPath())
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 _scheduler = click.option(
     "--scheduler", metavar="ADDRESS", help="Work on this Dask cluster. TABLE must be Parquet."
 )
 
 
-def _output(metavar: str, help: str, required: bool = False) -> Decorator:
-    return click.option("-o", "--output", type=_FILE, metavar=metavar, help=help, required=required)
+def _output(kind: OutputKind, metavar: str, help: str, required: bool = False) -> Decorator:
+    return click.option(
+        "-o", "--output", type=OutputPath(kind), metavar=metavar, help=help, required=required
+    )
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Subcommands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def command() -> None:
     """Predict a column of a table, with a kernel model that tunes itself.
@@ -129,8 +166,10 @@ def command() -> None:
 
 @command.command()
 @_table
-@_output("MODEL", "The model file to write.", required=True)
-@click.option("--report", "page", type=_FILE, metavar="PAGE.html", help="Also write a report.")
+@_output(MODEL, "MODEL", "The model file to write.", required=True)
+@click.option(
+    "--report", "page", type=OutputPath(REPORT), metavar="PAGE.html", help="Also write a report."
+)
 @_bundle(
     "roles",
     **_columns,
@@ -153,7 +192,11 @@ def fit(**options: Any) -> None:
 @command.command()
 @_model
 @_table
-@_output("OUT", "A .csv, .tsv, .csv.gz, .parquet or .xlsx file. By default, standard output.")
+@_output(
+    PREDICTIONS,
+    "OUT",
+    "A .csv, .tsv, .csv.gz, .parquet or .xlsx file. By default, standard output.",
+)
 @_bundle(
     "asked",
     interval=dict(type=_SHARE, metavar="SHARE", help="Add lower and upper, as in 0.9."),
@@ -193,20 +236,18 @@ def evaluate(**options: Any) -> None:
 
 @command.command()
 @_model
-@_output("PAGE.html", "The page to write.", required=True)
+@_output(REPORT, "PAGE.html", "The page to write.", required=True)
 def report(model_path: str, output: str) -> None:
     """Write one HTML page that explains a model."""
     import eigenfit
-    from eigenfit._cli.files import check_outputs, write_report
 
-    check_outputs([output], [model_path])
-    write_report(eigenfit.load(model_path), output)
+    eigenfit.report(eigenfit.load(model_path), output)
 
 
 @command.command()
 @_model
-@click.argument("table", type=_FILE, required=False)
-@_output("SMALL", "The model file to write.", required=True)
+@click.argument("table", type=InputPath(), required=False)
+@_output(MODEL, "SMALL", "The model file to write.", required=True)
 @click.option(
     "--centers", type=click.IntRange(1, 4096), default=256, metavar="N", help="256 by default."
 )
@@ -224,7 +265,7 @@ def compress(**options: Any) -> None:
 
 @command.command()
 @_model
-@_output("MODEL.onnx", "The graph to write.", required=True)
+@_output(GRAPH, "MODEL.onnx", "The graph to write.", required=True)
 def export(**options: Any) -> None:
     """Write a model as ONNX, to predict without Python."""
     from eigenfit._cli.serving import export
@@ -263,8 +304,10 @@ def export(**options: Any) -> None:
         default=0.3, metavar="SIZE", help="The share or count held out; 0.3 by default."
     ),
 )
-@click.option("--prefit", type=_FILE, metavar="MODEL", help="Test this model on all the rows.")
-@_output("MODEL", "Save the model that the bound covers, with its certificate.")
+@click.option(
+    "--prefit", type=InputPath(), metavar="MODEL", help="Test this model on all the rows."
+)
+@_output(MODEL, "MODEL", "Save the model that the bound covers, with its certificate.")
 @_settings
 @_json
 @_reading

@@ -148,7 +148,7 @@ class ExpansionPosterior(Posterior):
         if self._is_basis:
             width = stored_width(self.kernel.transformer, sizes["n_columns"])
             require(len(self.coef) == width, "coef")
-        elif self.centers is None and self.slopes is None:
+        elif isinstance(self.kernel, str) or (self.centers is None and self.slopes is None):
             require(self.kernel == "precomputed" and len(self.coef) == sizes["n_columns"], "coef")
 
     @staticmethod

@@ -49,11 +49,11 @@ _CLASSES = {
     "_storage.legacy": "JoinedMap MeansCoding NoiseModel RetainedRows SymmetricIntervals "
     "TargetMeans",
     "_storage.projected_text": "ProjectedTextCoding",
-    "filters._base": "FunctionFilter",
+    "filters._base": "Filter FunctionFilter",
     "filters._closed_form": "Coefficient Cutoff GradientFlow IteratedTikhonov Tikhonov",
     "filters._iterations": "Landweber NuMethod",
     "kernels._additive": "Additive",
-    "kernels._base": "Constant FunctionKernel OnColumns Product Sum",
+    "kernels._base": "Constant FunctionKernel Kernel OnColumns Product Sum",
     "kernels._basis": "Basis",
     "kernels._dot_product": "Linear Polynomial Sigmoid Tanimoto",
     "kernels._mixed": "Mixed",
@@ -62,8 +62,8 @@ _CLASSES = {
 }
 MODULES = {name: f"eigenfit.{path}" for path, names in _CLASSES.items() for name in names.split()}
 
-#: They wrap a user's function, which a model file cannot hold.
-PICKLED_ONLY = {"FunctionFilter", "FunctionKernel"}
+#: The bases of a user's classes and the wrappers of their functions. A model file holds no code.
+PICKLED_ONLY = {"Filter", "FunctionFilter", "FunctionKernel", "Kernel"}
 
 #: Names in released models, and the classes that have taken their place.
 FORMER_NAMES = {"SplitSum": "Sum"}

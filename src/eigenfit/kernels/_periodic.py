@@ -1,6 +1,6 @@
 """A kernel for functions that repeat, and the search for their period."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,7 +10,7 @@ from eigenfit._backends import Backend, Tiles
 from eigenfit._backends.base import blocks, origin_of
 from eigenfit._backends.sums import SumTiles, TermTiles
 from eigenfit._common import Array
-from eigenfit._state import Sizes, require
+from eigenfit._state import MAY_BE_UNSET, Sizes, require
 from eigenfit.kernels._base import Columns, Kernel
 from eigenfit.kernels._radial import RBF, Radial, check_scale
 
@@ -66,7 +66,7 @@ class Periodic(Radial):
         settled._period_width_ = float((periods / np.maximum(np.ptp(X, axis=0), periods)).min()) / 4
         return settled
 
-    _period_width_: float
+    _period_width_: Annotated[float, MAY_BE_UNSET]
 
     def _automatic_scale(self, spread: Array, factor: float) -> Array | float:
         scale = factor * np.sqrt(len(spread))
