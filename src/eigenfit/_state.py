@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from inspect import get_annotations
-from typing import Any, NoReturn, SupportsIndex
+from typing import Any, ClassVar, NoReturn, SupportsIndex
 
 import numpy as np
 
@@ -36,14 +36,16 @@ class Stored:
     """Base of every class that a model holds."""
 
     _stored_as = ""  # The name in the registry. A user's subclass inherits it.
-    _caches: frozenset[str] = frozenset()
+    _caches: ClassVar[set[str]] = set()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if registry.MODULES.get(cls.__qualname__) == cls.__module__:
             cls._stored_as = cls.__qualname__
-        cached = {name for name, value in vars(cls).items() if isinstance(value, cached_property)}
-        cls._caches = (cls._caches | cached) - set(get_annotations(cls))
+        # A cached property is no state, unless a class declares a field of its name.
+        members = [item for base in cls.__mro__ for item in vars(base).items()]
+        cached = {name for name, value in members if isinstance(value, cached_property)}
+        cls._caches = cached.difference(*map(get_annotations, cls.__mro__))
 
     def _check_state(self, sizes: Sizes) -> None:
         """`require` what rules on single fields cannot say, once those have passed.

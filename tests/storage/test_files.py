@@ -160,6 +160,10 @@ def test_a_linear_process_keeps_the_rows_that_its_predictions_need(counts, path)
     assert_same(load(path).predict(NEW), model.predict(NEW))
 
 
+def test_a_classifying_process_inside_an_auto_model(path):
+    assert_survives(AutoClassifier(GPClassifier("rbf")).fit(X[:30], Y[:30] > 0), path)
+
+
 def test_splines_with_coinciding_knots(path):
     basis = SplineTransformer(8, knots="quantile")
     assert_survives(SparseBasisRegressor(basis, reg=0.01).fit(X.round(), Y), path)
@@ -271,12 +275,12 @@ def test_mistakes_in_the_call(path):
 
 
 def test_a_model_from_a_gpu_loads_on_the_processor(fitted, path):
-    save(fitted["AutoClassifier"], path)
+    save(fitted["given"], path)
     tree, tensors, _ = container.read_file(path)
     text = json.dumps(tree)
     assert text.count('"device": "cpu"') > 1
     container.write_file(path, json.loads(text.replace('"cpu"', '"cuda"')), tensors)
-    assert_same(load(path), fitted["AutoClassifier"])
+    assert_same(load(path), fitted["given"])
 
 
 @pytest.mark.parametrize(

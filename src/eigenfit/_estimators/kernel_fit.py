@@ -1,7 +1,10 @@
 """What one fit of a kernel leaves. The Spectral and GP estimators hold one, and a blend several."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Annotated, Any
+
+import numpy as np
 
 from eigenfit._common import Array
 from eigenfit._solvers.posterior import Posterior
@@ -26,7 +29,7 @@ class KernelFit(Stored):
     filter_: Filter
     selection_: str
     solver_: str
-    reg_: float | Array
+    reg_: Annotated[Any, Where(lambda reg: isinstance(reg, Real | np.ndarray))]
     path_: RegPath
     spectrum_: Spectrum
     n_iter_: int

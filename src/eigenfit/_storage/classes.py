@@ -82,7 +82,8 @@ def build(name: str, fields: dict[str, Any], format: int) -> Any:
         raise ValueError(f"it names the unknown class {name!r}")
     instance = object.__new__(registry.find_class(name))
     instance.__setstate__(fields | {"__format__": format})
-    cls, keys = type(instance), set(vars(instance))
+    cls: type = type(instance)  # A migration may have changed it.
+    keys = set(vars(instance))
     if odd := set(parameters(cls)) - keys | {key for key in keys if not _takes(cls, key)}:
         raise ValueError(f"{name} lacks or does not take {min(odd)!r}")
     if isinstance(certificate := fields.get("certificate_"), Certificate):
