@@ -66,7 +66,8 @@ def _check_value(value: Any, hint: Any, name: str, sizes: Sizes) -> None:
     require(_has_type(value, hint), name)
     if origin is Annotated:
         _check_value(value, arguments[0], name, sizes)
-        require(value is None or all(rule(value, sizes) for rule in arguments[1:]), name)
+        is_left_out = value is None and arguments[0] is not Any  # as the annotation allows
+        require(is_left_out or all(rule(value, sizes) for rule in arguments[1:]), name)
     elif origin in (Union, UnionType):
         _check_value(value, next(each for each in arguments if _has_type(value, each)), name, sizes)
     elif origin in (list, tuple):
