@@ -38,6 +38,7 @@ from eigenfit._certify.overlap import Overlap, count_training_rows
 from eigenfit._cli.commands import command
 from eigenfit._input import fingerprint
 from eigenfit._input.batch import Batch
+from eigenfit._storage.legacy import RetainedRows
 from eigenfit.kernels import RBF
 
 
@@ -77,7 +78,7 @@ def binomial_limit(model, X, y):
 def without_fingerprint(model):
     """As the first two releases stored it."""
     model = deepcopy(model)
-    del model._fingerprint_
+    model._fingerprint_ = RetainedRows("") if isinstance(model, AutoClassifier) else None
     return model
 
 
@@ -196,9 +197,11 @@ def test_new_rows_of_a_training_group_do_not_count(tmp_path, monkeypatch):
 class Memory(SpectralClassifier):
     """Predicts the last label that it saw for a value, so its training rows flatter it."""
 
+    intercept_ = 0.0
+
     def fit(self, X, y):
         self.classes_, self.n_features_in_ = np.array([0, 1]), 1
-        self.intercept_, self.labels_ = 0.0, np.zeros(10_000, int)
+        self.labels_ = np.zeros(10_000, int)
         self.labels_[X[:, 0]] = y
         self._fingerprint_ = fingerprint.Fingerprint.of(Batch(X, y, np.ones(len(y)))).finished()
         return self

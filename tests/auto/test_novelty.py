@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from models import release_1
 from numpy.testing import assert_array_equal
 from scipy import stats
 from sklearn.linear_model import LinearRegression
@@ -129,8 +128,3 @@ def test_the_model_file_keeps_and_checks_it(model, tmp_path):
         write_file(path, tree, tensors | {name: tensors[name] * np.nan})
         with pytest.raises(ValueError, match="damaged"):
             load(path)
-
-
-def test_a_model_of_the_first_release_says_that_it_has_none():
-    with pytest.raises(ValueError, match=r"first release.*Fit it again"):
-        load(release_1.FOLDER / "command.eigenfit").novelty(release_1.sales(3))

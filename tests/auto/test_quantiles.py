@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from models import release_1
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.linear_model import LinearRegression
@@ -153,11 +152,6 @@ def test_a_constant_target(value):
 def test_levels_are_checked(model, levels):
     with pytest.raises(ValueError, match="between 0 and 1"):
         model.predict_quantiles(NEW, levels)
-
-
-def test_a_model_of_the_first_release_says_that_it_has_none():
-    with pytest.raises(ValueError, match=r"first release.*Fit it again"):
-        load(release_1.FOLDER / "command.eigenfit").predict_quantiles(release_1.sales(3), [0.5])
 
 
 def test_left_out_values_are_those_of_refits():

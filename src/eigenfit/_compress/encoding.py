@@ -45,7 +45,7 @@ class SharedEncoding:
             if column.kind == "text":
                 recodings[j] = _text(column.coding, fewest_for_terms)
             elif column.coding:
-                recode = _RECODERS[type(column.coding)]
+                recode = next(_RECODERS[cls] for cls in _RECODERS if isinstance(column.coding, cls))
                 recodings[j] = recode(column.coding, Z[:, column.start : column.stop], sources)
             if j in recodings:
                 coding = recodings[j].coding
