@@ -11,7 +11,7 @@ __all__ = ["Backend", "CpuBackend", "DeviceArray", "Tiles", "get_backend"]
 
 
 def get_backend(device: str = "cpu", n_jobs: int | None = None, verbose: bool = False) -> Backend:
-    """The back end for an estimator's options. It never stands in for one that is missing."""
+    """The back end for an estimator's options. A missing device raises an error."""
     if not (isinstance(device, str) and re.fullmatch(r"cuda:[0-9]+|torch:cpu", device)):
         check_choice("device", device, ["cpu", "cuda"], "a card's number as in 'cuda:1'")
     if device == "cpu":

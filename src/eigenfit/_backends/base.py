@@ -24,9 +24,9 @@ def blocks(n: int, size: int) -> list[slice]:
 
 
 def origin_of(Z: Array) -> Array:
-    """A point amid the centres. A median, since one wild row would drag a mean away."""
-    few = np.sort(Z[:: 1 + len(Z) // 32], axis=0)
-    return few[len(few) // 2].astype(np.float64)
+    """The column medians of a sample of the centres. An outlier would shift a mean."""
+    sample = np.sort(Z[:: 1 + len(Z) // 32], axis=0)
+    return sample[len(sample) // 2].astype(np.float64)
 
 
 class Block(ABC):
@@ -67,7 +67,7 @@ class Tiles:
         From host rows (n, d) to a new device array (n, width). Called from several threads.
     """
 
-    # Blocks of fewer rows would spend their time on reading the centres.
+    # With fewer rows in a block, reading the centres would take most of the time.
     min_rows = 128
 
     def __init__(
@@ -90,7 +90,9 @@ class Tiles:
         out[:, :width] = self(X)[:, :width]
 
     def row_blocks(self, n_rows: int, beside: int = 0) -> list[slice]:
-        """Blocks whose tiles suit the device, as do arrays of `beside` columns."""
+        """Row blocks for which a tile, and an array of `beside` columns, fit the device's tile
+        size.
+        """
         widest = max(self.width, beside)
         return blocks(n_rows, max(self.min_rows, self.backend.tile_entries // widest))
 
@@ -98,7 +100,7 @@ class Tiles:
         return self.backend.block(self(X), n_vectors)
 
     def block_size(self, n_columns: int, n_vectors: int) -> int:
-        """The rows to give `block` at once."""
+        """The number of rows to pass to `block` at once."""
         widest = max(self.width, n_columns, n_vectors)
         return max(self.min_rows, min(8 * n_vectors, 256), self.backend.tile_entries // widest)
 
@@ -139,15 +141,16 @@ class Backend(ABC):
     tile_entries: int
     # A fast device takes an array's rows in longer chunks, since their results merge on the host.
     chunk_scale = 1
-    # The matrices that `eigh` holds at its peak, its input included, and the most rows that it
-    # takes: the size of LAPACK's workspace overflows 32 bits just above.
-    eigh_matrices, most_eigh_rows = 3, 32_000
+    # How many matrices `eigh` holds at its peak, its input included.
+    eigh_matrices = 3
+    # The size of LAPACK's workspace overflows 32 bits just above this many rows.
+    most_eigh_rows = 32_000
     progress: Progress
     n_jobs: int | None
 
     @property
     def settings(self) -> tuple[str, int | None]:
-        """Equal for back ends that can stand in for one another."""
+        """A key that is equal for interchangeable back ends."""
         return self.name, self.n_jobs
 
     @abstractmethod
@@ -183,11 +186,11 @@ class Backend(ABC):
         items: Sequence[Item],
         bytes_each: int = 0,
     ) -> list[Result]:
-        """Share the items among workers that hold `bytes_each`, and return each one's result."""
+        """Share the items among workers that each need `bytes_each`, and return their results."""
 
     @abstractmethod
     def matmul(self, A: DeviceArray, B: DeviceArray) -> DeviceArray:
-        """A @ B with all of the device."""
+        """A @ B, using all of the device's threads."""
 
     @abstractmethod
     def subtract_product(self, C: DeviceArray, A: DeviceArray, B: DeviceArray) -> None:
@@ -217,7 +220,7 @@ class Backend(ABC):
 
     @abstractmethod
     def eigh(self, A: DeviceArray) -> tuple[Array, DeviceArray]:
-        """Increasing eigenvalues on the host, and eigenvectors as rows. A is used up."""
+        """Increasing eigenvalues on the host, and eigenvectors as rows. May overwrite A."""
 
     @abstractmethod
     def symmetric(self, A: DeviceArray) -> DeviceArray:

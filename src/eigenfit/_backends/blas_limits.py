@@ -9,7 +9,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-# Those that joblib and Dask set for their workers. The first is Apple's Accelerate's own.
+# The variables that joblib and Dask set for their workers. The first is for Apple's Accelerate.
 _VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -22,7 +22,7 @@ _lock = threading.Lock()
 
 
 class _Library:
-    """One BLAS. The newest request rules, and the last one out restores what the first one found.
+    """The thread limit of one BLAS. The newest request applies, and the last release restores it.
 
     The limit belongs to the process or to each thread, depending on the library, its build and
     the version of threadpoolctl. The first change shows which.
@@ -31,7 +31,7 @@ class _Library:
     def __init__(self, controller: Any) -> None:
         self._controller = controller
         self._per_thread: bool | None = None
-        # For each owner of a limit, the count that was found and then those that are requested.
+        # For each owner of a limit: the original count, followed by the requested counts.
         self._counts: dict[int | None, dict[object, int]] = {}
 
     @property
@@ -41,18 +41,18 @@ class _Library:
     def original(self) -> int:
         """The limit as it is without our requests."""
         counts = self._counts.get(self._owner)
-        return counts["found"] if counts else self._controller.num_threads
+        return counts["original"] if counts else self._controller.num_threads
 
     def request(self, token: object, count: int) -> None:
-        found = self.original()
+        original_count = self.original()
         if self._per_thread is None:
-            if count == found:
+            if count == original_count:
                 return
             other = threading.Thread(target=self._set, args=(count,))
             other.start()
             other.join()
-            self._per_thread = self._controller.num_threads == found
-        self._counts.setdefault(self._owner, {"found": found})[token] = count
+            self._per_thread = self._controller.num_threads == original_count
+        self._counts.setdefault(self._owner, {"original": original_count})[token] = count
         self._set(count)
 
     def release(self, token: object) -> None:
@@ -85,7 +85,7 @@ def _libraries() -> list[_Library]:
 
 
 def _reset_after_fork() -> None:
-    """The threads that would end their requests do not exist in the child."""
+    """Release all requests, because the threads that made them do not exist in the child."""
     global _lock
     _lock = threading.Lock()
     for library in _libraries() if _libraries.cache_info().currsize else []:

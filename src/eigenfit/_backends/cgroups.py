@@ -6,27 +6,27 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _PROCESS = Path("/proc/self")
-# By file system: the files of the limit and of its use, and the prefix of sums over subgroups.
+# By file system: the limit's file, the usage's file, and the prefix of totals in memory.stat.
 _NAMES = {
     "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
     "cgroup2": ("memory.max", "memory.current", ""),
 }
 
 
-def free_bytes(own_use: int) -> Iterator[int]:
-    """What is left under each limit. `own_use` stands in where a group does not state its use."""
+def free_bytes(process_usage: int) -> Iterator[int]:
+    """The bytes left under each limit. `process_usage` is used if a group states none."""
     for kind, folder in _groups():
-        limit_name, use_name, prefix = _NAMES[kind]
+        limit_name, usage_name, prefix = _NAMES[kind]
         if not (limit := _read(folder / limit_name)).isdecimal():  # absent, or "max"
             continue
-        use = _read(folder / use_name)
+        usage = _read(folder / usage_name)
         pairs = re.findall(r"^(\w+) (\d+)$", _read(folder / "memory.stat"), re.MULTILINE)
         sizes = {name: int(size) for name, size in pairs}
         # The use includes cached files, which the kernel drops before it kills anything.
         cached = sum(sizes.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
-        # Version 1 also tells of a limit above the groups that a container can see.
+        # Version 1 also reports limits of parent groups that a container cannot see.
         lowest = min(int(limit), sizes.get("hierarchical_memory_limit", int(limit)))
-        yield lowest - (int(use) - cached if use.isdecimal() else own_use)
+        yield lowest - (int(usage) - cached if usage.isdecimal() else process_usage)
 
 
 def _groups() -> Iterator[tuple[str, Path]]:

@@ -13,14 +13,17 @@ from eigenfit._backends.memory import aligned_empty, free_host_memory
 from eigenfit._backends.progress import Progress
 from eigenfit._common import Array
 
-_SERIAL_SIZE = 1280  # below it, waking threads for each panel costs more than it gains
-_MOST_CONDITION = 8  # of a triangle whose inverse is as good as substitution; the identity has 1
+# Below this size, waking threads for each panel costs more than it gains.
+_SERIAL_SIZE = 1280
+# The largest condition number at which multiplying by a triangle's inverse is as accurate as
+# substitution. The identity has 1.
+_MOST_CONDITION = 8
 
 
 class CpuBackend(Backend):
-    """BLAS runs on one thread under each of ours, and gets them all only for a large eigh.
+    """Runs BLAS single-threaded inside our threads. Only a large eigh uses BLAS's threads.
 
-    Its own threads spin while they wait, which makes them many times slower on a busy machine.
+    BLAS's threads spin while they wait, which makes them many times slower on a busy machine.
     """
 
     tile_entries = 2**17
@@ -31,7 +34,7 @@ class CpuBackend(Backend):
         self.progress = Progress(verbose)
 
     def __reduce__(self) -> tuple:
-        return CpuBackend, (self.n_jobs,)  # another machine counts its own cores
+        return CpuBackend, (self.n_jobs,)  # Another machine must count its cores again.
 
     def running(self) -> AbstractContextManager:
         return threads.blas_threads(1)
@@ -52,8 +55,9 @@ class CpuBackend(Backend):
         return np.tanh(array)
 
     def radial(self, Z: Array, inverse_scale: Array, profile: str, dtype: DTypeLike) -> Tiles:
-        narrow = profile == "laplacian" or Z.shape[1] <= 32
-        return (DifferenceTiles if narrow else ProductTiles)(Z, inverse_scale, profile, self, dtype)
+        if profile == "laplacian" or Z.shape[1] <= 32:
+            return DifferenceTiles(Z, inverse_scale, profile, self, dtype)
+        return ProductTiles(Z, inverse_scale, profile, self, dtype)
 
     def spread(
         self,
@@ -70,7 +74,7 @@ class CpuBackend(Backend):
         self._by_rows(lambda rows: np.matmul(A[rows], B, out=out[rows]), len(A), B.size)
         return out
 
-    host_matmul = matmul  # no copies to make
+    host_matmul = matmul  # Host arrays need no copies.
 
     def subtract_product(self, C: Array, A: Array, B: Array) -> None:
         self._by_rows(lambda rows: lapack.subtract_product(C[rows], A[rows], B), len(C), B.size)
@@ -79,13 +83,14 @@ class CpuBackend(Backend):
         lapack.add_gram(C, A)
 
     def cholesky(self, A: Array) -> bool:
-        # In panels: Ctrl-C gets through, and OpenBLAS never sees the sizes that crash it.
+        # Working in panels lets Ctrl-C through, and avoids the sizes at which OpenBLAS crashes.
         n = len(A)
         # Far from the diagonal, a short kernel's factor and its inverse fade into subnormal
         # numbers, which are very slow on Intel's processors. A constant below rounding stops that.
         floor = np.finfo(A.dtype).eps ** 1.5 * A.diagonal().min() if n else 0
         with self.progress.stage("Factorizing", n**3):
-            for panel in blocks(n, n if n <= _SERIAL_SIZE else 256 + 128 * (n > 5000)):
+            panel_width = 384 if n > 5000 else 256
+            for panel in blocks(n, n if n <= _SERIAL_SIZE else panel_width):
                 A[panel.start :, panel] += floor
                 if not self._factor_panel(A, panel):
                     return False
@@ -112,7 +117,10 @@ class CpuBackend(Backend):
             if panel.start:
                 self.subtract_product(columns, B[:, : panel.start], L[panel, : panel.start])
             inverse = self.invert_lower(corner)
-            if _size(np.tril(corner)) * _size(inverse) < _MOST_CONDITION:
+            if (
+                _rms_singular_value(np.tril(corner)) * _rms_singular_value(inverse)
+                < _MOST_CONDITION
+            ):
                 self.multiply_lower(inverse, columns)
             else:
                 self._substitute(corner, columns, transpose)
@@ -134,7 +142,7 @@ class CpuBackend(Backend):
         return inverse
 
     def _invert(self, L: Array, out: Array) -> None:
-        """By halves, which turns nearly all the work into products: they are faster than solves."""
+        """Invert recursively by halves, which replaces nearly all solves by faster products."""
         if len(L) <= 128:
             out[...] = np.tril(L)
             lapack.invert_lower(out)
@@ -146,7 +154,9 @@ class CpuBackend(Backend):
         corner[...] = L[half:, :half]
         self.multiply_lower(first, corner, transpose=True)
         self._by_rows(
-            lambda part: lapack.multiply_columns(second, corner[:, part], -1.0), half, second.size
+            lambda columns: lapack.multiply_columns(second, corner[:, columns], -1.0),
+            half,
+            second.size,
         )
 
     def eigh(self, A: Array) -> tuple[Array, Array]:
@@ -156,14 +166,15 @@ class CpuBackend(Backend):
 
     def symmetric(self, A: Array) -> Array:
         out = np.empty(A.shape)
-        for rows in blocks(len(A), 128):  # a transposed copy is quick only within the cache
+        # A transposed copy is fast only within the cache.
+        for rows in blocks(len(A), 128):
             out[rows, : rows.start] = A[rows, : rows.start]
             out[: rows.start, rows] = A[rows, : rows.start].T
             out[rows, rows] = np.tril(A[rows, rows]) + np.tril(A[rows, rows], -1).T
         return out
 
     def argsort(self, values: Array) -> Array:
-        order = np.argsort(values)  # several times as fast as the stable sort
+        order = np.argsort(values)  # This is several times as fast as the stable sort.
         ordered = values[order]
         return order if (ordered[1:] > ordered[:-1]).all() else np.argsort(values, kind="stable")
 
@@ -178,6 +189,6 @@ class CpuBackend(Backend):
             self.map(work, blocks(n_rows, -(-n_rows // n_pieces)))
 
 
-def _size(A: Array) -> float:
+def _rms_singular_value(A: Array) -> float:
     """The root mean square of the singular values."""
     return (float(np.einsum("ij,ij", A, A)) / len(A)) ** 0.5

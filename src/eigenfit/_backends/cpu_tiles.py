@@ -31,7 +31,7 @@ class RadialTiles(Tiles):
         raise NotImplementedError
 
     def _scaled(self, X: Array) -> Array:
-        # One layout and two types of input, since each other one would be compiled anew.
+        # Allow only one layout and two dtypes, since numba compiles anew for each combination.
         rows = np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64).view()
         rows.flags.writeable = False
         out = np.empty(X.shape, self.dtype)
@@ -56,9 +56,9 @@ class DifferenceTiles(RadialTiles):
 
     @cached_property
     def _expanded(self) -> Array | None:
-        """The strips of `profiles.EXPANDED_GAUSSIAN`, if they gain time and lose few digits.
+        """The strips of `profiles.EXPANDED_GAUSSIAN`, or None if they would be slow or inaccurate.
 
-        Its rounding grows with the centres' norms. A matrix to factorize keeps to differences.
+        Their rounding error grows with the centres' norms. `fill` always uses exact differences.
         """
         if self._profile != profiles.GAUSSIAN or self._strips.shape[1] < 4:
             return None
@@ -75,12 +75,12 @@ class DifferenceTiles(RadialTiles):
         rows = np.column_stack([rows, np.einsum("ij,ij->i", rows, rows)])
         return rows, self._expanded, profiles.EXPANDED_GAUSSIAN
 
-    def _room(self) -> Array:
+    def _workspace(self) -> Array:
         return aligned_empty((STRIP,), self.dtype)
 
     def fill(self, X: Array, out: Array, width: int) -> None:
         rows = self._scaled(X)
-        numba_tiles.fill(rows, self._strips, self._profile, width, self._room(), out)
+        numba_tiles.fill(rows, self._strips, self._profile, width, self._workspace(), out)
 
     def block(self, X: Array, n_vectors: int) -> Block:
         if n_vectors > MOST_VECTORS:
@@ -94,7 +94,7 @@ class DifferenceTiles(RadialTiles):
 
     @property
     def _rows_per_call(self) -> int:
-        """Enough that threads seldom wait for the GIL."""
+        """Enough rows that threads seldom wait for the GIL."""
         return int(np.clip(2**22 // self.width, 128, 2048))
 
     def times(self, X: Array, coef: Array) -> Array:
@@ -103,8 +103,8 @@ class DifferenceTiles(RadialTiles):
         strips = aligned_copy(in_strips(coef).transpose(2, 0, 1), self.dtype)
         out = np.zeros((len(X), coef.shape[1]))
 
-        def multiply(part: slice) -> None:
-            numba_tiles.multiply(*self._operands(X[part]), strips, self._room(), out[part])
+        def multiply(rows: slice) -> None:
+            numba_tiles.multiply(*self._operands(X[rows]), strips, self._workspace(), out[rows])
 
         self.backend.map(multiply, blocks(len(X), self._rows_per_call))
         return out
@@ -116,10 +116,10 @@ class DifferenceTiles(RadialTiles):
 
         def multiply(numbers: Iterator[int]) -> Array:
             out = np.zeros(strips.shape)
-            room = aligned_empty((1 + len(strips), STRIP), self.dtype)
-            for own in numbers:
-                rows, *centers = self._operands(Z[own * STRIP : (own + 1) * STRIP])
-                numba_tiles.multiply_symmetric(rows, own, *centers, strips, room, out)
+            buffer = aligned_empty((1 + len(strips), STRIP), self.dtype)
+            for strip in numbers:
+                rows, centers, profile = self._operands(Z[strip * STRIP : (strip + 1) * STRIP])
+                numba_tiles.multiply_symmetric(rows, strip, centers, profile, strips, buffer, out)
             return out
 
         total = np.sum(self.backend.spread(multiply, range(len(self._strips))), axis=0)
@@ -134,9 +134,9 @@ class _NarrowBlock(Block):
 
     def error_sums(self, coef: Array, errors: Array, w: Array) -> Array:
         rows, strips, _ = self._operands
-        room = aligned_empty((17, len(strips) * STRIP), rows.dtype)
+        buffer = aligned_empty((17, len(strips) * STRIP), rows.dtype)
         out = aligned_empty((len(errors), coef.shape[1]), rows.dtype, np.zeros)
-        add_error_sums(*self._operands, coef, errors, w, room, out)
+        add_error_sums(*self._operands, coef, errors, w, buffer, out)
         return out
 
 
@@ -158,11 +158,12 @@ class ProductTiles(RadialTiles):
 
 
 def from_point(x: Array, Z: Array, inverse_scale: Array, profile: str) -> Array:
-    """One row (m,) of a float64 tile, for which binding the centres would be most of the work.
+    """The kernel (m,) between one point and the centres, in float64, without building `Tiles`.
 
     It is quickest for a column-major Z.
     """
-    number, out = profiles.NUMBERS[profile], np.empty(len(Z))
+    number = profiles.NUMBERS[profile]
+    out = np.empty(len(Z))
     factors = np.full(len(x), inverse_scale * profiles.STRETCH[number])
     columns = np.require(Z.T, np.float64, ["C", "W"])
     numba_tiles.fill_from_point(np.array(x, np.float64), columns, factors, number, out)

@@ -8,18 +8,22 @@ from eigenfit._backends.cpu_tiles import from_point
 from eigenfit._backends.numba_tiles import compiled
 from eigenfit._common import Array
 
-# The gradient of a profile in x is -factor (x - z) times another profile, at a stretched distance.
+# The gradient of a profile in x is -factor (x - z) times another profile at a stretched distance.
+# Each entry holds the factor, that other profile and the stretch.
 _SLOPES = {
     "gaussian": (1.0, "gaussian", 1.0),
-    "matern12": (1.0, "matern12", 1.0),  # over the distance
+    "matern12": (1.0, "matern12", 1.0),  # also divided by the distance
     "matern32": (3.0, "matern12", 3**0.5),
     "matern52": (5 / 3, "matern32", (5 / 3) ** 0.5),
-    "laplacian": (1.0, "laplacian", 1.0),  # with the sign of x - z
+    "laplacian": (1.0, "laplacian", 1.0),  # with the sign of x - z in place of x - z
 }
 
 
 class Slopes:
-    """Gradients of ``sum(weights * K)`` for the centres Z and a length scale of 1, in two steps."""
+    """Gradients of ``sum(weights * K)`` for the centres Z and a length scale of 1.
+
+    Call `pulls` first, and pass its result to `sums`.
+    """
 
     def __init__(self, Z: Array, profile: str, dtype: DTypeLike) -> None:
         self._factor, slope_profile, stretch = _SLOPES[profile]
@@ -27,11 +31,11 @@ class Slopes:
         self._profile = profile
 
     def pulls(self, X: Array, weights: Array) -> Array:
-        """For each pair, what multiplies its difference."""
+        """For each pair of a row and a centre, the factor of their difference in the gradient."""
         return _pulls(self._tiles(X), weights, self._profile)
 
     def sums(self, pulls: Array, X: Array, Z: Array) -> Array:
-        """The gradient in X. With the pulls transposed and the rows swapped, it is that in Z."""
+        """The gradient in X. For the gradient in Z, transpose `pulls` and swap X and Z."""
         if self._profile != "laplacian":
             return self._factor * (pulls @ Z - pulls.sum(1)[:, None] * X)
         sums = np.zeros(X.shape, self._tiles.dtype)
@@ -40,7 +44,7 @@ class Slopes:
 
 
 def scale_slopes(gaps: Array, weights: Array, profile: str) -> Array:
-    """Those (d,) of ``weights @ k(gaps, 0)`` in the log of each column's length scale, at 1."""
+    """The gradient (d,) of ``weights @ k(gaps, 0)`` in the log length scales, at scales of 1."""
     factor, slope_profile, stretch = _SLOPES[profile]
     values = from_point(np.zeros(gaps.shape[1]), gaps, np.array(stretch), slope_profile)
     sizes = np.abs(gaps) if profile == "laplacian" else gaps * gaps

@@ -25,22 +25,22 @@ def _routine(name: str, n_arguments: int) -> Callable[..., None]:
 
 def _call(name: str, dtype: np.dtype, *arguments: Any) -> None:
     """Pass everything by reference. A matrix is followed by its leading dimension."""
-    boxes: list[Array] = []
+    buffers: list[Array] = []
     for argument in arguments:
         if isinstance(argument, np.ndarray):
-            boxes.append(argument)
+            buffers.append(argument)
             if argument.ndim == 2:
                 rows, columns = argument.shape
                 assert argument.dtype == dtype
                 assert columns <= 1 or argument.strides[1] == argument.itemsize
                 stride = argument.strides[0] // argument.itemsize if rows > 1 else columns
-                boxes.append(np.array(max(stride, 1), np.int32))
+                buffers.append(np.array(max(stride, 1), np.int32))
         elif isinstance(argument, str):
-            boxes.append(np.array(argument, "S1"))
+            buffers.append(np.array(argument, "S1"))
         else:
-            boxes.append(np.array(argument, dtype if isinstance(argument, float) else np.int32))
+            buffers.append(np.array(argument, dtype if isinstance(argument, float) else np.int32))
     prefix = "s" if dtype == np.float32 else "d"
-    _routine(prefix + name, len(boxes))(*[box.ctypes.data for box in boxes])
+    _routine(prefix + name, len(buffers))(*[buffer.ctypes.data for buffer in buffers])
 
 
 def _call_with_status(name: str, dtype: np.dtype, *arguments: Any) -> int:
@@ -98,7 +98,8 @@ def eigh(A: Array) -> Array:
     values = np.empty(n, A.dtype)
     work = np.empty(1 + 64 * n + 2 * n**2, A.dtype)
     integers = np.empty(3 + 5 * n, np.int32)
-    spaces = work, len(work), integers, len(integers)
-    if _call_with_status("syevd", A.dtype, "V", "U", n, A, values, *spaces):
+    if _call_with_status(
+        "syevd", A.dtype, "V", "U", n, A, values, work, len(work), integers, len(integers)
+    ):
         raise np.linalg.LinAlgError("The eigendecomposition did not converge.")
     return values

@@ -12,11 +12,11 @@ from eigenfit._common import Array
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, make: Callable = np.empty) -> Array:
-    """A vector load that straddles two cache lines takes twice as long."""
+    """An array that starts on a cache line. A vector load across two lines takes twice as long."""
     size = math.prod(shape)
-    room = make(size + 16, dtype)
-    start = -room.__array_interface__["data"][0] % 64 // room.itemsize
-    return room[start : start + size].reshape(shape)
+    buffer = make(size + 16, dtype)
+    start = -buffer.__array_interface__["data"][0] % 64 // buffer.itemsize
+    return buffer[start : start + size].reshape(shape)
 
 
 def aligned_copy(array: Array, dtype: DTypeLike) -> Array:

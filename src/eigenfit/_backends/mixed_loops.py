@@ -21,7 +21,7 @@ _LOG2E = 1 / LN2
 def _distances(
     X: Array, i: int, strips: Array, s: int, n_numbers: int, profile: int, out: Array
 ) -> None:
-    """From row i to strip s. The numbers are padded to a multiple of four."""
+    """The distances from row i to strip s. The numbers are padded to a multiple of four."""
     out[:] = 0
     for c in range(0, n_numbers, 4):
         x0, x1, x2, x3 = X[i, c], X[i, c + 1], X[i, c + 2], X[i, c + 3]
@@ -45,23 +45,23 @@ def _distances(
 @numba.njit(inline="always")
 def _apply_profile(values: Array, slopes: Array, profile: int) -> None:
     """Turn distances into kernel values, and write their negated derivatives."""
-    f = values.dtype.type
+    real = values.dtype.type
     if profile in (GAUSSIAN, LAPLACIAN):
         for j in range(STRIP):
-            values[j] = slopes[j] = exp2_negative(f(_LOG2E) * values[j])
+            values[j] = slopes[j] = exp2_negative(real(_LOG2E) * values[j])
     else:
         for j in range(STRIP):
-            r = np.sqrt(min(values[j], f(1e6)))
-            decay = exp2_negative(f(_LOG2E) * r)
-            values[j], slopes[j] = (f(1) + r) * decay, f(0.5) * decay
+            r = np.sqrt(min(values[j], real(1e6)))
+            decay = exp2_negative(real(_LOG2E) * r)
+            values[j], slopes[j] = (real(1) + r) * decay, real(0.5) * decay
 
 
 @compiled
 def fill(
-    X: Array, strips: Array, n_numbers: int, profile: int, width: int, room: Array, out: Array
+    X: Array, strips: Array, n_numbers: int, profile: int, width: int, workspace: Array, out: Array
 ) -> None:
     """Write the kernel between the rows of X and the first `width` centres into `out`."""
-    values, slopes = room[0], room[1]
+    values, slopes = workspace[0], workspace[1]
     for first in range(0, len(X), 16):
         for s in range((width + STRIP - 1) // STRIP):
             start, count = np.uint64(s * STRIP), min(STRIP, width - s * STRIP)
@@ -73,7 +73,7 @@ def fill(
 
 
 @numba.njit(inline="always")
-def _move(
+def _update_distances(
     X: Array, i: int, strips: Array, s: int, n_numbers: int, profile: int, out: Array
 ) -> None:
     """Turn the distances from row i - 1 to strip s into those from row i."""
@@ -104,34 +104,34 @@ def multiply_along(
     profile: int,
     coef: Array,
     follows: Array,
-    room: Array,
+    workspace: Array,
     out: Array,
 ) -> None:
     """Add kernel times coef, of shape (n_targets, n_strips, STRIP), to `out`.
 
     A row that `follows` the one before it costs only the columns in which they differ.
     """
-    f, distances, values = X.dtype.type, room[0], room[1]
+    real, distances, values = X.dtype.type, workspace[0], workspace[1]
     for s in range(len(strips)):
         for i in range(len(X)):
             if follows[i]:
-                _move(X, i, strips, s, n_numbers, profile, distances)
+                _update_distances(X, i, strips, s, n_numbers, profile, distances)
             else:
                 _distances(X, i, strips, s, n_numbers, profile, distances)
             # Rounding may have taken a distance below zero.
-            total = f(0)
+            total = real(0)
             if profile in (GAUSSIAN, LAPLACIAN):
                 for j in range(STRIP):
-                    values[j] = value = exp2_negative(f(_LOG2E) * abs(distances[j]))
+                    values[j] = value = exp2_negative(real(_LOG2E) * abs(distances[j]))
                     total += value * coef[0, s, j]
             else:
                 for j in range(STRIP):
-                    r = np.sqrt(min(abs(distances[j]), f(1e6)))
-                    values[j] = value = (f(1) + r) * exp2_negative(f(_LOG2E) * r)
+                    r = np.sqrt(min(abs(distances[j]), real(1e6)))
+                    values[j] = value = (real(1) + r) * exp2_negative(real(_LOG2E) * r)
                     total += value * coef[0, s, j]
             out[i, 0] += total
             for target in range(1, len(coef)):
-                total = f(0)
+                total = real(0)
                 for j in range(STRIP):
                     total += values[j] * coef[target, s, j]
                 out[i, target] += total
@@ -144,47 +144,49 @@ def add_gradient(
     n_numbers: int,
     profile: int,
     weights: Array,
-    room: Array,
-    own: Array,
-    mirrored: Array,
+    workspace: Array,
+    row_gradient: Array,
+    center_gradient: Array,
 ) -> float:
-    """The sum of weights times kernel, below the diagonal, where X are the centres.
+    """The sum of weights times kernel below the diagonal, where the rows X are the centres.
 
-    Its gradient in the later row of each pair is added to `own`, which has the shape of X, and that
-    in the earlier one to `mirrored`, which has the shape of `strips`.
+    The gradient in the later row of each pair is added to `row_gradient`, which has the shape of X.
+    The gradient in the earlier row is added to `center_gradient`, which is shaped like `strips`.
     """
-    f, values, pulls, total = X.dtype.type, room[0], room[1], 0.0
-    n_categories, zero = (X.shape[1] - n_numbers) // 2, f(0)
+    real, values, slopes, total = X.dtype.type, workspace[0], workspace[1], 0.0
+    n_categories, zero = (X.shape[1] - n_numbers) // 2, real(0)
     for s in range((len(X) + STRIP - 1) // STRIP):
         start = np.uint64(s * STRIP)
         for i in range(s * STRIP + 1, len(X)):
             _distances(X, i, strips, s, n_numbers, profile, values)
-            _apply_profile(values, pulls, profile)
-            count, part = min(STRIP, i - s * STRIP), zero
+            _apply_profile(values, slopes, profile)
+            count, partial_sum = min(STRIP, i - s * STRIP), zero
             for j in range(count):
-                part += weights[i, start + np.uint64(j)] * values[j]
-                pulls[j] *= -weights[i, start + np.uint64(j)]
-            pulls[count:] = 0
-            total += part
+                partial_sum += weights[i, start + np.uint64(j)] * values[j]
+                slopes[j] *= -weights[i, start + np.uint64(j)]
+            slopes[count:] = 0
+            total += partial_sum
             for c in range(n_numbers):
-                x, part = X[i, c], zero
+                x, partial_sum = X[i, c], zero
                 if profile == LAPLACIAN:
                     for j in range(STRIP):
-                        pull, z = pulls[j], strips[s, c, j]
-                        slope = (pull if x > z else zero) - (pull if x < z else zero)
-                        part += slope
-                        mirrored[s, c, j] -= slope
+                        weighted_slope, z = slopes[j], strips[s, c, j]
+                        slope = (weighted_slope if x > z else zero) - (
+                            weighted_slope if x < z else zero
+                        )
+                        partial_sum += slope
+                        center_gradient[s, c, j] -= slope
                 else:
                     for j in range(STRIP):
-                        slope = f(2) * pulls[j] * (x - strips[s, c, j])
-                        part += slope
-                        mirrored[s, c, j] -= slope
-                own[i, c] += part
+                        slope = real(2) * slopes[j] * (x - strips[s, c, j])
+                        partial_sum += slope
+                        center_gradient[s, c, j] -= slope
+                row_gradient[i, c] += partial_sum
             for c in range(n_numbers, n_numbers + n_categories):
-                code, part = X[i, c + n_categories], zero
+                code, partial_sum = X[i, c + n_categories], zero
                 for j in range(STRIP):
-                    slope = pulls[j] if code != strips[s, c + n_categories, j] else zero
-                    part += slope
-                    mirrored[s, c, j] += slope
-                own[i, c] += part
+                    slope = slopes[j] if code != strips[s, c + n_categories, j] else zero
+                    partial_sum += slope
+                    center_gradient[s, c, j] += slope
+                row_gradient[i, c] += partial_sum
     return total

@@ -24,12 +24,12 @@ def evaluate(
 ) -> None:
     """Write the outputs (n, k) for rows of numbers, and of their levels' vectors.
 
-    Column g has the consecutive ramps from ``firsts[g]``, of which at most one is rising. It adds
-    a part of that ramp's row of `hinges`, and what the column gives where the ramp starts, which is
-    `passed`. `axes` and `coef` come transposed.
+    Column g is a piecewise linear function, whose ramps start at index ``firsts[g]``. A value lies
+    on one ramp. It contributes that ramp's row of `passed`, which sums the earlier ramps, plus a
+    fraction of the ramp's row of `hinges`. `axes` and `coef` are transposed.
     """
-    f, n_ramps, n_centers = np.float32, len(lows), centers.shape[1]
-    units = np.empty(n_centers + hinges.shape[1], f)
+    real, n_ramps, n_centers = np.float32, len(lows), centers.shape[1]
+    units = np.empty(n_centers + hinges.shape[1], real)
     bumps, sums = units[:n_centers], units[n_centers:]
     for i in range(len(values)):
         for j in range(len(sums)):
@@ -38,7 +38,7 @@ def evaluate(
             x, r = values[i, columns[g]], firsts[g]
             for later in range(firsts[g] + 1, firsts[g + 1]):
                 r += x > lows[later]
-            rise = f(min(max((x - lows[r]) * slopes[r], 0.0), 1.0))
+            rise = real(min(max((x - lows[r]) * slopes[r], 0.0), 1.0))
             for j in range(len(sums)):
                 sums[j] += passed[r, j] + rise * hinges[r, j]
         for c in range(vectors.shape[1]):
@@ -46,18 +46,18 @@ def evaluate(
             for j in range(len(sums)):
                 sums[j] += entry * hinges[n_ramps + c, j]
         for j in range(len(sums)):
-            sums[j] = max(sums[j], f(0))
+            sums[j] = max(sums[j], real(0))
         for j in range(n_centers):
             bumps[j] = 0
         for a in range(len(axes)):
-            coordinate = f(0)
+            coordinate = real(0)
             for j in range(len(sums)):
                 coordinate += sums[j] * axes[a, j]
             for j in range(n_centers):
                 gap = coordinate - centers[a, j]
                 bumps[j] += gap * gap
         for j in range(n_centers):
-            bumps[j] = exp2_negative(f(1 / LN2) * bumps[j])
+            bumps[j] = exp2_negative(real(1 / LN2) * bumps[j])
         for target in range(len(coef)):
             total = coef[target, -1]
             for j in range(len(units)):

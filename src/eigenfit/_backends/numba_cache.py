@@ -13,7 +13,7 @@ import numba
 
 @cache
 def _sources() -> str:
-    """A digest of the files whose code and constants end up in each other's loops."""
+    """A digest of the files whose code and constants are inlined into compiled loops."""
     folder = Path(__file__).parent
     files = sorted([*folder.glob("numba_*.py"), *folder.glob("profiles.py")])
     return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
@@ -27,7 +27,9 @@ class _CheckedEntries:
     """
 
     def __init__(self, files: Any, dumps: Callable[[Any], bytes]) -> None:
-        self._files, self._dumps, self.flush = files, dumps, files.flush
+        self._files = files
+        self._dumps = dumps
+        self.flush = files.flush
 
     def save(self, key: Any, code: Any) -> None:
         # Numba watches only a loop's own file, and would run stale code after an upgrade.
@@ -69,7 +71,7 @@ def _optional_cache(function: Callable) -> Any:
 def cached_njit(function: Callable, **options: Any) -> Callable:
     """As ``numba.njit(function, cache=True, **options)``."""
     dispatcher = numba.njit(function, **options)
-    # No folder can be written, or this version of numba has other internals.
+    # This fails if no folder can be written, or if this version of numba has other internals.
     with suppress(RuntimeError, ImportError, AttributeError, TypeError):
         dispatcher._cache = _optional_cache(function)
     return dispatcher

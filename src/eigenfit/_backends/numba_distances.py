@@ -45,8 +45,8 @@ def _in_vectors(term: str) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         X, strips, out = (
-            context.make_array(signature.args[at])(context, builder, arguments[at])
-            for at in (0, 2, 4)
+            context.make_array(signature.args[position])(context, builder, arguments[position])
+            for position in (0, 2, 4)
         )
         dtype, number = signature.args[0].dtype, intp_t
         lanes, alignment = _VECTOR_BITS // dtype.bitwidth, dtype.bitwidth // 8
@@ -67,37 +67,41 @@ def _in_vectors(term: str) -> Any:
         sums = alloca_once(builder, vector)
 
         def operands(centers: Any, column: Any) -> tuple[Any, Any]:
-            own = builder.load(builder.gep(row, [column]))
-            own = builder.insert_element(zero, own, number(0))
-            theirs = builder.load(as_vector(moved(centers, column, number(STRIP))), align=alignment)
-            return builder.shuffle_vector(own, own, first_lane), theirs
+            row_value = builder.load(builder.gep(row, [column]))
+            row_value = builder.insert_element(zero, row_value, number(0))
+            center_values = builder.load(
+                as_vector(moved(centers, column, number(STRIP))), align=alignment
+            )
+            return builder.shuffle_vector(row_value, row_value, first_lane), center_values
 
-        def term_of(own: Any, theirs: Any) -> Any:
+        def term_of(row_value: Any, center_values: Any) -> Any:
             if term == "product":
-                return builder.fmul(own, theirs)
-            gap = builder.fsub(own, theirs)
+                return builder.fmul(row_value, center_values)
+            gap = builder.fsub(row_value, center_values)
             return builder.call(fabs, [gap]) if term == "absolute" else builder.fmul(gap, gap)
 
-        with for_range(builder, number(STRIP // lanes)) as part:
-            centers = moved(strip, part.index, number(lanes))
+        with for_range(builder, number(STRIP // lanes)) as lane_group:
+            centers = moved(strip, lane_group.index, number(lanes))
             n_terms = builder.sub(d, number(1)) if term == "product" else d
             first = builder.fadd(*operands(centers, n_terms)) if term == "product" else zero
             builder.store(first, sums)
             with for_range(builder, n_terms) as column:
                 added = term_of(*operands(centers, column.index))
                 builder.store(builder.fadd(builder.load(sums), added), sums)
-            target = as_vector(moved(out.data, part.index, number(lanes)))
+            target = as_vector(moved(out.data, lane_group.index, number(lanes)))
             builder.store(builder.load(sums), target, align=alignment)
 
     def typed(_: Any, X: Any, i: Any, strips: Any, s: Any, out: Any) -> Any:
-        if all(each.layout == "C" and each.dtype == X.dtype for each in (X, strips, out)):
+        if all(array.layout == "C" and array.dtype == X.dtype for array in (X, strips, out)):
             return types.void(X, types.intp, strips, types.intp, out), generate
         return None
 
     return intrinsic(typed)
 
 
-# From row i of X (n, d) to the centres of strips (n_strips, d, STRIP) number s, into out (STRIP,).
-squared_distances, l1_distances = _sum_over_columns("square"), _sum_over_columns("absolute")
+# Each writes to out (STRIP,) the distances from row i of X (n, d) to the centres in strip s of
+# strips (n_strips, d, STRIP).
+squared_distances = _sum_over_columns("square")
+l1_distances = _sum_over_columns("absolute")
 # The same for `profiles.EXPANDED_GAUSSIAN`, whose last column holds the squared norms.
 expanded_distances = _sum_over_columns("product")

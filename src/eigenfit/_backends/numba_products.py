@@ -10,7 +10,8 @@ import numpy as np
 from eigenfit._backends.numba_tiles import compiled, fill
 from eigenfit._common import Array
 
-_STRIP_BYTES = 4096  # of each row, so that the rows in hand stay in the first-level cache
+# So many bytes of each row are read at once, which keeps them in the first-level cache.
+_STRIP_BYTES = 4096
 
 
 @compiled
@@ -18,13 +19,13 @@ def add_dots(V: Array, K: Array, width: int, out: Array) -> None:
     """``out += V[:, :width] @ K[:, :width].T``, four rows of K by two of V at a time."""
     zero, last, strip = K.dtype.type(0), len(K) - 1, _STRIP_BYTES // K.itemsize
     for start in range(0, width, strip):
-        part = slice(start, min(start + strip, width))
+        columns = slice(start, min(start + strip, width))
         for i in range(0, len(K), 4):
             # Past the end, the last row stands in, and its results are dropped.
-            k0, k1 = K[i, part], K[min(i + 1, last), part]
-            k2, k3 = K[min(i + 2, last), part], K[min(i + 3, last), part]
+            k0, k1 = K[i, columns], K[min(i + 1, last), columns]
+            k2, k3 = K[min(i + 2, last), columns], K[min(i + 3, last), columns]
             for a in range(0, len(V), 2):
-                u, v = V[a, part], V[min(a + 1, len(V) - 1), part]
+                u, v = V[a, columns], V[min(a + 1, len(V) - 1), columns]
                 u0 = u1 = u2 = u3 = v0 = v1 = v2 = v3 = zero
                 for j in range(len(u)):
                     u0, v0 = u0 + u[j] * k0[j], v0 + v[j] * k0[j]
@@ -40,23 +41,28 @@ def add_dots(V: Array, K: Array, width: int, out: Array) -> None:
 @compiled
 def add_mixtures(V: Array, K: Array, width: int, out: Array) -> None:
     """``out[:, :width] += V @ K[:, :width]``, eight rows of K at a time."""
-    whole, strip = len(K) // 8 * 8, _STRIP_BYTES // K.itemsize
+    n_unrolled, strip = len(K) // 8 * 8, _STRIP_BYTES // K.itemsize
     for start in range(0, width, strip):
-        part = slice(start, min(start + strip, width))
-        for i in range(0, whole, 8):
-            k0, k1, k2, k3 = K[i, part], K[i + 1, part], K[i + 2, part], K[i + 3, part]
-            k4, k5, k6, k7 = K[i + 4, part], K[i + 5, part], K[i + 6, part], K[i + 7, part]
+        columns = slice(start, min(start + strip, width))
+        for i in range(0, n_unrolled, 8):
+            k0, k1, k2, k3 = K[i, columns], K[i + 1, columns], K[i + 2, columns], K[i + 3, columns]
+            k4, k5, k6, k7 = (
+                K[i + 4, columns],
+                K[i + 5, columns],
+                K[i + 6, columns],
+                K[i + 7, columns],
+            )
             for a in range(len(V)):
                 v0, v1, v2, v3 = V[a, i], V[a, i + 1], V[a, i + 2], V[a, i + 3]
                 v4, v5, v6, v7 = V[a, i + 4], V[a, i + 5], V[a, i + 6], V[a, i + 7]
-                sums = out[a, part]
+                sums = out[a, columns]
                 for j in range(len(sums)):
                     first = v0 * k0[j] + v1 * k1[j] + v2 * k2[j] + v3 * k3[j]
                     sums[j] += first + v4 * k4[j] + v5 * k5[j] + v6 * k6[j] + v7 * k7[j]
-        for i in range(whole, len(K)):
-            row = K[i, part]
+        for i in range(n_unrolled, len(K)):
+            row = K[i, columns]
             for a in range(len(V)):
-                v0, sums = V[a, i], out[a, part]
+                v0, sums = V[a, i], out[a, columns]
                 for j in range(len(sums)):
                     sums[j] += v0 * row[j]
 
@@ -69,18 +75,23 @@ def add_error_sums(
     coef: Array,
     errors: Array,
     w: Array,
-    room: Array,
+    workspace: Array,
     out: Array,
 ) -> None:
-    """`Block.error_sums` from tiles that stay in the cache. `room` holds one, and a spare row."""
-    width, size = out.shape[1], len(room) - 1
+    """`Block.error_sums` from tiles that stay in the cache.
+
+    `workspace` holds one tile and a spare row.
+    """
+    width, size = out.shape[1], len(workspace) - 1
     for first in range(0, len(X), size):
         rows = X[first : first + size]
-        K, own = room[: len(rows)], np.zeros((len(errors), len(rows)), X.dtype)
-        fill(rows, strips, profile, width, room[size, : strips.shape[2]], K)
-        add_dots(coef, K, width, own)
+        K, weighted_errors = workspace[: len(rows)], np.zeros((len(errors), len(rows)), X.dtype)
+        fill(rows, strips, profile, width, workspace[size, : strips.shape[2]], K)
+        add_dots(coef, K, width, weighted_errors)
         for a in range(len(errors)):
             for i in range(len(rows)):
-                own[a, i] = (errors[a, first + i] + own[a, i]) * w[a, first + i]
-                errors[a, first + i] = own[a, i]
-        add_mixtures(own, K, width, out)
+                weighted_errors[a, i] = (errors[a, first + i] + weighted_errors[a, i]) * w[
+                    a, first + i
+                ]
+                errors[a, first + i] = weighted_errors[a, i]
+        add_mixtures(weighted_errors, K, width, out)

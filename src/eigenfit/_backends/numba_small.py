@@ -12,7 +12,7 @@ from eigenfit._common import Array
 
 @compiled
 def subtract_pairs(values: Array, out: Array) -> None:
-    """From values (d, k, n) to the differences of all pairs, each of the d laid out as `lower`."""
+    """The pairwise differences of values (d, k, n). Each of the d is laid out like `lower`."""
     for c in range(len(values)):
         for i in range(values.shape[1]):
             for j in range(i):
@@ -22,7 +22,7 @@ def subtract_pairs(values: Array, out: Array) -> None:
 
 @compiled
 def factorize(lower: Array, diagonal: Array, floor: Array) -> None:
-    """In place. `diagonal` (k, n) gets the inverse pivots.
+    """Factorize in place. `diagonal` (k, n) is overwritten with the inverse pivots.
 
     A row is left out if its diagonal is infinite, or its squared pivot is rounded below `floor`.
     """

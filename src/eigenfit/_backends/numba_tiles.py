@@ -46,8 +46,8 @@ _SERIES64 = (
     7.070977866508138e-09,
 )
 _SERIES32 = (0.693147181, 0.24022349, 0.0555038101, 0.00966636852, 0.00133813025)
-# Next to these a sum rounds to a whole number. Its low bits then shift into the exponent.
-_WHOLE64, _WHOLE32 = 1.5 * 2**52 + 1023, 1.5 * 2**23 + 127
+# Adding these rounds a float to a whole number, whose low bits can be shifted into the exponent.
+_ROUNDER64, _ROUNDER32 = 1.5 * 2**52 + 1023, 1.5 * 2**23 + 127
 _PLAIN_POWERS = GAUSSIAN, EXPANDED_GAUSSIAN, LAPLACIAN
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 _FAST = {"contract", "reassoc", "nnan", "nsz"}
@@ -61,14 +61,14 @@ def compiled(function: Callable) -> Callable:
     return cached_njit(function, fastmath=_FAST, **FULL_WIDTH, **_OPTIONS)
 
 
-# A call would count references to its arrays, which takes a fifth of the time of a strip.
+# A real call would count references to its arrays, which costs a fifth of the time for a strip.
 _inlined: Callable[[Callable], Callable] = numba.njit(inline="always")
 
 
 def _exp2_negative64(t: Any) -> Any:
     t = min(t, 400.0)
-    shifted = _WHOLE64 - t
-    r = (_WHOLE64 - shifted) - t
+    shifted = _ROUNDER64 - t
+    r = (_ROUNDER64 - shifted) - t
     series = _SERIES64[-1]
     for i in range(len(_SERIES64) - 2, -1, -1):
         series = series * r + _SERIES64[i]
@@ -77,15 +77,15 @@ def _exp2_negative64(t: Any) -> Any:
 
 
 def _exp2_negative32(t: Any) -> Any:
-    f = np.float32
-    t = min(t, f(60))
-    shifted = f(_WHOLE32) - t
-    r = (f(_WHOLE32) - shifted) - t
-    series = f(_SERIES32[-1])
+    real = np.float32
+    t = min(t, real(60))
+    shifted = real(_ROUNDER32) - t
+    r = (real(_ROUNDER32) - shifted) - t
+    series = real(_SERIES32[-1])
     for i in range(len(_SERIES32) - 2, -1, -1):
-        series = series * r + f(_SERIES32[i])
-    power = np.int32(f(shifted).view(np.int32) << 23).view(np.float32)
-    return (series * r + f(1)) * power - f(2.0**-60)
+        series = series * r + real(_SERIES32[i])
+    power = np.int32(real(shifted).view(np.int32) << 23).view(np.float32)
+    return (series * r + real(1)) * power - real(2.0**-60)
 
 
 def exp2_negative(t: Any) -> Any:
@@ -115,21 +115,21 @@ def scale_rows(X: Array, origin: Array, factors: Array, out: Array) -> None:
 @_inlined
 def _apply_profile(values: Array, profile: int) -> None:
     """Turn squared distances (l1 distances for the Laplacian) into kernel values."""
-    f = values.dtype.type
+    real = values.dtype.type
     if profile in _PLAIN_POWERS:
         for j in range(len(values)):
             values[j] = exp2_negative(values[j])
     else:
-        linear = f(LN2 * (profile != MATERN12))
-        quadratic = f(LN2**2 * (profile == MATERN52) / 3)
+        linear = real(LN2 * (profile != MATERN12))
+        quadratic = real(LN2**2 * (profile == MATERN52) / 3)
         for j in range(len(values)):
-            r = np.sqrt(min(values[j], f(1e6)))
-            values[j] = (f(1) + r * (linear + r * quadratic)) * exp2_negative(r)
+            r = np.sqrt(min(values[j], real(1e6)))
+            values[j] = (real(1) + r * (linear + r * quadratic)) * exp2_negative(r)
 
 
 @_inlined
 def _distances(X: Array, i: int, strips: Array, s: int, profile: int, out: Array) -> None:
-    """From row i to strip s."""
+    """The distances from row i to strip s."""
     if profile == LAPLACIAN:
         l1_distances(X, i, strips, s, out)
     elif profile == EXPANDED_GAUSSIAN:
@@ -142,14 +142,16 @@ def _distances(X: Array, i: int, strips: Array, s: int, profile: int, out: Array
 def fill(X: Array, strips: Array, profile: int, width: int, values: Array, out: Array) -> None:
     """Write the kernel between the rows of X and the first `width` centres into `out`.
 
-    `values` is room for one strip, here and below.
+    `values` is a workspace of one strip, here and in the functions below.
     """
-    for first in range(0, len(X), 16):  # few rows at once, to write `out` nearly in order
+    # Taking few rows at once writes `out` nearly in order.
+    for first in range(0, len(X), 16):
         for s in range((width + STRIP - 1) // STRIP):
             count = min(STRIP, width - s * STRIP)
             for i in range(first, min(first + 16, len(X))):
                 _distances(X, i, strips, s, profile, values)
-                start = np.uint64(s * STRIP)  # unsigned, so that no index needs a wrap-around test
+                # An unsigned index needs no test for wrap-around.
+                start = np.uint64(s * STRIP)
                 if profile in _PLAIN_POWERS:
                     for j in range(count):
                         out[i, start + np.uint64(j)] = exp2_negative(values[j])
@@ -182,25 +184,25 @@ def multiply(X: Array, strips: Array, profile: int, coef: Array, values: Array, 
 
 @compiled
 def multiply_symmetric(
-    X: Array, own: int, strips: Array, profile: int, coef: Array, room: Array, out: Array
+    X: Array, row_strip: int, strips: Array, profile: int, coef: Array, workspace: Array, out: Array
 ) -> None:
-    """As `multiply`, where X are the centres of strip `own`. An earlier strip's values serve twice.
+    """As `multiply`, where X are the centres of strip `row_strip`, using the kernel's symmetry.
 
-    `out` has the shape of `coef`, and `room` that of one more strip than there are targets.
+    `out` has the shape of `coef`. `workspace` has one strip for each target, and one more.
     """
-    values, mirrored = room[0], room[1:]
-    for s in range(own + 1):
+    values, mirrored = workspace[0], workspace[1:]
+    for s in range(row_strip + 1):
         mirrored[:] = 0
         for i in range(len(X)):
             _distances(X, i, strips, s, profile, values)
             _apply_profile(values, profile)
             for target in range(len(coef)):
-                total, weight = X.dtype.type(0), coef[target, own, i]
+                total, weight = X.dtype.type(0), coef[target, row_strip, i]
                 for j in range(STRIP):
                     total += values[j] * coef[target, s, j]
                     mirrored[target, j] += values[j] * weight
-                out[target, own, i] += total
-        for target in range(len(coef) if s < own else 0):
+                out[target, row_strip, i] += total
+        for target in range(len(coef) if s < row_strip else 0):
             for j in range(STRIP):
                 out[target, s, j] += mirrored[target, j]
 
@@ -212,9 +214,9 @@ def fill_from_point(x: Array, columns: Array, factors: Array, profile: int, out:
         values = out[start : start + STRIP]
         values[:] = 0
         for c in range(len(x)):
-            column, own, factor = columns[c, start : start + STRIP], x[c], factors[c]
+            column, coordinate, factor = columns[c, start : start + STRIP], x[c], factors[c]
             for j in range(len(values)):
-                gap = min(abs(column[j] - own) * factor, 1e17)
+                gap = min(abs(column[j] - coordinate) * factor, 1e17)
                 values[j] += gap if profile == LAPLACIAN else gap * gap
         _apply_profile(values, profile)
 
@@ -224,18 +226,18 @@ def from_products(
     X: Array, Z: Array, x_norms: Array, z_norms: Array, profile: int, width: int, out: Array
 ) -> None:
     """Turn the dot products in `out` into kernel values. Norms are squared."""
-    f = out.dtype.type
-    cancelled = f(0.01)
+    real = out.dtype.type
+    cancellation_limit = real(0.01)
     for i in range(len(X)):
         row = out[i, :width]
         n_close = 0
         for j in range(width):
             norms = x_norms[i] + z_norms[j]
-            row[j] = norms - f(2) * row[j]
-            n_close += row[j] <= cancelled * norms
+            row[j] = norms - real(2) * row[j]
+            n_close += row[j] <= cancellation_limit * norms
         for j in range(width if n_close else 0):
-            if row[j] <= cancelled * (x_norms[i] + z_norms[j]):
-                total = f(0)
+            if row[j] <= cancellation_limit * (x_norms[i] + z_norms[j]):
+                total = real(0)
                 for c in range(X.shape[1]):
                     difference = X[i, c] - Z[j, c]
                     total += difference * difference

@@ -1,14 +1,14 @@
 """A numba compiler whose functions use the processor's widest vectors.
 
-On Intel's processors LLVM keeps to 256 bits, lest a brief use of 512 lower the clock. Our loops run
-long enough to gain. An attribute of each function says so, which leaves the user's own compiled
-code as it was, and means nothing to a processor without AVX-512.
+On Intel's processors LLVM prefers 256-bit vectors, because 512-bit ones can lower the clock rate.
+Our loops run long enough to gain from them. The preference is an attribute of each function, so it
+affects neither the user's compiled code nor processors without AVX-512.
 """
 
 from contextlib import suppress
 from typing import Any
 
-#: What a version of numba with other internals raises. The loops then keep LLVM's own width.
+#: A version of numba with other internals raises these. The loops then keep LLVM's default.
 _OTHER_INTERNALS = ImportError, AttributeError, TypeError
 
 
@@ -34,18 +34,18 @@ def _full_width_compiler() -> type:
         def define_pipelines(self) -> list:
             pipelines = super().define_pipelines()
             with suppress(*_OTHER_INTERNALS):
-                for each in pipelines:
-                    each.passes = [
+                for pipeline in pipelines:
+                    pipeline.passes = [
                         (FullWidthLowering if step is NativeLowering else step, title)
-                        for step, title in each.passes
+                        for step, title in pipeline.passes
                     ]
-                    each.finalize()
+                    pipeline.finalize()
             return pipelines
 
     return FullWidthCompiler
 
 
-#: The options of ``numba.njit`` that ask for it.
+#: The options of ``numba.njit`` that select this compiler.
 FULL_WIDTH: dict[str, Any] = {}
 with suppress(*_OTHER_INTERNALS):
     FULL_WIDTH["pipeline_class"] = _full_width_compiler()

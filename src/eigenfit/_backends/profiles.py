@@ -7,7 +7,7 @@ import numpy as np
 from eigenfit._common import Array
 
 GAUSSIAN, MATERN12, MATERN32, MATERN52, LAPLACIAN = range(5)
-# The Gaussian for rows (x, |x|²) and centres (-2 z, |z|²): one operation a column in place of two.
+# The Gaussian for rows (x, |x|²) and centres (-2 z, |z|²). It halves the operations per column.
 EXPANDED_GAUSSIAN = 5
 NUMBERS = {
     "gaussian": GAUSSIAN,

@@ -1,4 +1,4 @@
-"""How a back end reports its progress. `_displays` decides what becomes of that."""
+"""How a back end reports its progress. `_displays` decides how it is shown."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -11,7 +11,8 @@ class Progress:
 
     def __init__(self, verbose: bool) -> None:
         self.verbose = verbose
-        self._display: displays.Display | None = None  # while it shows a stage of ours
+        # This is set while it shows one of our stages.
+        self._display: displays.Display | None = None
         self._depth = 0
 
     def __reduce__(self) -> tuple:

@@ -10,13 +10,13 @@ from eigenfit._common import Array
 
 
 class TermTiles(NamedTuple):
-    """`factor` times a kernel of what the `views`, one after another, make of the rows."""
+    """`factor` times a kernel of the rows, which pass through each of the `views` in turn."""
 
     tiles: Tiles
     factor: float = 1.0
     views: tuple[Callable[[Array], Array], ...] = ()
 
-    def seen(self, X: Array) -> Array:
+    def transform(self, X: Array) -> Array:
         for view in self.views:
             X = view(X)
         return X
@@ -39,20 +39,23 @@ class SumTiles(Tiles):
         return out
 
     def fill(self, X: Array, out: DeviceArray, width: int) -> None:
-        part = out
+        buffer = out
         for j, term in enumerate(self._terms):
-            part = self.backend.zeros((len(X), width), self.dtype) if j == 1 else part
-            term.tiles.fill(term.seen(X), part, width)
+            if j == 1:  # The first term was written straight into `out`.
+                buffer = self.backend.zeros((len(X), width), self.dtype)
+            term.tiles.fill(term.transform(X), buffer, width)
             if term.factor != 1:
-                part[:, :width] *= term.factor
+                buffer[:, :width] *= term.factor
             if j:
-                out[:, :width] += part
+                out[:, :width] += buffer
 
     def times(self, X: Array, coef: Array) -> Array:
-        return np.sum([t.factor * t.tiles.times(t.seen(X), coef) for t in self._terms], axis=0)
+        return np.sum([t.factor * t.tiles.times(t.transform(X), coef) for t in self._terms], axis=0)
 
     def times_own(self, Z: Array, coef: Array) -> Array:
-        return np.sum([t.factor * t.tiles.times_own(t.seen(Z), coef) for t in self._terms], axis=0)
+        return np.sum(
+            [t.factor * t.tiles.times_own(t.transform(Z), coef) for t in self._terms], axis=0
+        )
 
 
 class ConstantTiles(Tiles):

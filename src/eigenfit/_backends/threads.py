@@ -40,7 +40,7 @@ def thread_count(n_jobs: int | None) -> int:
 def spread(
     work: Callable[[Iterator[Item]], Result], items: Sequence[Item], n_threads: int
 ) -> list[Result]:
-    """Divide the items among threads, and return what `work` makes of each shard.
+    """Divide the items among threads, and return the result of `work` on each thread's share.
 
     The division is fixed, so sums repeat to the last bit. The threads end with the call, which
     keeps forking safe, and they stop at their next item after an error or Ctrl-C.
@@ -70,7 +70,10 @@ def spread(
 
 
 def interruptible(call: Callable[[], Result], n_blas_threads: int = 1) -> Result:
-    """Make one long call that releases the GIL. Ctrl-C returns at once and lets it run out."""
+    """Make one long call that releases the GIL.
+
+    Ctrl-C returns at once, while the call finishes in the background.
+    """
     count = 1 if _is_worker() else n_blas_threads
 
     def run() -> Result:

@@ -25,9 +25,9 @@ _MOST_STAGED_BYTES = 2**28
 # Torch has no product that skips a triangle, and its factorizations work on a copy. Panels of this
 # many rows save half of the work and of the memory.
 _PANEL = 512
-# A product with a side shorter than this is done before its operands would reach the card.
+# A product with a side shorter than this is faster on the host than the transfer to the GPU.
 _THIN = 32
-# The largest tile is 4 * tile_entries of float64, and making it takes as much again, twice.
+# The largest tile has 4 * tile_entries float64 values, and needs two temporaries of that size.
 _WORKING_BYTES_PER_ENTRY = 96
 
 
@@ -44,14 +44,15 @@ class TorchBackend(Backend):
         if name == "torch:cpu":
             self.device, self.tile_entries = torch.device("cpu"), 2**18
         else:
-            self.device = _find_card(name)
+            self.device = _find_gpu(name)
             memory = torch.cuda.get_device_properties(self.device).total_memory
             self.tile_entries = min(2**26, memory // (8 * _WORKING_BYTES_PER_ENTRY))
             # cuSOLVER's workspace is larger than LAPACK's, and overflows sooner. See docs/gpu.md.
             self.eigh_matrices, self.most_eigh_rows = 5, 23_000
 
     def __reduce__(self) -> tuple:
-        return TorchBackend, (self.name, self.n_jobs)  # another machine finds its own card
+        # Another machine must look for its GPU again.
+        return TorchBackend, (self.name, self.n_jobs)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -117,7 +118,7 @@ class TorchBackend(Backend):
         items: Sequence[Item],
         bytes_each: int = 0,
     ) -> list[Result]:
-        with self._computing():  # predictions come here without `running`
+        with self._computing():  # Predictions get here without `running`.
             return [work(iter(items))]
 
     def matmul(self, A: Tensor, B: Tensor) -> Tensor:
@@ -164,7 +165,7 @@ class TorchBackend(Backend):
         return B.copy_(out)
 
     def invert_lower(self, L: Tensor) -> Tensor:
-        # Forward substitution on the identity, where finished rows take the place of L's.
+        # This is forward substitution on the identity. Finished rows overwrite those of L.
         L = L.clone()
         for panel in blocks(len(L), _PANEL):
             start, stop = panel.start, panel.stop
@@ -186,7 +187,7 @@ class TorchBackend(Backend):
         return torch.argsort(values, stable=True)
 
 
-def _find_card(name: str) -> torch.device:
+def _find_gpu(name: str) -> torch.device:
     if not torch.cuda.is_available():
         cause = (
             "PyTorch finds none. Check the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES"

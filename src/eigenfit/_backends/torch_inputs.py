@@ -1,4 +1,4 @@
-"""What the rest of the package knows of torch. Nothing here imports it."""
+"""Errors and conversions that concern torch. This module does not import it."""
 
 import sys
 from typing import Any

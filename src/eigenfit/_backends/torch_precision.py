@@ -38,19 +38,19 @@ def full_precision(device_type: str) -> Iterator[None]:
 
 def _switch_off() -> Callable[[], None] | None:
     """Turn reduced precision off. If it was on, return a way to turn it on again."""
-    found = [switch.fp32_precision for switch in _SWITCHES]
-    if set(found) <= {"none", "ieee"}:
+    previous = [switch.fp32_precision for switch in _SWITCHES]
+    if set(previous) <= {"none", "ieee"}:
         return None
     # Torch has an older setting for the same thing, and raises while the two disagree.
     for switch in _SWITCHES:
         switch.fp32_precision = "ieee"
-    older = torch.get_float32_matmul_precision()
+    legacy_setting = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("highest")
 
     def restore() -> None:
-        torch.set_float32_matmul_precision(older)
-        for switch, value in zip(_SWITCHES, found, strict=True):
-            switch.fp32_precision = "none"  # which inherits, as it may have done before
+        torch.set_float32_matmul_precision(legacy_setting)
+        for switch, value in zip(_SWITCHES, previous, strict=True):
+            switch.fp32_precision = "none"  # "none" inherits the parent's setting.
             if switch.fp32_precision != value:
                 switch.fp32_precision = value
 

@@ -62,17 +62,18 @@ class TorchTiles(Tiles):
 
     def _minus_squared_distances(self, rows: Tensor) -> Tensor:
         """``2 x·z - |x|² - |z|²`` from one product, and from differences where that cancels."""
-        norms, (extended, repairs) = _squared_norms(rows), self._extended
+        norms = _squared_norms(rows)
+        extended, needs_repair = self._extended
         out = torch.hstack([rows, norms, torch.ones_like(norms)]) @ extended.T
-        if not repairs:
+        if not needs_repair:
             return out
-        # In parts, since clusters far from the origin can make every pair a close one.
+        # Work in blocks, since clusters far from the origin can make every pair a close one.
         entries = self.backend.tile_entries
-        for part in blocks(len(rows), 1 + entries // self.width):
-            close = (out[part] >= -_CANCELLED * norms[part]).nonzero()
-            for some in blocks(len(close), 1 + entries // (4 * rows.shape[1])):
-                i, j = close[some].unbind(1)
-                out[part][i, j] = -rows[part][i].sub_(self._centers[j]).square_().sum(1)
+        for block in blocks(len(rows), 1 + entries // self.width):
+            close = (out[block] >= -_CANCELLED * norms[block]).nonzero()
+            for pairs in blocks(len(close), 1 + entries // (4 * rows.shape[1])):
+                i, j = close[pairs].unbind(1)
+                out[block][i, j] = -rows[block][i].sub_(self._centers[j]).square_().sum(1)
         return out
 
     def _l1_distances(self, rows: Tensor) -> Tensor:

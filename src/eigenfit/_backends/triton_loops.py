@@ -24,7 +24,7 @@ def _held(points, numbers, present, N_COLUMNS: tl.constexpr):
 
 @triton.jit
 def _kernel(held, point, N_COLUMNS: tl.constexpr):
-    """Between the held points and one other. Differences are exact near zero."""
+    """The kernel between the held points and one other. Differences are exact near zero."""
     t = tl.zeros_like(held[0])
     for c in tl.static_range(N_COLUMNS):
         gap = held[c] - tl.load(point + c)
@@ -73,10 +73,10 @@ def multiply(
     numbers = tl.program_id(0).to(tl.int64) * HELD + tl.arange(0, HELD)
     present = numbers < n_rows
     held = _held(rows, numbers, present, N_COLUMNS)
-    part = tl.program_id(1).to(tl.int64)
-    stop = tl.minimum((part + 1) * span, n_centers)
+    span_index = tl.program_id(1).to(tl.int64)
+    stop = tl.minimum((span_index + 1) * span, n_centers)
     totals = (tl.zeros((HELD,), tl.float64),) * N_TARGETS
-    for first in range(part * span, stop, RUN):
+    for first in range(span_index * span, stop, RUN):
         sums = (tl.zeros_like(held[0]),) * N_TARGETS
         for j in range(first, tl.minimum(first + RUN, stop)):
             value = _kernel(held, centers + j * N_COLUMNS, N_COLUMNS)
@@ -90,4 +90,4 @@ def multiply(
             carried = carried + (totals[t] + sums[t].to(tl.float64),)  # noqa: RUF005
         totals = carried
     for t in tl.static_range(N_TARGETS):
-        tl.store(out + (part * N_TARGETS + t) * n_rows + numbers, totals[t], present)
+        tl.store(out + (span_index * N_TARGETS + t) * n_rows + numbers, totals[t], present)

@@ -14,28 +14,29 @@ from eigenfit._backends.base import Block, MatrixBlock, blocks
 from eigenfit._backends.torch_tiles import TorchTiles
 from eigenfit._common import Array
 
-# Each type and count of columns or vectors compiles once, which a small job never repays.
+# Each dtype and count of columns or vectors is compiled once, which does not pay for a small job.
 _FEWEST_ENTRIES = 2**24
 _MOST_VECTORS = 32
 _WARPS = 2
 # Triton 3.9 warns that it will stop joining products and sums unless it is asked to.
 _OPTIONS = {"num_warps": _WARPS, "enable_fp_fusion": True}
-_PROGRAMS = 8192  # enough to keep any card full
+_PROGRAMS = 8192  # This many programs keep any GPU busy.
 
 
 def can_fuse(profile: str, n_columns: int) -> bool:
-    """With more columns a matrix product is quicker."""
+    """Whether the fused loops apply. With more columns a matrix product is quicker."""
     return profile == "gaussian" and n_columns <= 32
 
 
 @cache
 def _triton_works(device: torch.device) -> bool:
-    """Try the smallest product. Only that shows whether compilers, driver and card all agree."""
+    """Try the smallest product, which shows whether compilers, driver and GPU are compatible."""
     if not find_spec("triton"):  # PyTorch brings it on Linux only
         return False
     try:
         one = torch.ones((1, 1), dtype=torch.float32, device=device)
-        with redirect_stdout(sys.stderr):  # a failure prints assembly, where results may be going
+        # A failure prints assembly, which must not mix with results on stdout.
+        with redirect_stdout(sys.stderr):
             _FusedBlock(one, one).at_rows(one)
     except torch.OutOfMemoryError:
         raise
@@ -62,7 +63,8 @@ class FusedTiles(TorchTiles):
         from eigenfit._backends.triton_loops import RUN, fill
 
         rows, centers = self._scaled(X), self._centers
-        out, held = rows.new_empty((len(X), self.width)), _points_held(rows, 0)
+        out = rows.new_empty((len(X), self.width))
+        held = _points_held(rows, 0)
         grid = -(-len(X) // RUN.value), -(-self.width // held)
         with torch.cuda.device_of(rows):
             fill[grid](rows, centers, out, *out.shape, X.shape[1], held, **_OPTIONS)
@@ -80,11 +82,12 @@ class FusedTiles(TorchTiles):
     def times(self, X: Array, coef: Array) -> Array:
         if not self._fuses(len(X), coef.shape[1]):
             return super().times(X, coef)
-        out, on_device = np.empty((len(X), coef.shape[1])), self.backend.asarray(coef.T, self.dtype)
+        out = np.empty((len(X), coef.shape[1]))
+        on_device = self.backend.asarray(coef.T, self.dtype)
 
-        def multiply(part: slice) -> None:
-            block = _FusedBlock(self._scaled(X[part]), self._centers)
-            out[part] = self.backend.to_numpy(block.at_rows(on_device).T)
+        def multiply(rows: slice) -> None:
+            block = _FusedBlock(self._scaled(X[rows]), self._centers)
+            out[rows] = self.backend.to_numpy(block.at_rows(on_device).T)
 
         self.backend.map(multiply, blocks(len(X), self.block_size(X.shape[1], coef.shape[1])))
         return out
@@ -112,15 +115,23 @@ class _FusedBlock(MatrixBlock):
         out = points.new_empty((n_spans, len(vectors), len(points)), dtype=torch.float64)
         with torch.cuda.device_of(points):
             multiply[n_blocks, n_spans](
-                *(points, others, vectors.T.contiguous(), out, len(points), len(others), span),
-                *(points.shape[1], len(vectors), held),
+                points,
+                others,
+                vectors.T.contiguous(),
+                out,
+                len(points),
+                len(others),
+                span,
+                points.shape[1],
+                len(vectors),
+                held,
                 **_OPTIONS,
             )
         return out.sum(0)
 
 
 def _points_held(points: Tensor, n_vectors: int) -> int:
-    """The points of one program: as many as leave each thread about 128 registers in use."""
+    """The number of points for one program, such that each thread uses about 128 registers."""
     words = points.element_size() // 4
-    each = 128 // (words * points.shape[1] + (words + 2) * n_vectors)
-    return 32 * _WARPS * 2 ** int(np.log2(np.clip(each, 1, 8)))
+    per_thread = 128 // (words * points.shape[1] + (words + 2) * n_vectors)
+    return 32 * _WARPS * 2 ** int(np.log2(np.clip(per_thread, 1, 8)))

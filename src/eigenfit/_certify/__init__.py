@@ -121,14 +121,15 @@ def certify(
     metric = options.checked_metric(estimator, metric, method, y, y_range)
     by_margin = method in options.MARGIN_METHODS
     if isinstance(estimator, Model) or (by_margin and not isinstance(estimator, Pipeline)):
-        # Now, while rows have their places in X.
+        # Check before the split, so that errors name rows by their positions in X.
         check_rows(BaseEstimator(), X, reset=True, keep_sparse=True)
     options.check_splitters(estimator, method, prefit, groups is not None)
     if prefit:
         options.check_known_labels(estimator, y)
     limits = None if by_margin or is_classifier(estimator) else checked_limits(y, y_range)
 
-    delta, draws = float(delta), find_draws(estimator, X, y, groups, as_seed(random_state))
+    delta = float(delta)
+    draws = find_draws(estimator, X, y, groups, as_seed(random_state))
     if prefit:
         overlap = find_overlap(estimator, draws, delta)
         for message in overlap.doubts:
@@ -140,9 +141,10 @@ def certify(
     elif method == "progressive":
         claim = certify_progressive(estimator, draws, delta, limits)
     else:
-        run = certify_pac_bayes if method == "pac_bayes" else certify_entropy
-        claim = run(estimator, *draws.one_row_of_each(), delta, draws.seed)
+        certify_margin = certify_pac_bayes if method == "pac_bayes" else certify_entropy
+        claim = certify_margin(estimator, *draws.one_row_of_each(), delta, draws.seed)
     certificate = claim.certificate(method, delta, draws)
-    if isinstance(claim.estimator, Estimator):  # Another library's refit would not drop it.
+    # Another library's refit would leave a stale certificate.
+    if isinstance(claim.estimator, Estimator):
         claim.estimator.__dict__["certificate_"] = certificate
     return certificate

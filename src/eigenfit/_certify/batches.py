@@ -1,4 +1,4 @@
-"""A bound covers one fixed function. This looks for a model that is not one."""
+"""Checks that a row's prediction does not depend on its batch, as every bound assumes."""
 
 import warnings
 from typing import Any
@@ -10,14 +10,14 @@ from eigenfit._certify.draws import take
 from eigenfit._common import Array
 
 _N_PROBES = 8
-#: Of the scores' spread. Rounding in single precision differs with the batch, but by far less.
+#: A share of the scores' spread. Float32 rounding varies with the batch, but by far less.
 _TOLERANCE = 1e-2
 
 
 def checked_outputs(
     estimator: Any, X: Any, method: str = "predict", may_be_random: bool = True
 ) -> Array:
-    """What the method gives for X, once a few rows are seen to get the same when passed alone."""
+    """The method's outputs for X, after checking that a few rows get the same when passed alone."""
     call = getattr(estimator, method)
     outputs = np.asarray(call(X))
     with warnings.catch_warnings():
@@ -25,13 +25,13 @@ def checked_outputs(
         if method == "predict" and is_classifier(estimator):
             if _labels_agree(estimator, X, outputs):
                 return outputs
-            repeats = _same(np.asarray(call(X)), outputs)
+            is_deterministic = _same(np.asarray(call(X)), outputs)
         else:
             ranked = np.argsort(outputs.reshape(len(outputs), -1)[:, 0])
-            if _numbers_agree(call, X, outputs, _spread_over(ranked)):
+            if _numbers_agree(call, X, outputs, _evenly_spaced(ranked)):
                 return outputs
-            repeats = _close(np.asarray(call(X)), outputs, _slack(outputs))
-    if may_be_random and not repeats:
+            is_deterministic = _close(np.asarray(call(X)), outputs, _tolerance(outputs))
+    if may_be_random and not is_deterministic:
         warnings.warn(
             "The model's predictions change from call to call, so they cannot be checked. The "
             "bound holds only if each is drawn afresh, whatever rows come with it or before it.",
@@ -47,9 +47,9 @@ def checked_outputs(
 
 
 def _labels_agree(estimator: Any, X: Any, labels: Array) -> bool:
-    """Labels hide a small shift, so the scores behind them are compared as well."""
+    """Whether labels are independent of the batch. Scores are compared too, to see small shifts."""
     firsts = np.unique(labels.astype(str), axis=0, return_index=True)[1]
-    rows = np.union1d(_spread_over(firsts), _spread_over(np.arange(len(labels))))
+    rows = np.union1d(_evenly_spaced(firsts), _evenly_spaced(np.arange(len(labels))))
     method = next(
         (m for m in ("decision_function", "predict_proba") if hasattr(estimator, m)), None
     )
@@ -60,42 +60,48 @@ def _labels_agree(estimator: Any, X: Any, labels: Array) -> bool:
             return False
         # Rounding may decide a tie either way.
         ranked = np.sort(scores if scores.ndim == 2 else np.c_[scores, -scores], axis=1)
-        if (is_clear := np.ptp(ranked[:, -2:], axis=1) > _slack(scores)).any():
+        if (is_clear := np.ptp(ranked[:, -2:], axis=1) > _tolerance(scores)).any():
             rows = rows[is_clear]
-    return all(_same(_alone(estimator.predict, X, row), labels[[row]]) for row in rows)
+    return all(_same(_call_on_one_row(estimator.predict, X, row), labels[[row]]) for row in rows)
 
 
 def _numbers_agree(call: Any, X: Any, outputs: Array, rows: Array) -> bool:
-    slack = _slack(outputs)
-    return all(_close(_alone(call, X, row), outputs[row], slack) for row in rows)
+    slack = _tolerance(outputs)
+    return all(_close(_call_on_one_row(call, X, row), outputs[row], slack) for row in rows)
 
 
-def _alone(call: Any, X: Any, row: int) -> Array | None:
+def _call_on_one_row(call: Any, X: Any, row: int) -> Array | None:
     try:
         return np.asarray(call(take(X, np.array([row]))))
     except (ValueError, ArithmeticError):  # as where a step divides by the batch's deviation
         return None
 
 
-def _slack(scores: Array) -> float:
+def _tolerance(scores: Array) -> float:
     finite = scores.astype(np.float64)
     finite = finite[np.isfinite(finite)]
     if not finite.size:
         return 0.0
-    # An outlier must not widen it.
+    # Quantiles keep an outlier from widening the tolerance.
     return float(
         _TOLERANCE * np.ptp(np.quantile(finite, [0.1, 0.9])) + 1e-5 * np.median(np.abs(finite))
     )
 
 
-def _spread_over(rows: Array) -> Array:
+def _evenly_spaced(rows: Array) -> Array:
     return rows[np.unique(np.linspace(0, len(rows) - 1, _N_PROBES).astype(int))]
 
 
 def _close(a: Array | None, b: Array, slack: float) -> bool:
     if a is None:
         return False
-    return np.allclose(np.asarray(a, float).ravel(), np.asarray(b, float).ravel(), 0, slack, True)
+    return np.allclose(
+        np.asarray(a, float).ravel(),
+        np.asarray(b, float).ravel(),
+        rtol=0,
+        atol=slack,
+        equal_nan=True,
+    )
 
 
 def _same(a: Array | None, b: Array) -> bool:

@@ -96,7 +96,7 @@ class SupportVectors(Classifier):
         return kernels[svc.kernel]
 
     def confine(self, space: Space) -> None:
-        """gamma is a number already, and nothing else shapes the kernel."""
+        """Nothing to do: gamma is already a number, and no other parameter depends on the rows."""
 
     def norm(self, space: Space, X: Array) -> float:
         svc = self.estimator
@@ -113,7 +113,7 @@ def as_classifier(estimator: Any, method: str) -> Classifier:
         SVC: SupportVectors,
         NuSVC: SupportVectors,
     }
-    # Not subclasses, whose predict may be anything.
+    # Subclasses are refused, since they may override predict.
     if type(estimator) not in kinds:
         raise ValueError(
             f"method={method!r} covers binary classifiers that are one kernel expansion "

@@ -1,4 +1,4 @@
-"""Signs that rows are not independent draws. Finding none proves nothing."""
+"""Checks for signs that rows are not independent draws. Passing them proves nothing."""
 
 import warnings
 from typing import Any
@@ -20,21 +20,23 @@ from eigenfit._input.checks import check_groups
 from eigenfit._input.targets import Targets
 from eigenfit._text import shown
 
-#: Fewer repeats are mentioned only in the certificate.
+#: A smaller share of repeated rows raises no warning, and is mentioned only in the certificate.
 _NOTABLE_REPEATS = 0.1
 _MOST_DATES = 1000
 
 
 def find_draws(estimator: Any, X: Any, y: Any, groups: Any, seed: int) -> Draws:
-    """Keep groups or else copies together, and warn of what cannot be mended."""
-    groups, labels = check_groups(groups, len(y)), np.arange(len(y))
+    """Group the rows into independent draws, and warn of dependence that grouping cannot remove."""
+    groups = check_groups(groups, len(y))
+    labels = np.arange(len(y))
     copies = _label_copies(X, y, is_classifier(estimator))
     doubts = _date_order(X)
     kind: Any = "rows"
     if groups is not None:
-        if (found := pd.factorize(groups, use_na_sentinel=False)[0]).max() < len(y) - 1:
-            labels, kind = found, "groups"
-        doubts += [] if copies is None else _copies_across(copies, labels)
+        if (group_codes := pd.factorize(groups, use_na_sentinel=False)[0]).max() < len(y) - 1:
+            labels, kind = group_codes, "groups"
+        if copies is not None:
+            doubts += _copies_across(copies, labels)
     elif copies is not None:
         labels, kind = copies, "copies"
         if (n_repeats := len(y) - copies.max() - 1) > _NOTABLE_REPEATS * len(y):
@@ -49,11 +51,13 @@ def find_draws(estimator: Any, X: Any, y: Any, groups: Any, seed: int) -> Draws:
 
 
 def _label_copies(X: Any, y: Any, classes: bool) -> Array | None:
-    """The sets of rows that a fit would hold out together, or None if it would find none."""
+    """A label for each set of copies and near copies, or None if there are none."""
     values = np.asarray(y)
     Y = pd.factorize(values.ravel())[0] if classes else values
-    Y, backend = Y.astype(np.float64).reshape(len(values), -1), CpuBackend()
-    batch, targets = Batch(_as_numbers(X), Y, np.ones(len(Y))), Targets(Y.shape[1], False)
+    Y = Y.astype(np.float64).reshape(len(values), -1)
+    backend = CpuBackend()
+    batch = Batch(_as_numbers(X), Y, np.ones(len(Y)))
+    targets = Targets(Y.shape[1], False)
     with backend.running():
         return TrainingSet.of_observations(batch, targets, backend, 0, merges=False).groups
 
@@ -69,8 +73,9 @@ def _as_numbers(X: Any) -> Any:
         if np.isfinite(X).all():
             return X
     try:
-        return TableEncoder().fit_transform(X)  # It leaves out identifiers, which hide copies.
-    except (TypeError, ValueError):  # Whatever else a pipeline may take.
+        # The encoder leaves out identifiers, which would hide copies.
+        return TableEncoder().fit_transform(X)
+    except (TypeError, ValueError):  # A pipeline may accept any other input.
         cells = as_table(X) if hasattr(X, "columns") else pd.DataFrame({"row": map(repr, X)})
         hashes = pd.util.hash_pandas_object(cells.astype(str), index=False)
         return pd.factorize(hashes)[0][:, None].astype(np.float64)
@@ -88,12 +93,12 @@ def _copies_across(copies: Array, labels: Array) -> list[str]:
 
 def _date_order(X: Any) -> list[str]:
     for name, seconds in _dates(X).items():
-        known = seconds[np.isfinite(seconds)]
-        if len(np.unique(known)) < 2:
+        timestamps = seconds[np.isfinite(seconds)]
+        if len(np.unique(timestamps)) < 2:
             continue
         # In a random order, the correlation has a deviation of about 1 / sqrt(n).
-        correlation = abs(stats.spearmanr(np.arange(len(known)), known).statistic)
-        if correlation > max(0.5, 4 / np.sqrt(len(known))):
+        correlation = abs(stats.spearmanr(np.arange(len(timestamps)), timestamps).statistic)
+        if correlation > max(0.5, 4 / np.sqrt(len(timestamps))):
             return [
                 f"The rows are in order of {name}, as in a time series. The bound holds only if "
                 "they are independent all the same, and says nothing about later dates. If "
@@ -103,7 +108,7 @@ def _date_order(X: Any) -> list[str]:
 
 
 def _dates(X: Any) -> dict[str, Array]:
-    """An even sample of each column of dates in a table, by what a message calls it."""
+    """An evenly spaced sample of each date column in seconds, keyed by its name in messages."""
     try:
         table = as_table(X)
     except (TypeError, ValueError):
@@ -111,14 +116,15 @@ def _dates(X: Any) -> dict[str, Array]:
     if not isinstance(table, pd.DataFrame) and table.dtype.kind in "biuf":
         return {}
     table = take_rows(table, np.arange(0, len(table), 1 + len(table) // _MOST_DATES))
-    found, names = {}, column_names(table) or [str(j) for j in range(table.shape[1])]
+    dates = {}
+    names = column_names(table) or [str(j) for j in range(table.shape[1])]
     if isinstance(index := getattr(table, "index", None), pd.DatetimeIndex | pd.PeriodIndex):
-        found["their index of dates"] = np.where(index.isna(), np.nan, index.asi8)
+        dates["their index of dates"] = np.where(index.isna(), np.nan, index.asi8)
     for name, cells in zip(names, get_columns(table, list(range(len(names)))), strict=True):
         try:
             values = as_one_type(cells)
             if (reading := infer_reading(values, name)[0]).kind == "date":
-                found[shown(name)] = read_floats(values, reading, name)
+                dates[shown(name)] = read_floats(values, reading, name)
         except (TypeError, ValueError):  # The estimator may know how to read it.
             continue
-    return found
+    return dates

@@ -20,7 +20,7 @@ class Draws:
     labels : ndarray of shape (m,)
         Each row's draw, numbered from 0.
     doubts : tuple of str
-        What speaks against their independence. The certificate repeats these warnings.
+        Warnings that the draws may be dependent. The certificate repeats them.
     groups : ndarray of shape (m,), or None
         The labels that were given.
     """
@@ -48,28 +48,26 @@ class Draws:
         return rows[np.argsort(ranks[self.labels[rows]], kind="stable")]
 
     def tested_rows(self, draws: Array) -> Array:
-        """One row stands for its copies, so that a count of errors stays binomial."""
+        """The rows to test on: one for each set of copies, which keeps error counts binomial."""
         return self.rows(draws) if self.kind == "groups" else self.one_position_of_each[draws]
 
     def one_row_of_each(self) -> tuple[Any, Any]:
-        """X and y, as independent rows."""
-        return (
-            (self.X, self.y)
-            if self.kind == "rows"
-            else self.take(np.sort(self.one_position_of_each))
-        )
+        """X and y with one row from each draw, so that the rows are independent."""
+        if self.kind == "rows":
+            return self.X, self.y
+        return self.take(np.sort(self.one_position_of_each))
 
     def take(self, rows: Array) -> tuple[Any, Any]:
         return take(self.X, rows), take(self.y, rows)
 
     def means(self, values: Array, rows: Array) -> Array:
         """Each draw's mean of the values of these rows, for the draws that have any."""
-        own = np.unique(self.labels[rows], return_inverse=True)[1]
-        return np.bincount(own, values) / np.bincount(own)
+        draw_codes = np.unique(self.labels[rows], return_inverse=True)[1]
+        return np.bincount(draw_codes, values) / np.bincount(draw_codes)
 
     @cached_property
     def one_position_of_each(self) -> Array:
-        """A random row of each draw. The first might be of a special kind."""
+        """The position of a random row of each draw. Taking the first could be biased."""
         shuffled = np.random.default_rng(self.seed).permutation(len(self.labels))
         return shuffled[np.unique(self.labels[shuffled], return_index=True)[1]]
 

@@ -19,14 +19,14 @@ def certify_entropy(estimator: Any, X: Any, y: Any, delta: float, seed: int) -> 
     split = CertifiedSplit(estimator, X, y, "entropy", seed)
     classifier, m = split.classifier, len(split.X)
     space = Space.of(_settled_kernel(split), classifier.has_intercept, split.X_aside)
-    # Not the estimator's own spectrum_, which may be centred, sampled or of merged rows.
+    # The estimator's spectrum_ is not used: it may be centred, sampled or based on merged rows.
     spectrum = Spectrum(space.decompose(split.X)[0], m)
     margins = split.fit(space)
     if n_errors := int((margins <= 0).sum()):
-        closer = "a larger C" if isinstance(classifier, SupportVectors) else "a smaller reg"
+        remedy = "a larger C" if isinstance(classifier, SupportVectors) else "a smaller reg"
         raise ValueError(
             f"Theorem 1 allows no training error, and the fit errs on {n_errors:,} of {m:,} rows. "
-            f"Use method='holdout' or 'pac_bayes', or {closer} if the classes can be separated."
+            f"Use method='holdout' or 'pac_bayes', or {remedy} if the classes can be separated."
         )
     margin = float(margins.min())
     if isinstance(classifier, Sparse):

@@ -44,7 +44,7 @@ def fit_clone(estimator: Any, draws: Draws, rows: Array) -> Any:
 
 
 def require_two_classes(y_fit: Any, y: Any) -> None:
-    """Say so if the split is to blame, since the estimator's own error would blame y."""
+    """Raise if the split left one class. The estimator's error would wrongly blame y."""
     fitted, given = np.asarray(y_fit), np.asarray(y)
     if (fitted == fitted[0]).all() and (given != fitted[0]).any():
         raise ValueError(
@@ -54,7 +54,7 @@ def require_two_classes(y_fit: Any, y: Any) -> None:
 
 
 def _groups_argument(estimator: Any, grouped: bool) -> str | None:
-    """The name by which `fit` takes groups, if it needs them or would tune better with them."""
+    """The name of `fit`'s argument for groups, if it needs them or would tune better with them."""
     if isinstance(estimator, Pipeline):
         if get_config()["enable_metadata_routing"]:
             takes = get_routing_for_object(estimator).consumes("fit", ["groups"])
@@ -65,8 +65,8 @@ def _groups_argument(estimator: Any, grouped: bool) -> str | None:
         return "groups"
     # A criterion such as "gcv" refuses groups, and a number of folds may exceed theirs.
     options = getattr(estimator, "estimator", None) or estimator
-    is_free = cv is None and getattr(options, "selection", "auto") in ("auto", "cv")
-    return "groups" if grouped and is_free and isinstance(estimator, Estimator) else None
+    accepts_groups = cv is None and getattr(options, "selection", "auto") in ("auto", "cv")
+    return "groups" if grouped and accepts_groups and isinstance(estimator, Estimator) else None
 
 
 def _on_columns(estimator: Any, K: Any, columns: Array) -> Pipeline:

@@ -35,7 +35,7 @@ def certify_holdout(
     held_out = counted(len(tested), f"held-out {draws.noun}")
     held_out += f", after a fit on the other {len(fitted):,}"
     overlap = Overlap(np.zeros(len(draws), bool))
-    test = _Test(estimator, draws, draws.tested_rows(tested), overlap, delta, held_out, ())
+    test = _HoldoutTest(estimator, draws, draws.tested_rows(tested), overlap, delta, held_out, ())
     return test.claim(metric, limits)
 
 
@@ -49,10 +49,13 @@ def certify_fitted(
 ) -> Claim:
     # A copy, so that refitting the user's own model leaves the certified one as it is.
     estimator, tested = deepcopy(estimator), overlap.tested
-    held_out = counted(len(tested), "held-out " * overlap.is_settled + draws.noun)
-    is_plain = overlap.is_settled and not overlap.is_seen.any()
-    unseen = (f"the model was fitted on {'none' if is_plain else 'no more'} of them",)
-    test = _Test(estimator, draws, draws.tested_rows(tested), overlap, delta, held_out, unseen)
+    noun = f"held-out {draws.noun}" if overlap.is_settled else draws.noun
+    held_out = counted(len(tested), noun)
+    has_no_overlap = overlap.is_settled and not overlap.is_seen.any()
+    assumptions = (f"the model was fitted on {'none' if has_no_overlap else 'no more'} of them",)
+    test = _HoldoutTest(
+        estimator, draws, draws.tested_rows(tested), overlap, delta, held_out, assumptions
+    )
     claim = test.claim(metric, limits)
     return replace(claim, evidence=claim.evidence + overlap.sentences(draws.noun))
 
@@ -72,15 +75,15 @@ def _split(draws: Draws, test_size: float) -> list[Array]:
 
 
 @dataclass
-class _Test:
-    """A fitted model, the rows that test it, and a method for each metric."""
+class _HoldoutTest:
+    """Tests a fitted model on held-out rows, with one method for each metric."""
 
     estimator: Any
     draws: Draws
     rows: Array
     overlap: Overlap
     delta: float
-    held_out: str  # those rows, in words
+    held_out: str  # A description of the test rows, for messages.
     assumptions: tuple[str, ...]
 
     def __post_init__(self) -> None:
@@ -94,16 +97,16 @@ class _Test:
         return by_metric[metric]()
 
     def squared_error(self, limits: losses.Limits) -> Claim:
-        found = losses.squared_errors(checked_outputs(self.estimator, self.X), self.y, limits)
-        bound, mean = self._mean_bound(found)
+        row_losses = losses.squared_errors(checked_outputs(self.estimator, self.X), self.y, limits)
+        bound, mean = self._mean_bound(row_losses)
         evidence = f"{losses.squared_error_text(bound, limits)} {mean}"
         self.assumptions += (losses.range_assumption(limits),)
         return self._claim(bound, evidence, risk="mean clipped loss")
 
     def brier(self) -> Claim:
         probabilities = checked_outputs(self.estimator, self.X, "predict_proba")
-        found = losses.brier_scores(probabilities, self.estimator.classes_, self.y)
-        bound, mean = self._mean_bound(found)
+        row_losses = losses.brier_scores(probabilities, self.estimator.classes_, self.y)
+        bound, mean = self._mean_bound(row_losses)
         return self._claim(bound, f"{losses.BRIER_SCORE} {mean}", metric="brier")
 
     def error_rate(self) -> Claim:
@@ -119,17 +122,21 @@ class _Test:
     def class_error(self) -> Claim:
         errors = losses.errors(checked_outputs(self.estimator, self.X), self.y)
         # A class that the fit never saw is always missed, so it needs no share of delta.
-        known, bounds = list(self.estimator.classes_), {}
-        for label in [*known, *pd.unique(np.asarray(self.draws.y).ravel())]:
-            bounds[_plain(label)] = 1.0
-        for label in known:
-            if (own := self.y.ravel() == label).any():
-                share = self.delta / len(known)
-                bounds[_plain(label)] = self._error_bound(errors[own], self.rows[own], share)
+        fitted_classes = list(self.estimator.classes_)
+        bounds = {}
+        for label in [*fitted_classes, *pd.unique(np.asarray(self.draws.y).ravel())]:
+            bounds[_python_label(label)] = 1.0
+        for label in fitted_classes:
+            if (in_class := self.y.ravel() == label).any():
+                share = self.delta / len(fitted_classes)
+                bounds[_python_label(label)] = self._error_bound(
+                    errors[in_class], self.rows[in_class], share
+                )
         worst = sorted(bounds, key=lambda label: -bounds[label])[:_MOST_LISTED_CLASSES]
-        listed = ", ".join(f"{rounded_up(bounds[label])} for {_named(label)}" for label in worst)
+        listed = ", ".join(f"{rounded_up(bounds[label])} for {_quote(label)}" for label in worst)
+        qualifier = "highest " if len(worst) < len(bounds) else ""
         evidence = (
-            f"The {'highest ' * (len(worst) < len(bounds))}limits are {listed}. Those of all "
+            f"The {qualifier}limits are {listed}. Those of all "
             f"{len(bounds):,} classes hold together, and rest on {self.held_out}."
         )
         return self._claim(
@@ -140,17 +147,17 @@ class _Test:
         limit = mean_loss_bound if self.draws.kind == "groups" else _binomial_limit
         return self._bound(errors, rows, delta, limit)
 
-    def _mean_bound(self, found: Array) -> tuple[float, str]:
-        mean = self.draws.means(found, self.rows).mean()
+    def _mean_bound(self, row_losses: Array) -> tuple[float, str]:
+        mean = self.draws.means(row_losses, self.rows).mean()
         evidence = f"The mean loss was {mean:.3g} on {self.held_out}."
-        return self._bound(found, self.rows, self.delta, mean_loss_bound), evidence
+        return self._bound(row_losses, self.rows, self.delta, mean_loss_bound), evidence
 
     def _bound(self, row_losses: Array, rows: Array, delta: float, limit: Limit) -> float:
         means, tested = self.draws.means(row_losses, rows), np.unique(self.draws.labels[rows])
         return self.overlap.bound(means, tested, delta, limit)
 
     def _missed_class(self, errors: Array, bound: float) -> str:
-        """A low error rate can hide a rare class that is seldom found."""
+        """A sentence about a class that is mostly misclassified, if there is one."""
         if self.y.size > len(errors):
             return ""
         codes, labels = pd.factorize(self.y.ravel())
@@ -160,14 +167,15 @@ class _Test:
             return ""
         return (
             f" It does not hold for each class: the model missed {int(missed[worst]):,} of "
-            f"{counted(counts[worst], 'row')} of {_named(labels[worst])}. The metric class_error "
+            f"{counted(counts[worst], 'row')} of {_quote(labels[worst])}. The metric class_error "
             "bounds every class."
         )
 
     def _claim(self, bound: float, evidence: str, **details: Any) -> Claim:
         n_new = np.count_nonzero(~self.overlap.is_seen[np.unique(self.draws.labels[self.rows])])
         n_certified = max(int(n_new) - self.overlap.n_hidden, 0)
-        if self.overlap.values is not None:  # A bound for every model at once may rest on all.
+        # The uniform bound holds for every model, so it may use all rows.
+        if self.overlap.values is not None:
             n_certified = len(self.rows)
         return Claim(self.estimator, bound, n_certified, evidence, self.assumptions, **details)
 
@@ -176,10 +184,10 @@ def _binomial_limit(errors: Array, delta: float) -> float:
     return clopper_pearson(int(errors.sum()), len(errors), delta)
 
 
-def _plain(label: Any) -> Any:
+def _python_label(label: Any) -> Any:
     """Python's own type for a label, unless that would turn a date into a number."""
     return label.item() if isinstance(label, np.generic) and label.dtype.kind not in "mM" else label
 
 
-def _named(label: Any) -> str:
+def _quote(label: Any) -> str:
     return shown(str(label))

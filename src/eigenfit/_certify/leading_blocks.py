@@ -1,4 +1,4 @@
-"""Kernel ridge regression on each of several first parts of the rows, from one Cholesky factor."""
+"""Kernel ridge regression on several nested prefixes of the rows, from one Cholesky factor."""
 
 from copy import copy
 from dataclasses import replace
@@ -28,7 +28,7 @@ _MOST_STEPS = 200
 
 
 def later_stages(first: Any, draws: Draws, parts: list[Array]) -> list[Any] | None:
-    """The fits on ``parts[1:]``, each of which begins with the one before. `first` has parts[0].
+    """The fits on ``parts[1:]``, where each part extends the last. `first` is fitted on parts[0].
 
     None unless the estimator is exact ridge regression with a fixed kernel. A `reg` that the first
     stage chose is carried over as the same ridge, ``m reg``.
@@ -48,7 +48,8 @@ def later_stages(first: Any, draws: Draws, parts: list[Array]) -> list[Any] | No
     X, y = draws.take(parts[-1])
     X, Y = first._check_X(X), first._check_y(y).reshape(sizes[-1], -1)
     backend = get_backend(first.device, first.n_jobs)
-    job, remedy = f"A factor of {len(X):,} rows", "Give a count as centers, or use fewer rows."
+    job = f"A factor of {len(X):,} rows"
+    remedy = "Give a count as centers, or use fewer rows."
     require_memory(8 * len(X) ** 2, backend.free_memory(), job, remedy)
     origin = Y[: len(parts[0])].mean(axis=0) * first.fit_intercept
     terms = Trend.constant(first.fit_intercept)(X)
@@ -85,7 +86,8 @@ def _is_fixed_ridge(fitted: Any) -> bool:
         and not fitted.per_target
         and fitted.kernel_._definite
         and not has_automatic_scale(fitted._given_kernel())
-        and fitted.kernel_._rank(fitted.n_features_in_) == np.inf  # or refits are quicker
+        # At a finite rank, refitting is faster.
+        and fitted.kernel_._rank(fitted.n_features_in_) == np.inf
     )
 
 
@@ -98,21 +100,23 @@ def _solve(
     from the factor's by s, it solves ``(I + s P⁻¹) c = P⁻¹ right``, whose condition number is at
     most the ratio of the two ridges.
     """
-    shared, width = np.sqrt(ridges[0] * ridges[-1]), right.shape[1]
-    factor = Factor(kernel._tiles(X, backend, np.float64), X, np.full(len(X), shared))
+    shared_ridge = np.sqrt(ridges[0] * ridges[-1])
+    width = right.shape[1]
+    factor = Factor(kernel._tiles(X, backend, np.float64), X, np.full(len(X), shared_ridge))
     inside = np.arange(len(X))[:, None] < np.repeat(sizes, width)
-    shifts = np.repeat(ridges - shared, width)
+    shifts = np.repeat(ridges - shared_ridge, width)
 
     def inverse(B: Array) -> Array:
         return factor.whiten_columns(factor.whiten_columns(B) * inside, transpose=True)
 
     units = np.tile(np.abs(right[: sizes[0]]).max(axis=0), len(sizes))
     units[units == 0] = 1
-    found = inverse(np.tile(right, len(sizes)) / units)
+    solution = inverse(np.tile(right, len(sizes)) / units)
     if np.ptp(ridges):
-        goal, start = 1e-20 * dots(found, found), np.zeros_like(found)
-        steps = conjugate_gradients(lambda V: V + shifts * inverse(V), np.copy, start, found)
-        for found, residual, _ in islice(steps, _MOST_STEPS):  # noqa: B007
+        goal = 1e-20 * dots(solution, solution)
+        start = np.zeros_like(solution)
+        steps = conjugate_gradients(lambda V: V + shifts * inverse(V), np.copy, start, solution)
+        for solution, residual, _ in islice(steps, _MOST_STEPS):  # noqa: B007
             if (dots(residual, residual) <= goal).all():
                 break
-    return np.hsplit(found * units, len(sizes))
+    return np.hsplit(solution * units, len(sizes))

@@ -25,7 +25,7 @@ def squared_errors(predicted: Array, y: Any, limits: Limits) -> Array:
 
 
 def brier_scores(probabilities: Array, classes: Array, y: Any) -> Array:
-    """A class that the model lacks has the probability 0."""
+    """Each row's Brier score. A class that the model lacks has the probability 0."""
     truth = np.asarray(y).reshape(-1, 1) == classes
     return np.fmin((((probabilities - truth) ** 2).sum(axis=1) + ~truth.any(axis=1)) / 2, 1)
 

@@ -1,4 +1,4 @@
-"""Refusing, before any work, what a method cannot certify."""
+"""Checks that refuse, before any work, what a method cannot certify."""
 
 from numbers import Real
 from typing import Any
@@ -79,7 +79,7 @@ def check_data(X: Any, y: Any) -> None:
 
 
 def check_known_labels(fitted: Any, y: Any) -> None:
-    """Labels of another type would all count as errors, and give a vacuous bound unexplained."""
+    """Refuse labels of another type, which would all count as errors and give a vacuous bound."""
     labels, classes = np.asarray(y), getattr(fitted, "classes_", None)
     one_label = isinstance(classes, np.ndarray) and labels.size == len(labels)
     if one_label and not any((labels == label).any() for label in fitted.classes_):
@@ -101,10 +101,8 @@ def check_splitters(estimator: Any, method: str, prefit: bool, grouped: bool) ->
                 "cv=None."
             )
         if isinstance(cv, GROUP_SPLITTERS) and (method in MARGIN_METHODS or not grouped):
-            raise ValueError(
-                f"{dependent}. Pass the independent groups to certify"
-                f"{', and leave cv=None' * (method in MARGIN_METHODS)}."
-            )
+            advice = ", and leave cv=None" if method in MARGIN_METHODS else ""
+            raise ValueError(f"{dependent}. Pass the independent groups to certify{advice}.")
         if not prefit and (isinstance(cv, PredefinedSplit) or hasattr(cv, "__iter__")):
             raise ValueError(
                 f"{name} lists rows by position, but certify makes its own random split. If the "

@@ -14,12 +14,12 @@ from eigenfit._input.fingerprint import INPUT_BITS, KeySet, label_keys, repeated
 from eigenfit._text import counted
 from eigenfit.theory._holdout import progressive_bound
 
-#: From the losses of independent draws and a delta to a bound on their expectation.
+#: A function from the losses of independent draws, and delta, to a bound on their expectation.
 Limit = Callable[[Array, float], float]
 
 #: The share of delta that goes to the limit on the training rows that a sketch may miss.
 _SKETCH_SHARE = 0.25
-#: At most the chance that a sketch takes new rows for training rows.
+#: An upper limit on the chance that a sketch mistakes new rows for training rows.
 _FALSE_ALARM = 1e-4
 #: A loss other than an error is rounded up to one of this many steps for `_uniform_bound`.
 _LOSS_STEPS = 128
@@ -35,9 +35,9 @@ class Overlap:
     is_seen : ndarray of shape (n_draws,)
         Whether the draw holds a row that equals a training row, or is a training group.
     n_by_chance : int
-        The most of those that may be new all the same.
+        An upper limit on how many of those are new draws that match by chance.
     n_hidden : int
-        The most of the others that may have been in the fit, where there is only a sketch.
+        An upper limit on how many of the others were in the fit, if only a sketch is kept.
     values : ndarray of shape (n_draws,), or None
         Each draw's key, where the rows take so few values that all of them may recur by chance.
     doubts : tuple of str
@@ -76,7 +76,8 @@ class Overlap:
             ranked[: self.n_hidden], np.sort(losses[is_seen])[::-1][: self.n_by_chance]
         )
         certain = ranked[self.n_hidden :]
-        # A draw raises a bound just if its loss exceeds it, so this climbs to the worst choice.
+        # Including a draw raises the bound only if its loss exceeds the bound, so this iteration
+        # converges to the worst choice.
         bound = limit(certain, delta)
         while (higher := limit(np.append(certain, doubtful[doubtful > bound]), delta)) > bound:
             bound = higher
@@ -102,10 +103,12 @@ class Overlap:
 
 
 def find_overlap(model: Any, draws: Draws, delta: float) -> Overlap:
-    """Raises a ValueError where no bound could rest on new rows."""
+    """Find the draws that the model may have been fitted on. Raises if none is known to be new."""
     records = list(records_of(model, draws.X, np.asarray(draws.y)))
     is_seen, in_seen_group = np.zeros((2, len(draws)), bool)
-    chance, values, sketches, doubts = 0.0, None, [], []
+    chance = 0.0
+    values = None
+    sketches, doubts = [], []
     one_of_each = draws.one_position_of_each
     for record in records:
         if record.rows.votes is not None:
@@ -146,8 +149,8 @@ def find_overlap(model: Any, draws: Draws, delta: float) -> Overlap:
             f"The model was fitted on all of these {draws.noun}s, or on rows that cannot be told "
             f"from theirs, so none can test it. {_REMEDY}"
         )
-    each = _SKETCH_SHARE * delta / max(len(sketches), 1)
-    n_hidden = max((_most_members(*sketch, each) for sketch in sketches), default=0)
+    sketch_delta = _SKETCH_SHARE * delta / max(len(sketches), 1)
+    n_hidden = max((_most_members(*sketch, sketch_delta) for sketch in sketches), default=0)
     return Overlap(is_seen, n_by_chance, n_hidden, values, tuple(dict.fromkeys(doubts)))
 
 
@@ -167,17 +170,18 @@ def count_training_rows(model: Any, X: Any, y: Array) -> int:
 
 def _matches(record: Record) -> tuple[Array, float]:
     """Which rows may be training rows, and a limit on the chance that a new row equals one."""
-    known, keys = record.rows, record.keys
-    if not any(repeated(side & INPUT_BITS).any() for side in (known.keys, keys)):
-        known = known.without_targets()  # X alone tells rows apart, even if y was recoded.
-    counts, keys = known.counts(keys), known.comparable(keys)
+    training_keys, keys = record.rows, record.keys
+    if not any(repeated(side & INPUT_BITS).any() for side in (training_keys.keys, keys)):
+        # X alone tells rows apart, even if y was recoded.
+        training_keys = training_keys.without_targets()
+    counts, keys = training_keys.counts(keys), training_keys.comparable(keys)
     # A value that occurred k times explains k rows. One that occurred once may stand for several,
     # by its weight or because copies were dropped.
     order = np.argsort(keys, kind="stable")
     occurrence = np.empty(len(keys), int)
     occurrence[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
     matches = (counts == 1) | (occurrence < counts)
-    return matches, max(_chance_of_repeat(side) for side in (known.keys, keys))
+    return matches, max(_chance_of_repeat(side) for side in (training_keys.keys, keys))
 
 
 def _chance_of_repeat(keys: Array) -> float:
@@ -187,7 +191,7 @@ def _chance_of_repeat(keys: Array) -> float:
 
 
 def _most_by_chance(chance: float, n_unmatched: int) -> float:
-    """The matches that come with so many other new draws: their mean, plus three deviations."""
+    """An upper limit on the chance matches among new draws: their mean plus three deviations."""
     if chance >= 1:
         return np.inf
     mean = n_unmatched * chance / (1 - chance)
@@ -199,13 +203,14 @@ def _is_the_training_set(record: Record) -> bool:
 
 
 def _check_incomplete(record: Record) -> list[str]:
-    """Where only some training rows are known, finding them means that others are here unseen."""
+    """Check an incomplete record of the training rows. A match implies undetected ones as well."""
     distinct = np.unique(record.rows.comparable(record.keys))
-    n_known, n_repeats = (record.rows.counts(distinct) > 0).sum(), len(record.keys) - len(distinct)
+    n_seen = (record.rows.counts(distinct) > 0).sum()
+    n_repeats = len(record.keys) - len(distinct)
     # Where rows repeat among themselves, they also meet training rows by chance.
-    if n_known > n_repeats * max(1, 4 * len(record.rows.keys) / len(record.keys)):
+    if n_seen > n_repeats * max(1, 4 * len(record.rows.keys) / len(record.keys)):
         raise ValueError(
-            f"The model was fitted on at least {n_known:,} of these rows, and has kept too little "
+            f"The model was fitted on at least {n_seen:,} of these rows, and has kept too little "
             f"to tell which others. {_REMEDY}"
         )
     if not record.is_ours:
@@ -236,16 +241,16 @@ def _refuse_if_evident(sketch: KeySet, keys: Array, noun: str) -> None:
 
 def _most_members(sketch: KeySet, keys: Array, delta: float) -> int:
     """An upper confidence limit on how many of the keys are in the sketch."""
-    most = (sketch.agreements(keys).sum() + _noise(sketch, keys, delta)) / max(
-        sketch.agreement, 1e-9
-    )
+    total = sketch.agreements(keys).sum() + _noise(sketch, keys, delta)
+    most = total / max(sketch.agreement, 1e-9)
     return int(np.clip(np.ceil(most), 1, len(keys)))
 
 
 def _uniform_bound(losses: Array, values: Array, delta: float) -> float:
     """A bound for every model at once, whatever it was fitted on, where rows take few values.
 
-    It pays for each way to give the distinct values a loss, and counts each one's first row as 1.
+    It is a union bound over all assignments of a loss to the distinct values. The first row of each
+    value counts as a loss of 1.
     """
     firsts = np.unique(values, return_index=True)[1]
     n_steps = 1 if np.isin(losses, (0, 1)).all() else _LOSS_STEPS

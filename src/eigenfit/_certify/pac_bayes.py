@@ -17,7 +17,7 @@ from eigenfit.filters._names import as_filter
 from eigenfit.kernels._radial import has_automatic_scale, with_scale
 from eigenfit.theory._pac_bayes import best_posterior, best_posterior_around
 
-# Multiples of a typical distance that an automatic length scale may take.
+# An automatic length scale may take these multiples of a typical distance.
 _FACTORS = 2.0 ** np.arange(-5, 2.5, 0.5)
 _FIRST_FACTOR = 8
 _SEARCH_ROWS = 600
@@ -37,8 +37,9 @@ def certify_pac_bayes(estimator: Any, X: Any, y: Any, delta: float, seed: int) -
     margins = split.fit(space)
     norm = classifier.norm(space, split.X)
     cosine = _along_prior(split, space) / (norm or 1)
-    fitted = margins[None], np.array([norm])
-    gibbs = best_posterior_around(values, vectors, *fitted, delta, n_priors, cosine).bound
+    gibbs = best_posterior_around(
+        values, vectors, margins[None], np.array([norm]), delta, n_priors, cosine
+    ).bound
     evidence = (
         f"It is twice the PAC-Bayes bound of {rounded_up(gibbs)} on the Gibbs classifier, a "
         f"randomised version of the estimator, from {split.rows_used}."
@@ -61,7 +62,7 @@ def _along_prior(split: CertifiedSplit, space: Space) -> float:
 
 
 def _choose_space(split: CertifiedSplit, delta: float) -> tuple[Space, int]:
-    """The prior's space, and the number of candidates that the bound must pay for.
+    """The prior's space, and the number of candidates that the union bound must cover.
 
     The candidates depend only on the rows that are set aside. The search may then look at the
     certified rows as it likes, because all of them are counted, visited or not.
@@ -94,8 +95,8 @@ def _choose_space(split: CertifiedSplit, delta: float) -> tuple[Space, int]:
 def _column_units(X: Array) -> list[Array]:
     """Ways to weigh the columns, scaled so that each gives the same typical distance.
 
-    A column that is seldom far from its usual value, like a pixel at an image's edge, is blown up
-    by its standard deviation. Its range, or the unit that it came in, is kinder.
+    Dividing by the standard deviation inflates a nearly constant column, such as a pixel at an
+    image's edge. So the range and the original unit are candidates too.
     """
     spread = Summary.of(X, np.ones(len(X))).spread
     varies = spread > 0

@@ -18,12 +18,12 @@ def certify_progressive(
         model = ClassificationStages(estimator, draws.seed)
     else:
         model = RegressionStages(estimator, limits, draws.seed)
-    found = model._fit_stages(draws)
-    bound, n = progressive_bound(found, delta), len(found)
+    row_losses = model._fit_stages(draws)
+    bound, n = progressive_bound(row_losses, delta), len(row_losses)
     evidence = (
         f"The estimator is the mean of {len(model.estimators_)} stages, the first of which was "
         f"fitted on {counted(len(draws) - n, draws.noun)}. Their mean loss was "
-        f"{found.mean():.3g} on the other {n:,}, each tested before it joined a fit."
+        f"{row_losses.mean():.3g} on the other {n:,}, each tested before it joined a fit."
     )
     if limits is None:
         return Claim(model, bound, n, f"{losses.BRIER_SCORE} {evidence}", metric="brier")

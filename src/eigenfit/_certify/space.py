@@ -29,7 +29,7 @@ class Space:
 
     @staticmethod
     def of(kernel: Kernel, intercept: bool, X_aside: Array) -> "Space":
-        """The constant is made as large as all other features together."""
+        """The space whose constant feature is as large as all other features together."""
         largest_diagonal(kernel, X_aside)  # refuses a kernel that overflows
         size = np.sqrt(np.abs(kernel._diagonal(X_aside)).mean()) or 1.0
         return Space(kernel, float(size) if intercept else 0.0)
@@ -65,12 +65,12 @@ class Space:
 
 
 def n_features(kernel: Kernel, n_columns: int) -> float:
-    """How many features a kernel can list, or infinity."""
+    """The number of explicit features of a kernel, or infinity if it has none."""
     return kernel._rank(n_columns) if isinstance(kernel, Basis | Linear) else np.inf
 
 
 def check_size(kernel: Kernel, X: Array) -> None:
-    """Refuse rows whose whole spectrum is out of reach."""
+    """Refuse rows whose whole spectrum would be too costly to compute."""
     m = len(X)
     rank = min(m, n_features(kernel, X.shape[1]))
     remedy = "Use method='holdout', fewer rows, or a linear kernel or narrow basis."
@@ -85,9 +85,9 @@ def check_size(kernel: Kernel, X: Array) -> None:
 
 def check_family(kernel: Kernel) -> None:
     """Refuse kernels that are indefinite on some rows, even if not on these."""
-    for part in [kernel, *kernel.get_params().values()]:
-        if isinstance(part, Sigmoid | Polynomial) and not part._definite:
-            raise ValueError(f"The kernel {part!r} is indefinite, {_DEFINITE_ONLY}")
+    for component in [kernel, *kernel.get_params().values()]:
+        if isinstance(component, Sigmoid | Polynomial) and not component._definite:
+            raise ValueError(f"The kernel {component!r} is indefinite, {_DEFINITE_ONLY}")
 
 
 def _check_on_sample(K: Array) -> None:

@@ -34,12 +34,12 @@ class CertifiedSplit:
     """
 
     def __init__(self, estimator: Any, X: Any, y: Any, method: str, seed: int) -> None:
-        self.estimator = last = estimator
+        self.estimator = final_step = estimator
         pipelines = []
-        while isinstance(last, Pipeline):
-            pipelines.append(last)
-            last = last[-1]
-        self.classifier = as_classifier(last, method)
+        while isinstance(final_step, Pipeline):
+            pipelines.append(final_step)
+            final_step = final_step[-1]
+        self.classifier = as_classifier(final_step, method)
         y = check_labels(y)
         # Which class is +1 may depend on the rows, since both bounds treat f and -f alike.
         classes = np.unique(y)
@@ -60,9 +60,12 @@ class CertifiedSplit:
         self._raw_rows = rows
         for pipeline in pipelines:
             if len(pipeline) > 1:
-                front = pipeline[:-1].fit(aside, y_aside)
-                pipeline.steps[:-1] = front.steps  # a pipeline with a cache fits clones
-                rows, aside = transformed(front.steps, rows), transformed(front.steps, aside)
+                preprocessing = pipeline[:-1].fit(aside, y_aside)
+                pipeline.steps[:-1] = preprocessing.steps  # a pipeline with a cache fits clones
+                rows, aside = (
+                    transformed(preprocessing.steps, rows),
+                    transformed(preprocessing.steps, aside),
+                )
         self._rows, self._aside = rows, aside
         self.X, self.X_aside = _numbers(rows), _numbers(aside)
         self.signs = np.where(self._y == classes[1], 1.0, -1.0)

@@ -15,13 +15,13 @@ from distributed import Client, Future
 from eigenfit._common import Array
 
 _SMALLEST_KEPT_BYTES = 4096
-# Passes that need no centres come between those that do.
+# An array stays cached for this many passes, since not every pass uses the centres.
 _PASSES_KEPT = 4
 
 
 @dataclass
-class _Kept:
-    """An array on the cluster. Dask drops spare replicas, so each worker has a copy of its own."""
+class _CachedArray:
+    """An array on the cluster. Dask drops spare replicas, so each worker gets a separate copy."""
 
     source: Future
     last_pass: int = 0
@@ -33,7 +33,7 @@ class Payload:
     """A pickled function, and the arrays that were left out of it."""
 
     pickled: Future
-    arrays: dict[str, _Kept]
+    arrays: dict[str, _CachedArray]
 
     def for_worker(self, worker: str) -> tuple[Future, dict[str, Future]]:
         """The arguments of `unpack` for a task on this worker."""
@@ -45,11 +45,11 @@ class Payload:
 
 
 class Broadcaster:
-    """Knows arrays by their contents, since solvers overwrite some from pass to pass."""
+    """Caches arrays on the workers by content, since solvers overwrite some between passes."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._kept: dict[str, _Kept] = {}
+        self._kept: dict[str, _CachedArray] = {}
         self._n_passes = 0
 
     def pack(self, function: Callable) -> Payload:
@@ -59,7 +59,7 @@ class Broadcaster:
         self._n_passes += 1
         for token, array in pickler.arrays.items():
             if token not in self._kept:
-                self._kept[token] = _Kept(self._send(np.asarray, array.copy(order="K")))
+                self._kept[token] = _CachedArray(self._send(np.asarray, array.copy(order="K")))
             self._kept[token].last_pass = self._n_passes
         oldest = self._n_passes - _PASSES_KEPT
         self._kept = {token: kept for token, kept in self._kept.items() if kept.last_pass >= oldest}
@@ -75,7 +75,7 @@ class Broadcaster:
         self._kept = {}
 
     def _send(self, identity: Callable, value: Any) -> Future:
-        # As a task, since scattered data would be lost with the worker that holds it.
+        # Send it as a task, since scattered data would be lost with the worker that holds it.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
             return self._client.submit(identity, value, pure=False)
 

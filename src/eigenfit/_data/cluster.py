@@ -22,8 +22,8 @@ from eigenfit._data.stream import Scattered
 
 # A task holds all its partitions in memory, even those that the worker had spilled to disk.
 _PARTITIONS_PER_TASK = 4
-_MOST_LOSSES = 3
-_SECONDS_BETWEEN_ROLL_CALLS = 0.5
+_MOST_RETRIES = 3
+_WORKER_POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -54,25 +54,26 @@ class Partitions:
         return replace(self, stored={number: self.stored[number] for number in numbers})
 
     def reduce(self, function: Callable[[int, Any], Any]) -> Any:
-        """`add` up what the function makes of each partition's number and value."""
-        # Tasks are tied to their workers, or Dask would move rows to idle ones. So it falls to
-        # this loop to hand out again the shard of a worker that leaves.
+        """Apply the function to each partition's number and value, and `add` up the results."""
+        # Tasks are pinned to their workers, or Dask would move rows to idle ones. So this loop must
+        # itself reassign the shard of a worker that leaves.
         payload = self.broadcaster.pack(partial(_visit, self.steps, function))
         shards: list[_Shard] = []
-        unassigned, losses = list(self.stored), Counter[int]()
+        unassigned = list(self.stored)
+        n_failures = Counter[int]()
         while True:
             shards += self._assign(unassigned, payload)
-            total = _tree(self.client, [shard.total for shard in shards])
+            total = _tree_sum(self.client, [shard.total for shard in shards])
             finished, result = self._fetch(total, {shard.worker for shard in shards})
             if finished:
                 return result
             present = self.client.nthreads()
             unassigned = [n for s in shards if s.worker not in present for n in s.numbers]
             shards = [shard for shard in shards if shard.worker in present]
-            losses.update(unassigned)
-            if max(losses.values(), default=0) > _MOST_LOSSES:
+            n_failures.update(unassigned)
+            if max(n_failures.values(), default=0) > _MOST_RETRIES:
                 raise RuntimeError(
-                    f"{_MOST_LOSSES + 1} workers in turn died on the same rows. If their logs say "
+                    f"{_MOST_RETRIES + 1} workers in turn died on the same rows. If their logs say "
                     "that memory ran out, use smaller partitions or fewer centres."
                 )
 
@@ -85,7 +86,7 @@ class Partitions:
         return [self._shard(worker, n_threads[worker], held[worker], payload) for worker in held]
 
     def _locate(self, numbers: list[int]) -> tuple[dict[str, int], list[set[str]]]:
-        """Each worker's threads and each partition's workers, once all are computed."""
+        """Each worker's thread count and each partition's workers, once all are computed."""
         wanted = [self.stored[number] for number in numbers]
         while True:
             where, n_threads = self.client.who_has(wanted), self.client.nthreads()
@@ -99,21 +100,23 @@ class Partitions:
     def _shard(self, worker: str, n_threads: int, numbers: list[int], payload: Payload) -> _Shard:
         """A chain of one-thread tasks for each of the worker's threads, and then their sum."""
         submit = partial(self.client.submit, workers=[worker], pure=False)
-        packed, totals = payload.for_worker(worker), []
+        packed = payload.for_worker(worker)
+        totals = []
         for first in range(min(n_threads, len(numbers))):
-            own, total = numbers[first::n_threads], None
-            for block in blocks(len(own), _PARTITIONS_PER_TASK):
-                values = [self.stored[number] for number in own[block]]
-                total = submit(_add_partitions, total, *packed, own[block], *values)
+            assigned = numbers[first::n_threads]
+            total = None
+            for block in blocks(len(assigned), _PARTITIONS_PER_TASK):
+                values = [self.stored[number] for number in assigned[block]]
+                total = submit(_add_partitions, total, *packed, assigned[block], *values)
             totals.append(total)
         return _Shard(worker, numbers, submit(_add_all, *totals))
 
     def _fetch(self, total: Future, workers: set[str]) -> tuple[bool, Any]:
-        """Whether the result came before one of the workers left, and the result."""
+        """Whether the result arrived before any of the workers left, and the result if so."""
         with futures.ThreadPoolExecutor(1) as pool:
             try:
                 result = pool.submit(total.result)
-                while not futures.wait([result], _SECONDS_BETWEEN_ROLL_CALLS).done:
+                while not futures.wait([result], _WORKER_POLL_SECONDS).done:
                     if not workers <= self.client.nthreads().keys():
                         return False, None
                 return True, result.result()
@@ -122,7 +125,7 @@ class Partitions:
                     total.cancel()
 
 
-def _tree(client: Client, parts: list[Future]) -> Future:
+def _tree_sum(client: Client, parts: list[Future]) -> Future:
     """A new task that adds the parts in pairs."""
     while True:
         pairs = blocks(len(parts), 2)
@@ -149,7 +152,8 @@ def _visit(steps: tuple[Callable, ...], function: Callable, number: int, value: 
     try:
         for step in steps:
             value = step(value)
-    except ValueError as error:  # its row numbers count from the start of the partition
+    # Its row numbers count from the start of the partition.
+    except ValueError as error:
         raise ValueError(f"In partition {number}: {error}") from error
     return function(number, value)
 
@@ -158,7 +162,8 @@ class Cluster(Scattered):
     """Partitions of `Rows`. Each task gets a back end like the caller's, with one thread."""
 
     def __init__(self, partitions: Partitions, backend: Backend) -> None:
-        self._partitions, self._make_backend = partitions, partial(get_backend, backend.name, 1)
+        self._partitions = partitions
+        self._make_backend = partial(get_backend, backend.name, 1)
         # The name of the Dask events by which the workers move the caller's progress bar.
         self._topic = f"eigenfit-progress-{uuid4().hex}" if backend.progress.verbose else None
 
@@ -179,14 +184,14 @@ def _reduce_rows(
 ) -> Any:
     # No chunk spans two partitions: a chunk seeds its own sample, which must not depend on
     # which partitions share a worker.
-    parts = blocks(len(rows), chunk_rows(rows.X.shape[1] + rows.Y.shape[1]))
+    chunks = blocks(len(rows), chunk_rows(rows.X.shape[1] + rows.Y.shape[1]))
     backend = make_backend()
     with backend.running():
-        return reduce_chunks((rows[part] for part in parts), function, backend)
+        return reduce_chunks((rows[chunk] for chunk in chunks), function, backend)
 
 
-class _Tally(Progress):
-    """Counts on a worker what would have moved a bar."""
+class _ProgressCounter(Progress):
+    """Accumulates progress on a worker, to be sent to the caller's progress bar."""
 
     amount = 0.0
 
@@ -195,7 +200,7 @@ class _Tally(Progress):
 
 
 def _report_progress(topic: str, function: Callable, rows: Rows, backend: Backend) -> Any:
-    backend.progress = tally = _Tally(verbose=False)
+    backend.progress = tally = _ProgressCounter(verbose=False)
     result = function(rows, backend)
     if tally.amount:
         get_worker().log_event(topic, tally.amount)

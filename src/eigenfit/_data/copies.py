@@ -1,8 +1,8 @@
 """Rows that repeat, exactly or up to rounding.
 
-A copy left in the training rows gives away the row that is held out, so selection would choose to
-interpolate. Merged into one row with their total weight, copies give the same fit and are held
-out together.
+A copy among the training rows leaks the held-out row, so model selection would choose to
+interpolate. Copies are therefore merged into one row with their total weight. That gives the same
+fit, and holds them out together.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ def label_copies(
     """Number the distinct rows in order of first appearance. None if all are distinct."""
     m, d = table.n_rows, table.n_columns
     if m > 100_000 and _BYTES_PER_ROW * m > backend.free_memory():
-        backend = CpuBackend()  # the rows may be more than a card holds
+        backend = CpuBackend()  # The rows may not fit on a GPU.
     sample = np.sort(table.rows(slice(None, None, 1 + m // 512)).X.astype(np.float64), axis=0)
     low, middle, high = sample[np.array([0.05, 0.5, 0.95]).dot(len(sample)).astype(int)]
     # Far-apart groups of rows must not make the rows within each look alike. So the width of a
@@ -31,7 +31,7 @@ def label_copies(
     scale = np.minimum(
         np.minimum(high - low, np.where(local > 1e-9 * (high - low), local, np.inf)), finest_scale
     )
-    # So tight that distinct rows are unlikely to meet by chance, which matters with one column.
+    # The tolerance is so tight that distinct rows rarely match by chance, even with one column.
     n_continuous = (
         np.count_nonzero((np.diff(sample, axis=0) > 0).mean(axis=0) > 0.25) if m > 1 else 0
     )
@@ -57,10 +57,10 @@ def label_copies(
 
     is_new = np.ones(m, dtype=bool)
     for block in blocks(len(suspects), 1 + 2**20 // d):
-        at = suspects[block]
-        pair = [table.rows(backend.to_numpy(order[at + step])).X for step in (0, 1)]
+        positions = suspects[block]
+        pair = [table.rows(backend.to_numpy(order[positions + step])).X for step in (0, 1)]
         gaps = np.subtract(*pair, dtype=np.float64)
-        is_new[at + 1] = (np.abs(gaps) > closeness * scale).any(axis=1)
+        is_new[positions + 1] = (np.abs(gaps) > closeness * scale).any(axis=1)
     if is_new.all():
         return None
     order = backend.to_numpy(order)
@@ -72,8 +72,8 @@ def label_copies(
 
 def label_equal_rows(keys: Array) -> Array:
     """Number the rows that differ at all, in order of first appearance."""
-    first, alike = np.unique(keys, return_index=True, return_inverse=True, axis=0)[1:]
-    return np.argsort(np.argsort(first))[alike.ravel()]
+    first, codes = np.unique(keys, return_index=True, return_inverse=True, axis=0)[1:]
+    return np.argsort(np.argsort(first))[codes.ravel()]
 
 
 def merge_copies(labels: Array, Y: Array, w: Array) -> tuple[Array, Array, Array]:

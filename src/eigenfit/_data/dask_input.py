@@ -45,7 +45,8 @@ def loaded(X: Any, y: Any, sample_weight: Any, groups: Any) -> Iterator[Partitio
     partitions = _load(X, y, sample_weight, groups)
     try:
         yield partitions
-    finally:  # or the workers would keep the rows until this process next collects its garbage
+    # Otherwise the workers would keep the rows until the next garbage collection here.
+    finally:
         partitions.broadcaster.clear()
         for future in partitions.stored.values():
             future.release()
@@ -61,12 +62,12 @@ def _load(X: Any, y: Any, sample_weight: Any, groups: Any) -> Partitions:
         ) from None
     given = dict(zip(_NAMES, (X, y, sample_weight, groups), strict=True))
     columns = [_blocks(values, name) for name, values in given.items()]
-    # Tuples from the start, so that Dask computes the parts of a batch on the same worker.
+    # Building tuples makes Dask compute the parts of a batch on the same worker.
     batches = [dask.delayed(tuple)(list(parts)) for parts in zip_longest(*columns)]
     stored = dict(enumerate(client.compute(batches, optimize_graph=False)))
     partitions = Partitions(client, Broadcaster(client), stored)
 
-    lengths = np.array([found for _, found in sorted(partitions.reduce(_lengths))])
+    lengths = np.array([row_counts for _, row_counts in sorted(partitions.reduce(_lengths))])
     counts = lengths.sum(axis=0)
     present = [j for j, column in enumerate(columns) if column]
     for j in present:
@@ -75,13 +76,13 @@ def _load(X: Any, y: Any, sample_weight: Any, groups: Any) -> Partitions:
     if not counts[0]:
         raise ValueError("There are no rows to fit: every partition of X is empty.")
     used = np.flatnonzero(lengths[:, 0]).tolist()
-    if unlike := [j for j in present if (lengths[:, j] != lengths[:, 0]).any()]:
-        partitions = _recut(partitions, np.cumsum(lengths, axis=0), unlike, used)
+    if misaligned := [j for j in present if (lengths[:, j] != lengths[:, 0]).any()]:
+        partitions = _recut(partitions, np.cumsum(lengths, axis=0), misaligned, used)
     return partitions.only(used).map(_with_one_index)
 
 
 def fetch_beside(predictions: Any, X: Any, y: Any, sample_weight: Any) -> list[Any]:
-    """The lazy predictions for X, y and sample_weight, on this machine and in one row order."""
+    """Compute the lazy predictions, y and sample_weight together, so that their rows match."""
     blocks = [
         row_blocks(predictions, "The predictions"),
         [dask.delayed(_index_only)(block) for block in row_blocks(X, "X")],
@@ -120,17 +121,19 @@ def _blocks(values: Any, name: str) -> list[Delayed]:
 
 
 def _lengths(number: int, batch: tuple) -> list[tuple[int, list[int]]]:
-    return [(number, [0 if part is None else part.shape[0] for part in batch])]
+    return [(number, [0 if values is None else values.shape[0] for values in batch])]
 
 
-def _recut(partitions: Partitions, ends: Array, unlike: list[int], used: list[int]) -> Partitions:
-    """Cut the `unlike` inputs where X is cut. `ends` (n_partitions, 4) are running row counts."""
+def _recut(
+    partitions: Partitions, ends: Array, misaligned: list[int], used: list[int]
+) -> Partitions:
+    """Repartition the `misaligned` inputs like X. `ends` (n_partitions, 4) are running counts."""
     submit, old = partitions.client.submit, partitions.stored
     starts = np.vstack([np.zeros_like(ends[0]), ends[:-1]])
     stored = {}
     for number in used:
         pieces = {}
-        for j in unlike:
+        for j in misaligned:
             low = np.maximum(starts[number, 0], starts[:, j]) - starts[:, j]
             high = np.minimum(ends[number, 0], ends[:, j]) - starts[:, j]
             pieces[j] = [
@@ -146,15 +149,15 @@ def _piece(batch: tuple, j: int, start: int, stop: int) -> Any:
 
 
 def _with_pieces(batch: tuple, pieces: dict[int, list]) -> tuple:
-    return tuple(join_rows(pieces[j]) if j in pieces else part for j, part in enumerate(batch))
+    return tuple(join_rows(pieces[j]) if j in pieces else values for j, values in enumerate(batch))
 
 
 def _with_one_index(batch: tuple) -> tuple:
     """Dask sorts and shuffles frames freely, so unequal indexes are a sign of mismatched rows."""
     labelled = [
-        (name, part.index)
-        for name, part in zip(_NAMES, batch, strict=True)
-        if isinstance(part, pd.DataFrame | pd.Series)
+        (name, values.index)
+        for name, values in zip(_NAMES, batch, strict=True)
+        if isinstance(values, pd.DataFrame | pd.Series)
     ]
     for name, index in labelled[1:]:
         if not index.equals(labelled[0][1]):

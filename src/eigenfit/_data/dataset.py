@@ -17,11 +17,12 @@ from eigenfit._data.shuffle import Shuffle
 from eigenfit._data.splits import DEFAULT_FOLDS, Folds, ListedSplit, Split
 
 Part = TypeVar("Part")
-_MAPPED_POOL_ROWS = 4000  # from which weighted samples are drawn
+# The number of rows of a `MappedDataset` from which weighted samples are drawn.
+_MAPPED_POOL_ROWS = 4000
 
 
 def add(total: Any, part: Any) -> Any:
-    """Merge two results of a pass. None is nothing, and tuples add entry by entry."""
+    """Merge two results of a pass. None is an empty result, and tuples add entry by entry."""
     if total is None or part is None:
         return part if total is None else total
     if isinstance(part, tuple):
@@ -39,7 +40,7 @@ def reduce_chunks(
 
 
 def chunk_rows(n_columns: int) -> int:
-    """Rows in one step of a pass: enough to hide the merging, and at most about 64 MB."""
+    """The rows in one chunk: enough to make the cost of merging small, and at most about 64 MB."""
     return int(np.clip(2**23 // n_columns, 1024, 2**16))
 
 
@@ -73,21 +74,21 @@ class Dataset(ABC):
 
     @abstractmethod
     def _pool(self) -> tuple[Array, Callable[[Array], Rows]]:
-        """The weights of all rows at hand, in the order of samples, and a way to fetch some."""
+        """The weights of the rows in memory, in sampling order, and a way to fetch them."""
 
     @cached_property
     def is_uneven(self) -> bool:
-        """Whether the weights leave the rows worth less than a third of their number."""
+        """Whether the effective sample size is below a third of the number of rows."""
         return _are_uneven(self._pool()[0])
 
     def weighted_sample(self, n: int) -> Rows:
-        """A sample that stands for all rows, and misses no heavy row such as a rare class has."""
+        """A representative weighted sample that includes all heavy rows, such as a rare class's."""
         if not self.is_uneven:
             return self.sample(n)
         w, fetch = self._pool()
         if n >= len(w):
             return self.sample(n)
-        # Priority sampling, in which each light row that is drawn takes on the weight of others.
+        # This is priority sampling: each light row that is drawn takes on the weight of others.
         priorities = w / (np.arange(1, len(w) + 1) / len(w))
         order = np.argsort(-priorities, kind="stable")
         rows = fetch(np.sort(order[:n]))
@@ -95,7 +96,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def spare(self, n: int) -> Rows:
-        """Up to n random rows that samples reach last."""
+        """Up to n random rows from the end of the sampling order, which `sample` reaches last."""
 
     @abstractmethod
     def hold_out(self, n: int) -> Split:
@@ -116,15 +117,18 @@ class Dataset(ABC):
 
     @cached_property
     def spread(self) -> Array:
-        """Each column's standard deviation or, where wild values make up nearly all of it, that
-        of a normal distribution with the same middle 90%."""
+        """Each column's standard deviation, made robust to outliers.
+
+        Where outliers make up nearly all of it, the result is the deviation of a normal
+        distribution with the same middle 90%.
+        """
         rows, spread = self.sample(1000), self.columns.spread
         levels = [0.05, 0.25, 0.75, 0.95]
         low, lower, upper, high = np.quantile(
             rows.X, levels, axis=0, weights=rows.w, method="inverted_cdf"
         )
-        wild = (upper > lower) & (spread > 3 * (high - low)) & (not self.is_uneven)
-        return np.where(wild, (high - low) / 3.29, spread)
+        has_outliers = (upper > lower) & (spread > 3 * (high - low)) & (not self.is_uneven)
+        return np.where(has_outliers, (high - low) / 3.29, spread)
 
     @property
     @abstractmethod
@@ -160,7 +164,8 @@ class ArrayDataset(Dataset):
         seed: int = 0,
         is_validation: Array | None = None,
     ) -> None:
-        self._X, self.Y, self.w, self._positions = X, Y, w, positions
+        self._X, self.Y, self.w = X, Y, w
+        self._positions = positions
         self._shuffle = Shuffle(len(w), seed, last=is_validation)
         self.ids = np.arange(len(w)) if ids is None else ids
         self.n_rows, self.n_targets = Y.shape
@@ -212,7 +217,7 @@ class ArrayDataset(Dataset):
         return self.rows(self._shuffle.last(n))
 
     def hold_out(self, n: int) -> Split:
-        # From the end of the order, as centres come from its start.
+        # Take them from the end of the order, because centres are taken from its start.
         return ListedSplit(self.ids[self._shuffle.last(n)])
 
     def sample_held_out(self, split: Split, n: int, backend: Backend) -> Rows:
@@ -245,7 +250,7 @@ class MappedDataset(Dataset):
     function : callable
         From rows and a back end to rows with the same X and ids. It must be picklable.
     targets : Summary
-        That of the new targets.
+        The summary of the new targets.
     """
 
     def __init__(
@@ -259,7 +264,7 @@ class MappedDataset(Dataset):
         return self._function(rows, CpuBackend(1))
 
     def reduce(self, function: Callable[[Rows, Backend], Part], backend: Backend) -> Part:
-        return self._data.reduce(partial(_after, self._function, function), backend)
+        return self._data.reduce(partial(_composed, self._function, function), backend)
 
     def sample(self, n: int) -> Rows:
         return self._mapped(self._data.sample(n))
@@ -282,7 +287,7 @@ class MappedDataset(Dataset):
 
     @property
     def columns(self) -> Summary:
-        """Under the old weights."""
+        """The summary of X under the original weights."""
         return self._data.columns
 
     @property
@@ -290,7 +295,7 @@ class MappedDataset(Dataset):
         return self._targets
 
 
-def _after(first: Callable, second: Callable, rows: Rows, backend: Backend) -> Any:
+def _composed(first: Callable, second: Callable, rows: Rows, backend: Backend) -> Any:
     return second(first(rows, backend), backend)
 
 

@@ -44,12 +44,12 @@ class Summary:
     @staticmethod
     def of(columns: Array, w: Array) -> "Summary":
         p = w / w.sum()
-        # Measured from the first row, a constant column has no variance even after rounding.
+        # Measuring from the first row gives a constant column a variance of exactly 0.
         deviations = np.subtract(columns, columns[0], dtype=np.float64)
-        reach = np.maximum(deviations.max(axis=0), -deviations.min(axis=0))
-        if (unsquarable := (reach > 1e140) | ((reach > 0) & (reach < 1e-120))).any():
+        span = np.maximum(deviations.max(axis=0), -deviations.min(axis=0))
+        if (unsquarable := (span > 1e140) | ((span > 0) & (span < 1e-120))).any():
             raise ValueError(
-                f"A column of X or y varies by {reach[unsquarable][0]:.0e}, whose square is beyond "
+                f"A column of X or y varies by {span[unsquarable][0]:.0e}, whose square is beyond "
                 "floating point. Rescale it, or remove values that stand for missing ones."
             )
         offset = p @ deviations

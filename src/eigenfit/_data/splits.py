@@ -83,7 +83,7 @@ class Folds:
         return Folds([HashedSplit(fold, n_folds) for fold in range(n_folds)], is_partition=True)
 
     def for_sample(self, rows: Rows) -> "Folds":
-        """A few splits that keep apart what these keep apart, each usable on the sample."""
+        """A few splits that respect these folds and have rows of the sample on both sides."""
         splits = self.splits
         if self.is_partition and len(splits) > DEFAULT_FOLDS:
             tests = [rows.ids[split.test_counts(rows.ids) > 0] for split in splits]

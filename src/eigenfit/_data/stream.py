@@ -29,8 +29,8 @@ def hash_groups(groups: Array, seed: int) -> Array:
     """An id from each row's group, the same in every batch."""
     if groups.dtype.kind in "biuf":
         return hash_rows(groups[:, None], seed)
-    names, which = np.unique(groups, return_inverse=True)
-    return hash_rows(np.array([[zlib.crc32(str(name).encode())] for name in names]), seed)[which]
+    names, codes = np.unique(groups, return_inverse=True)
+    return hash_rows(np.array([[zlib.crc32(str(name).encode())] for name in names]), seed)[codes]
 
 
 def _scramble(words: Array) -> Array:
@@ -49,7 +49,7 @@ class PrioritySample:
 
     @staticmethod
     def of(rows: Rows, size: int, seed: int) -> "PrioritySample":
-        # Seeded by the rows themselves, since a chunk does not know its place in the whole.
+        # The seed depends on the rows themselves, since a chunk does not know its position.
         random = np.random.default_rng([seed, zlib.crc32(np.ascontiguousarray(rows.X).data)])
         return PrioritySample._lowest(rows, random.random(len(rows)), size)
 
@@ -64,22 +64,24 @@ class PrioritySample:
 
 
 class Scattered(Dataset):
-    """Rows that only a pass can reach, with hashes as ids. A subclass supplies `reduce`."""
+    """Rows that are not in memory, and have hashes as ids. A subclass supplies `reduce`."""
 
-    # The last sample of held-out rows that took a pass.
-    _held: tuple[Split | None, PrioritySample | None] = None, None
+    # This caches the last sample of held-out rows that needed a pass.
+    _held_out_cache: tuple[Split | None, PrioritySample | None] = None, None
 
     def survey(self, sample_size: int, seed: int, backend: Backend) -> None:
         """The first pass: count, summarise and sample."""
         self._seed, self._backend = seed, backend
         with backend.progress.stage("Reading the rows"):
-            found = self.reduce(partial(_survey, sample_size, seed), backend)
-        if found is None:
+            totals = self.reduce(partial(_survey, sample_size, seed), backend)
+        if totals is None:
             raise ValueError("There are no rows of positive weight to fit.")
-        self.n_rows, self._columns, self._targets, self._sample = found
+        self.n_rows, self._columns, self._targets, self._sample = totals
         self.n_distinct = self.n_rows
         rows = self._sample.rows
-        self.n_columns, self.n_targets, self.dtype = rows.X.shape[1], rows.Y.shape[1], rows.X.dtype
+        self.n_columns = rows.X.shape[1]
+        self.n_targets = rows.Y.shape[1]
+        self.dtype = rows.X.dtype
 
     def sample(self, n: int) -> Rows:
         if len(self._sample.rows) < min(n, self.n_rows):
@@ -95,9 +97,12 @@ class Scattered(Dataset):
     def sample_held_out(self, split: Split, n: int, backend: Backend) -> Rows:
         rows = split.test(self._sample.rows)
         if len(rows) < min(n, 500) and len(self._sample.rows) < self.n_rows:
-            if self._held[0] != split:
-                self._held = split, self.reduce(partial(_sample, split, n, self._seed), backend)
-            rows = self._held[1].rows if self._held[1] else rows
+            if self._held_out_cache[0] != split:
+                self._held_out_cache = (
+                    split,
+                    self.reduce(partial(_sample, split, n, self._seed), backend),
+                )
+            rows = self._held_out_cache[1].rows if self._held_out_cache[1] else rows
         return rows[-n:]
 
     def hold_out(self, n: int) -> Split:

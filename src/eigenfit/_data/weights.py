@@ -1,21 +1,21 @@
-"""A score of weighted rows, and keeping a few heavy ones from ruling it."""
+"""Weighted scores, and caps that keep a few heavy rows from dominating them."""
 
 import numpy as np
 
 from eigenfit._common import Array
 
-# No row counts for more than this share, or this many rows of mean weight.
+# No row's weight exceeds the larger of this share of the total and this many mean weights.
 _LARGEST_SHARE, _MOST_MEAN_WEIGHTS = 0.02, 10
 
 
 def capped_weights(w: Array, codes: Array | None) -> Array | None:
-    """Weights of which none has more than a small share of its class's total. None if w will do.
+    """Weights capped at a small share of their class's total, or None if no cap is needed.
 
-    A heavy row pins the fit, as it should. But one row's held-out error is too noisy to choose by.
+    A heavy row should dominate the fit, but its held-out error is too noisy to select a model by.
     """
     if w.max() <= _MOST_MEAN_WEIGHTS * w.min():
         return None
-    lower = w.copy()
+    limited = w.copy()
     for code in [None] if codes is None else np.unique(codes):
         rows = slice(None) if codes is None else codes == code
         share = max(_LARGEST_SHARE, _MOST_MEAN_WEIGHTS / len(weights := w[rows]))
@@ -24,15 +24,15 @@ def capped_weights(w: Array, codes: Array | None) -> Array | None:
             ordered = np.sort(weights)
             j = np.arange(1, int(np.ceil(1 / share)))
             caps = share * np.cumsum(ordered)[-1 - j] / np.maximum(1 - share * j, 1e-9)
-            lower[rows] = np.minimum(weights, caps[caps >= ordered[-1 - j]].min(initial=np.inf))
-    return lower if (lower < w / 2).any() else None
+            limited[rows] = np.minimum(weights, caps[caps >= ordered[-1 - j]].min(initial=np.inf))
+    return limited if (limited < w / 2).any() else None
 
 
 def capped(w: Array) -> Array:
     """The weights, capped if they need it."""
-    return w if (lower := capped_weights(w, None)) is None else lower
+    return w if (limited := capped_weights(w, None)) is None else limited
 
 
 def mean_square(errors: Array, w: Array) -> float:
-    """Of errors (n, k), for rows of these weights."""
+    """The weighted mean of the squares of errors (n, k)."""
     return float(np.average((errors**2).mean(axis=1), weights=w))

@@ -23,7 +23,7 @@ def give_advice(problem: LeastSquares, solution: Solution, training: TrainingSet
         return [f"No column of X varies, so the model {outcome}. Check how X was built."]
 
     advice = []
-    if _drowns_columns(problem):
+    if _rounding_hides_columns(problem):
         advice.append(
             "The columns of X are so large, or so unlike in size, that rounding in this kernel "
             "hides some of them. Standardise them first, as with StandardScaler."
@@ -39,7 +39,7 @@ def give_advice(problem: LeastSquares, solution: Solution, training: TrainingSet
 
 
 def advise_on_dependence(problem: Problem, solution: Solution) -> list[str]:
-    """For a regression whose reg was chosen as if the rows were independent."""
+    """Warn of dependent rows, if reg was chosen as if they were independent."""
     curve = solution.curve
     chosen = len(curve.regs) > 1 and problem.folds is None
     if (
@@ -58,12 +58,13 @@ def advise_on_dependence(problem: Problem, solution: Solution) -> list[str]:
 
 
 def advise_on_centers(problem: Problem, solution: Solution) -> list[str]:
-    """For a regression with far fewer centres than rows."""
+    """Warn if there are too few centres to resolve the target."""
     data, centers = problem.data, solution.fit.expansion.centers
     # A given reg may smooth on purpose, and rows of one group share errors for other reasons.
     if centers is None or problem.regs is not None or problem.folds is not None:
         return []
-    if problem.max_iter and (solution.n_iter or 0) >= problem.max_iter:  # more centres are no help
+    # More centres would not help an unfinished iteration.
+    if problem.max_iter and (solution.n_iter or 0) >= problem.max_iter:
         return []
     is_dense = data.n_rows > 4 * len(centers) and data.n_columns <= roughness.MOST_COLUMNS
     if not (is_dense and is_stationary(problem.kernel) and _is_noisy(problem, solution)):
@@ -82,7 +83,7 @@ def _is_noisy(problem: LeastSquares, solution: Solution) -> bool:
     return bool(variance > 0 and (solution.held_out.residuals**2).mean() > 1e-3 * variance)
 
 
-def _drowns_columns(problem: LeastSquares) -> bool:
+def _rounding_hides_columns(problem: LeastSquares) -> bool:
     """Whether a kernel of dot products spans more orders of magnitude than can be resolved."""
     kernel = problem.kernel
     if isinstance(kernel, SparseRows) or not any(

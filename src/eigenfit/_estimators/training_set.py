@@ -22,7 +22,7 @@ from eigenfit._solvers.problem import HeldOut
 from eigenfit._spectral.spectrum import Spectrum
 from eigenfit.kernels._sparse import row_numbers
 
-# Beyond these, a model has far fewer centres than rows, and cannot lean on a row's near copy.
+# Beyond these sizes a model has far fewer centres than rows, so it cannot exploit a near copy.
 _MOST_SEARCHED_ROWS, _MOST_SEARCHED_CELLS = 100_000, 2**25
 _MOST_COMPARED_SPLITS = 100
 
@@ -39,14 +39,19 @@ class Observations:
     in_order: bool = True  # False where the positions are not those of all rows given
 
     def __getitem__(self, rows: Array) -> "Observations":
-        parts = self.predictions[rows], self.Y[rows], self.w[rows]
-        return Observations(*parts, self.n_independent, self.positions[rows], self.in_order)
+        return replace(
+            self,
+            predictions=self.predictions[rows],
+            Y=self.Y[rows],
+            w=self.w[rows],
+            positions=self.positions[rows],
+        )
 
     def for_display(self) -> dict[str, Array]:
         """A few thousand rows for the report, and fewer where there are many targets."""
         step = 1 + (len(self.w) - 1) // min(4000, 2**17 // self.Y.shape[1] + 1)
-        parts = {"predictions": self.predictions, "targets": self.Y, "weights": self.w}
-        return {name: np.array(part[::step], order="C") for name, part in parts.items()}
+        arrays = {"predictions": self.predictions, "targets": self.Y, "weights": self.w}
+        return {name: np.array(values[::step], order="C") for name, values in arrays.items()}
 
 
 @dataclass(frozen=True)
@@ -59,10 +64,11 @@ class TrainingSet:
     positions: Array | None = None
     # Labels, where near copies are held out together as if they were groups.
     near_copies: Array | None = None
-    # Where a few rows of `data` would outweigh the others in a held-out score: tamer weights.
+    # Capped weights, if a few rows of `data` would otherwise dominate a held-out score.
     scoring_weights: Array | None = None
-    units: Array | float = 1.0  # of `data`'s targets
-    groups: Array | None = None  # of `data`'s rows, for a route that needs no folds
+    units: Array | float = 1.0  # The factors that `data`'s targets were divided by.
+    # The group of each row of `data`, for a route that needs no folds.
+    groups: Array | None = None
 
     @staticmethod
     def of(
@@ -78,20 +84,27 @@ class TrainingSet:
         """Drop rows of no weight and merge copies, which are sought in `compared` if given."""
         X, stored = _compared_and_stored(batch.X, precomputed)
         y, Y, w = _encoded(batch, targets)
-        X, groups = X if compared is None else compared, batch.groups
-        w = w / largest if (largest := w.max()) != 1 else w
+        if compared is not None:
+            X = compared
+        groups = batch.groups
+        if (largest := w.max()) != 1:
+            w = w / largest
         used, positions = np.arange(len(w)), None
         if w.min() <= 1e-200:
             used = positions = np.flatnonzero(w > 1e-200)
             Y, w = Y[used], w[used]
-        if precomputed:  # Its entries may differ by far less than their size.
+        # A kernel matrix's entries may differ by far less than their size.
+        if precomputed:
             finest_scale = 1e-6 * np.abs(X.diagonal()).max()
         table = ArrayDataset(X, Y, w, positions=positions, ids=used)
-        labels, given_positions, given = label_copies(table, backend, finest_scale), used, None
+        labels = label_copies(table, backend, finest_scale)
+        given_positions = used
+        given = None
         firsts, means, totals = (
             (slice(None), Y, w) if labels is None else merge_copies(labels, Y, w)
         )
-        n_distinct, near_copies = len(totals), None
+        n_distinct = len(totals)
+        near_copies = None
         # Groups and splitters say for themselves which rows belong together.
         if groups is None and (cv is None or is_count(cv)):
             if labels is not None and (
@@ -103,7 +116,8 @@ class TrainingSet:
                 near_copies = groups = np.full(len(X), -1)
                 groups[used] = near if labels is None else near[labels]
             elif labels is not None:
-                given, used, Y, w = (labels, Y, w), used[firsts], means, totals
+                given = labels, Y, w
+                used, Y, w = used[firsts], means, totals
         folds = make_folds(cv, X, y, groups, used, targets.classes is not None)
         positions = used if len(used) < len(X) else None
         table = ArrayDataset(stored, Y, w, positions=positions, n_distinct=n_distinct, seed=seed)
@@ -111,9 +125,9 @@ class TrainingSet:
         return TrainingSet(table, folds, given, given_positions, near_copies, scoring)
 
     def with_repeats_merged(self, backend: Backend, seed: int) -> "TrainingSet":
-        """Rows that agree in X and y, and that no split parts, become one of their total weight.
+        """Merge rows that agree in X, y and every split into one row with their total weight.
 
-        Only then does the evidence see no difference between a repeat and a weight.
+        This makes the marginal likelihood treat a repeated row and a weight alike.
         """
         data = self.array
         if self.given or self.folds is None or self.near_copies is not None:
@@ -138,13 +152,15 @@ class TrainingSet:
     def of_observations(
         batch: Batch, targets: Targets, backend: Backend, seed: int, merges: bool
     ) -> "TrainingSet":
-        """For the evidence, to which rows that agree in X but not in y are separate observations.
+        """The rows for a marginal likelihood, where equal X with different y counts separately.
 
         Weights keep their size. With `merges`, rows that agree in both become one.
         """
-        (X, stored), (_, Y, w) = _compared_and_stored(batch.X, False), _encoded(batch, targets)
+        X, stored = _compared_and_stored(batch.X, precomputed=False)
+        _, Y, w = _encoded(batch, targets)
         used = positions = np.flatnonzero(w > 1e-200 * w.max())
-        Y, w, given, groups, near = Y[used], w[used], None, None, None
+        Y, w = Y[used], w[used]
+        given = groups = near = None
         labels = label_copies(ArrayDataset(X, Y, w, positions=used), backend)
         firsts, means, _ = (slice(None), Y, w) if labels is None else merge_copies(labels, Y, w)
         if labels is None or not is_replicated_design(X[used[firsts]], labels, Y - means[labels]):
@@ -198,22 +214,22 @@ class TrainingSet:
     def ids_at(self, positions: Array) -> Array:
         """The ids in `data` of given rows."""
         assert self.positions is not None
-        places = np.searchsorted(self.positions, positions)
-        return places if self.given is None else self.given[0][places]
+        indices = np.searchsorted(self.positions, positions)
+        return indices if self.given is None else self.given[0][indices]
 
     def count_independent(self, positions: Array) -> int:
-        """How many distinct rows these given rows are worth."""
+        """The effective number of distinct rows among these given rows."""
         share = self.data.n_distinct / self.data.n_rows
         return max(1, round(share * len(np.unique(self.ids_at(positions)))))
 
     def for_scoring(self) -> "TrainingSet":
-        """With the scoring weights in place of the rows' own."""
+        """This training set with the scoring weights in place of the original ones."""
         if self.scoring_weights is None:
             return self
         return replace(self, data=self.array.with_weights(self.scoring_weights))
 
     def scatter(self) -> Array | float:
-        """The squared error (k,) that merging hid: that of copies around their mean target."""
+        """The squared error (k,) of copies around their mean target, which merging removed."""
         if self.given is None:
             return 0.0
         labels, Y, w = self.given
@@ -226,11 +242,9 @@ class TrainingSet:
         w = self.given[2] if self.given else w
         if np.ptp(w) > 0:
             return replace(spectrum, weighted=True)
-        return (
-            replace(spectrum, n_samples=max(len(w), self.data.n_rows))
-            if spectrum.exact
-            else spectrum
-        )
+        if not spectrum.exact:
+            return spectrum
+        return replace(spectrum, n_samples=max(len(w), self.data.n_rows))
 
     def observations(self, held_out: HeldOut) -> Observations:
         rows = held_out.rows
@@ -245,11 +259,11 @@ class TrainingSet:
             kept, Y, w = rows.ids, self.array.Y, self.array.w
         else:
             labels, Y, w = self.given
-            place = np.full(self.data.n_rows, -1)
-            place[rows.ids] = np.arange(len(rows))
-            kept = np.flatnonzero(place[labels] >= 0)
+            held_out_index = np.full(self.data.n_rows, -1)
+            held_out_index[rows.ids] = np.arange(len(rows))
+            kept = np.flatnonzero(held_out_index[labels] >= 0)
             kept = kept[:: 1 + len(kept) // 50_000]
-            predictions = predictions[place[labels[kept]]]
+            predictions = predictions[held_out_index[labels[kept]]]
         Y, w = Y[kept] * self.units, w[kept] * self.caps[kept]
         return Observations(predictions, Y, w, n_independent, self.positions[kept])
 
@@ -262,7 +276,7 @@ def _encoded(batch: Batch, targets: Targets) -> tuple[Array, Array, Array]:
 
 
 def _compared_and_stored(X: Any, precomputed: bool) -> tuple[Array, Array]:
-    """Dense rows that show copies, and those that the solvers get.
+    """Dense rows in which to look for copies, and the rows that the solvers get.
 
     A kernel that holds a sparse or precomputed matrix takes row numbers.
     """
@@ -284,6 +298,7 @@ def _near_copies(distinct: Array, X: Array, precomputed: bool, backend: Backend)
         distances = neighbors.in_feature_space(X, distinct)
     else:
         rows = X[distinct]
-        spread = Summary.of(few := rows[:: 1 + len(rows) // 1000], np.ones(len(few))).spread
+        sample = rows[:: 1 + len(rows) // 1000]
+        spread = Summary.of(sample, np.ones(len(sample))).spread
         distances = neighbors.euclidean(rows, spread)
     return neighbors.label_near_copies(distances, len(distinct), backend)

@@ -1,4 +1,4 @@
-"""Quasi-Newton descent that can hand its curvature on to a larger version of the problem.
+"""BFGS minimisation that can be warm-started with the inverse Hessian of an earlier run.
 
 SciPy's optimisers start afresh each time, and cannot take a point at which a factor breaks down.
 """
@@ -10,7 +10,8 @@ import numpy as np
 
 from eigenfit._common import Array
 
-# From a point to its value, and a function for the gradient there, which costs twice as much.
+# A function from a point to its value and a callable for its gradient. The gradient is lazy because
+# it costs twice as much as the value.
 Objective = Callable[[Array], tuple[float, Callable[[], Array]]]
 
 _LONGEST_STEP = 2.0
@@ -27,45 +28,53 @@ class Descent:
 def descend(
     objective: Objective, start: Descent, units: Array, tolerance: float, most_steps: int
 ) -> Descent:
-    """Stop once two steps in a row gain, and promise, less than `tolerance`.
+    """Minimise until a step's actual gain and the next one's predicted gain are below `tolerance`.
 
     No entry of a step, times its `units`, exceeds a fixed length.
     """
-    x, inverse = start.point, start.inverse_hessian
+    x, inverse_hessian = start.point, start.inverse_hessian
     value, gradient_of = objective(x)
     if not np.isfinite(value):
-        return Descent(x, inverse, value, start.n_steps)
-    gradient, n_small, n_steps = gradient_of(), 0, 0
-    del gradient_of  # It holds the matrices.
+        return Descent(x, inverse_hessian, value, start.n_steps)
+    gradient = gradient_of()
+    gain_was_small = False
+    n_steps = 0
+    del gradient_of  # This frees the matrices that it holds.
     while n_steps < most_steps:
-        step = (
-            -gradient / max(np.abs(gradient * units).max(), 1)
-            if inverse is None
-            else -inverse @ gradient
-        )
+        if inverse_hessian is None:
+            step = -gradient / max(np.abs(gradient * units).max(), 1)
+        else:
+            step = -inverse_hessian @ gradient
         step /= max(1, np.abs(step * units).max() / _LONGEST_STEP)
-        if -gradient @ step < (tolerance if n_small else 1e-12):
+        if -gradient @ step < (tolerance if gain_was_small else 1e-12):
             break
         for _ in range(5):
-            new, gradient_of = objective(x + step)
-            if new < value + 1e-4 * (slope := gradient @ step):
+            new_value, gradient_of = objective(x + step)
+            if new_value < value + 1e-4 * (slope := gradient @ step):
                 break
             del gradient_of
             step *= (
-                np.clip(-slope / (2 * (new - value - slope)), 0.15, 0.5) if new < np.inf else 0.3
+                np.clip(-slope / (2 * (new_value - value - slope)), 0.15, 0.5)
+                if new_value < np.inf
+                else 0.3
             )
         else:
             break  # Rounding hides any further gain.
-        n_steps, n_small = n_steps + 1, value - new < tolerance
-        x, value, change = x + step, new, gradient_of() - gradient
+        n_steps += 1
+        gain_was_small = value - new_value < tolerance
+        x, value = x + step, new_value
+        change = gradient_of() - gradient
         del gradient_of
         gradient = gradient + change
         if (curvature := step @ change) > 1e-10:
-            if inverse is None:
-                inverse = np.eye(len(x)) * min(1, curvature / (change @ change))
-            mapped = inverse @ change
+            if inverse_hessian is None:
+                inverse_hessian = np.eye(len(x)) * min(1, curvature / (change @ change))
+            mapped = inverse_hessian @ change
             half = step * (1 + change @ mapped / curvature) / 2 - mapped
-            inverse = inverse + (np.outer(half, step) + np.outer(step, half)) / curvature
-        elif inverse is not None:  # The step was too short to meet any curvature.
-            inverse = inverse + 2 * np.outer(step, step) / -slope
-    return Descent(x, inverse, value, start.n_steps + n_steps)
+            inverse_hessian = (
+                inverse_hessian + (np.outer(half, step) + np.outer(step, half)) / curvature
+            )
+        # The step was too short to show curvature, so lengthen the next.
+        elif inverse_hessian is not None:
+            inverse_hessian = inverse_hessian + 2 * np.outer(step, step) / -slope
+    return Descent(x, inverse_hessian, value, start.n_steps + n_steps)

@@ -1,4 +1,4 @@
-"""What the evidence learns of a kernel, as one vector with a standard normal prior.
+"""A kernel's learnable hyperparameters, as one vector with a standard normal prior.
 
 Each parameter is positive. Its logarithm is a starting value plus a multiple of the vector's
 entries. The priors are wide: they matter only where the rows say little.
@@ -19,9 +19,13 @@ from eigenfit.kernels._base import Constant, Product, Sum, Wrapper, leaves
 from eigenfit.kernels._radial import Radial
 from eigenfit.kernels._sparse import SparseRows
 
-# The priors' standard deviations, on the natural logarithm.
-_AMPLITUDE, _NOISE, _SCALE, _COLUMN, _OTHER = 4.0, 4.0, 2.5, 2.2, 2.0
-_MOST_COLUMNS = 1000  # With more, one factor scales the columns' spreads.
+# The priors' standard deviations, for the natural logarithm of each parameter.
+_AMPLITUDE_STD = 4.0
+_NOISE_STD = 4.0
+_SCALE_STD = 2.5
+_COLUMN_STD = 2.2
+_OTHER_STD = 2.0
+_MOST_COLUMNS = 1000  # With more columns, one factor scales all their spreads.
 
 
 class Amplitude(Constant):
@@ -33,12 +37,12 @@ class Parameter:
     owner: Kernel | None  # None for the noise
     name: str
     start: Array  # logs, of shape () or (d,)
-    shared: float  # the prior's deviation for all of them together
-    separate: float = 0.0  # and for each one beside that
+    shared: float  # The prior deviation of a shift that all entries share.
+    separate: float = 0.0  # The prior deviation of each entry's additional shift.
 
     @property
     def size(self) -> int:
-        return 1 + self.start.size * (self.separate > 0)
+        return 1 + self.start.size if self.separate > 0 else 1
 
 
 class KernelParameters(Parameterization):
@@ -50,7 +54,7 @@ class KernelParameters(Parameterization):
         Some rows, which show the size of each term.
     spread : ndarray of shape (d,)
     variance : float
-        A guess at that of the latent function.
+        A guess at the variance of the latent function.
     """
 
     def __init__(
@@ -58,15 +62,19 @@ class KernelParameters(Parameterization):
     ) -> None:
         kernel = _with_amplitudes(process.kernel._map(lambda leaf, _: copy(leaf)))
         self._process = replace(process, kernel=kernel)
-        self.items = [item for part in leaves(kernel, spread) for item in _free(*part)]
+        self.items = [
+            item
+            for leaf, leaf_spread in leaves(kernel, spread)
+            for item in _free_parameters(leaf, leaf_spread)
+        ]
         for item in self.items:
-            _set(item, item.start)
+            _set_parameter(item, item.start)
         terms = list(_learnt_terms(kernel, X))
         for amplitude, size in terms:
             start = np.log(variance / len(terms) / (size or 1.0))
-            self.items.append(Parameter(amplitude, "value", start, _AMPLITUDE))
+            self.items.append(Parameter(amplitude, "value", start, _AMPLITUDE_STD))
         if learns_noise:
-            self.items.append(Parameter(None, "noise", np.log(process.noise), _NOISE))
+            self.items.append(Parameter(None, "noise", np.log(process.noise), _NOISE_STD))
         ends = np.cumsum([0, *[item.size for item in self.items]])
         self._slices = list(map(slice, ends[:-1], ends[1:]))
         self.widths = np.concatenate(
@@ -74,7 +82,7 @@ class KernelParameters(Parameterization):
         )
 
     def places(self, name: str) -> list[int]:
-        """Where the vector has the shared entry of each parameter of this name."""
+        """The index in the vector of the shared entry of each parameter with this name."""
         return [
             s.start for item, s in zip(self.items, self._slices, strict=True) if item.name == name
         ]
@@ -89,30 +97,34 @@ class KernelParameters(Parameterization):
     def _move_to(self, vector: Array) -> float:
         """Set the parameters of the working copy of the kernel, and return the noise."""
         noise, steps = self._process.noise, vector * self.widths
-        for item, part in zip(self.items, self._slices, strict=True):
-            logs = item.start + steps[part][0] + (steps[part][1:] if item.separate else 0)
-            noise = float(np.exp(logs)) if item.owner is None else noise
-            _set(item, logs)
+        for item, entries in zip(self.items, self._slices, strict=True):
+            logs = item.start + steps[entries][0] + (steps[entries][1:] if item.separate else 0)
+            if item.owner is None:
+                noise = float(np.exp(logs))
+            _set_parameter(item, logs)
         return noise
 
     def gradient(self, vector: Array, evidence: Any) -> Array:
         self._move_to(vector)
-        places: dict[int, dict[str, slice]] = {}
-        for item, part in zip(self.items, self._slices, strict=True):
-            places.setdefault(id(item.owner), {})[item.name] = part
+        slices_by_owner: dict[int, dict[str, slice]] = {}
+        for item, entries in zip(self.items, self._slices, strict=True):
+            slices_by_owner.setdefault(id(item.owner), {})[item.name] = entries
 
         def chain_rule(X: Array, Z: Array, weights: Array) -> Array:
             gradient = np.zeros(len(vector))
-            shares = self._process.kernel._shares(X, Z, weights, lambda leaf: id(leaf) in places)
+            shares = self._process.kernel._shares(
+                X, Z, weights, lambda leaf: id(leaf) in slices_by_owner
+            )
             for leaf, left, right, leaf_weights, _ in shares:
-                names = places[id(leaf)]
+                names = slices_by_owner[id(leaf)]
                 for name, slopes in leaf.gradient(left, right, leaf_weights, [*names]).items():
-                    part = gradient[names[name]]
-                    part[0] += np.sum(slopes)
-                    part[1:] += slopes if len(part) > 1 else 0
+                    item_gradient = gradient[names[name]]
+                    item_gradient[0] += np.sum(slopes)
+                    item_gradient[1:] += slopes if len(item_gradient) > 1 else 0
             return gradient
 
-        gradient, noise = evidence.kernel_gradient(chain_rule), self.places("noise")
+        gradient = evidence.kernel_gradient(chain_rule)
+        noise = self.places("noise")
         gradient[noise] = evidence.noise_gradient() if noise else 0
         return gradient * self.widths
 
@@ -121,13 +133,13 @@ def has_fixed_amplitude(kernel: Kernel) -> bool:
     return any(isinstance(leaf, Constant) for leaf, _ in leaves(kernel))
 
 
-def _set(item: Parameter, logs: Array) -> None:
+def _set_parameter(item: Parameter, logs: Array) -> None:
     if item.owner is not None:
         setattr(item.owner, item.name, np.exp(logs) if np.ndim(logs) else float(np.exp(logs)))
 
 
-def _free(leaf: Kernel, spread: Array) -> Iterator[Parameter]:
-    """The parameters of a kernel that has no parts. It sees columns of this spread."""
+def _free_parameters(leaf: Kernel, spread: Array) -> Iterator[Parameter]:
+    """The learnable parameters of a leaf kernel, whose columns have this spread."""
     if isinstance(leaf, Periodic) and (width := leaf.__dict__.pop("_period_width_", None)):
         yield Parameter(
             leaf, "period", np.log(leaf.period), 0.1 * width, width * np.ndim(leaf.period) or 0
@@ -135,13 +147,15 @@ def _free(leaf: Kernel, spread: Array) -> Iterator[Parameter]:
     if isinstance(leaf, Radial):
         if leaf._is_automatic:
             start = np.log(leaf._automatic_scale(spread, 1.0))
-            # Many scales of their own would fit the noise.
-            separate = _COLUMN * min(1, 10 / start.size) ** 0.35 * (1 < start.size <= _MOST_COLUMNS)
-            yield Parameter(leaf, "length_scale", start, _SCALE, separate)
+            # With many columns, separate length scales would overfit, so their prior is narrower.
+            separate = 0.0
+            if 1 < start.size <= _MOST_COLUMNS:
+                separate = _COLUMN_STD * min(1, 10 / start.size) ** 0.35
+            yield Parameter(leaf, "length_scale", start, _SCALE_STD, separate)
         return
     for name, value in leaf.get_params(deep=False).items():  # a user's own kernel
         if isinstance(value, str) and value == "auto":
-            yield Parameter(leaf, name, np.zeros(()), _OTHER)
+            yield Parameter(leaf, name, np.zeros(()), _OTHER_STD)
 
 
 def _factors(kernel: Kernel) -> list[Kernel]:
@@ -152,7 +166,7 @@ def _factors(kernel: Kernel) -> list[Kernel]:
 
 def _with_amplitudes(kernel: Kernel, in_product: bool = False) -> Kernel:
     """Each term times an `Amplitude`, unless a number is among its factors."""
-    if isinstance(kernel, SparseRows):  # which stays outermost
+    if isinstance(kernel, SparseRows):  # This wrapper must stay outermost.
         return kernel._around(_with_amplitudes(kernel.kernel))
     factors = _factors(kernel)
     if any(isinstance(factor, Constant) for factor in factors):

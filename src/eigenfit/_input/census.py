@@ -52,39 +52,46 @@ class Census:
 
     @staticmethod
     def of(source: Source, classes: bool, sampled: bool = False, seed: int = 0) -> "Census":
-        most = thresholds.MOST_AUTO_ROWS if sampled and not source.in_memory else 0
-        n_given, found = source.reduce(partial(_count, classes, sampled, most, seed)) or (0, None)
-        if found is None:
-            cause = ": every sample_weight is zero" * bool(n_given)
+        sample_size = thresholds.MOST_AUTO_ROWS if sampled and not source.in_memory else 0
+        n_given, census = source.reduce(partial(_count, classes, sampled, sample_size, seed)) or (
+            0,
+            None,
+        )
+        if census is None:
+            cause = ": every sample_weight is zero" if n_given else ""
             raise ValueError(f"There are no rows of positive weight to fit{cause}.")
-        fingerprint = found.fingerprint and found.fingerprint.finished()
-        return replace(found, n_given=n_given, fingerprint=fingerprint)
+        fingerprint = census.fingerprint and census.fingerprint.finished()
+        return replace(census, n_given=n_given, fingerprint=fingerprint)
 
     def __add__(self, other: "Census") -> "Census":
         totals, sample = add((self.totals, self.sample), (other.totals, other.sample))
-        n_rows, fingerprint = self.n_rows + other.n_rows, add(self.fingerprint, other.fingerprint)
+        n_rows = self.n_rows + other.n_rows
+        fingerprint = add(self.fingerprint, other.fingerprint)
         return replace(self, n_rows=n_rows, totals=totals, sample=sample, fingerprint=fingerprint)
 
 
 def _count(
-    classes: bool, is_raw: bool, most: int, seed: int, number: int, batch: Batch
+    classes: bool, is_raw: bool, sample_size: int, seed: int, number: int, batch: Batch
 ) -> tuple[int, Census | None]:
-    used, width, sample = np.flatnonzero(batch.w), batch.X.shape[1], None
+    used = np.flatnonzero(batch.w)
+    width = batch.X.shape[1]
+    sample = None
     if not len(used):
         return len(batch), None
-    if size := min(most, max(thresholds.MOST_AUTO_CELLS // width, 5000)):
+    if size := min(sample_size, max(thresholds.MOST_AUTO_CELLS // width, 5000)):
         priorities = np.random.default_rng([seed, number]).random(len(used))
         keys = np.column_stack([priorities, np.full(len(used), number), used])
         sample = BatchSample([batch[used]], keys, size, classes)
     totals = (ClassTotals if classes else Extremes).of(batch.y[used], batch.w[used])
     fingerprint = None if is_raw else Fingerprint.of(batch)
-    return len(batch), Census(
-        0,
-        len(used),
-        width,
-        issparse(batch.X),
-        batch.groups is not None,
-        totals,
-        sample,
-        fingerprint,
+    census = Census(
+        n_given=0,
+        n_rows=len(used),
+        n_columns=width,
+        is_sparse=issparse(batch.X),
+        grouped=batch.groups is not None,
+        totals=totals,
+        sample=sample,
+        fingerprint=fingerprint,
     )
+    return len(batch), census

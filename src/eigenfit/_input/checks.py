@@ -46,10 +46,10 @@ def check_rows(estimator: BaseEstimator, X: Any, reset: bool, keep_sparse: bool 
         raise ValueError(f"X holds dates or durations, whose unit is not fixed. {_NOT_NUMBERS}")
     if X.dtype.kind not in "biuf":
         X = X.astype(np.float64)
-    parts = blocks(len(X) if X.dtype.kind == "f" else 0, 1 + 2**20 // X.shape[1])
-    threads = CpuBackend(getattr(estimator, "n_jobs", None) if len(parts) > 4 else 1)
-    finite = threads.map(lambda part: np.isfinite(X[part]).all(), parts)
-    for block, is_finite in zip(parts, finite, strict=True):
+    row_blocks = blocks(len(X) if X.dtype.kind == "f" else 0, 1 + 2**20 // X.shape[1])
+    backend = CpuBackend(getattr(estimator, "n_jobs", None) if len(row_blocks) > 4 else 1)
+    finite = backend.map(lambda rows: np.isfinite(X[rows]).all(), row_blocks)
+    for block, is_finite in zip(row_blocks, finite, strict=True):
         if not is_finite:
             row, column = np.argwhere(~np.isfinite(X[block]))[0] + [block.start, 0]
             names = getattr(estimator, "feature_names_in_", None)
@@ -76,7 +76,7 @@ def unmasked(values: Any, name: str) -> Any:
 
 
 def column_labels(X: Any) -> list | None:
-    """A frame's column labels where they are numbers, which scikit-learn takes for no names."""
+    """A frame's column labels if they are numbers, which scikit-learn does not treat as names."""
     labels = list(getattr(X, "columns", ()))
     return (
         [float(n) for n in labels] if labels and all(isinstance(n, Real) for n in labels) else None
@@ -122,7 +122,8 @@ def check_groups(groups: Any, n_rows: int) -> Array | None:
         return None
     groups = unmasked(on_host(groups), "groups")
     if isinstance(groups, list | tuple) and any(isinstance(label, str) for label in groups):
-        groups = np.array(groups, dtype=object)  # or each would take the room of the longest
+        # Fixed-width strings would pad every label to the longest.
+        groups = np.array(groups, dtype=object)
     groups = np.asarray(groups)
     if groups.shape != (n_rows,):
         raise ValueError(f"groups must have shape ({n_rows},), like y; got {groups.shape}.")
@@ -175,13 +176,14 @@ def make_folds(
 
 def _divide(count: int | None, y: Array, groups: Array | None, classifier: bool) -> Pairs:
     if groups is None:
-        # Stratifying needs a member of each class in each fold; a rare class is no reason to warn.
+        # Stratifying needs a member of each class in each fold. If a class is too rare for that,
+        # deal the rows to the folds in turn, which raises no warning.
         splitter = check_cv(count, y, classifier=classifier)
         if classifier and np.bincount(y)[np.unique(y)].min() < splitter.get_n_splits():
             order = np.argsort(y, kind="stable")
-            dealt = np.empty(len(y), dtype=int)
-            dealt[order] = np.arange(len(y)) % splitter.get_n_splits()
-            return list(GroupKFold(count).split(y, groups=dealt))
+            fold_of_row = np.empty(len(y), dtype=int)
+            fold_of_row[order] = np.arange(len(y)) % splitter.get_n_splits()
+            return list(GroupKFold(count).split(y, groups=fold_of_row))
         return list((splitter if classifier else KFold(count)).split(y, y))
     require_groups(n_groups := len(np.unique(groups)))
     return list(GroupKFold(count or min(DEFAULT_FOLDS, n_groups)).split(y, groups=groups))

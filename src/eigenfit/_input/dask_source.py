@@ -29,7 +29,7 @@ class DaskSource(Source):
         return DaskSource(self._partitions.map(step))
 
     def checked(self, check: Callable[[Batch], Batch]) -> Source:
-        # The workers get copies of the function, so it must have seen the columns here first.
+        # The workers get copies of the function, so it must learn the columns here first.
         first = self._partitions.only([min(self._partitions.stored)])
         check(*first.reduce(_first_row))
         return self.map(check)
@@ -42,4 +42,4 @@ class DaskSource(Source):
 
 
 def _first_row(_: int, batch: Batch) -> list[Batch]:
-    return [Batch(*[getattr(part, "iloc", part)[:1] for part in (batch.X, batch.y)])]
+    return [Batch(*[getattr(values, "iloc", values)[:1] for values in (batch.X, batch.y)])]

@@ -32,13 +32,13 @@ class Source(ABC):
 
     @abstractmethod
     def reduce(self, function: Callable[[int, Batch], Any]) -> Any:
-        """`add` up what the function makes of each batch's number and the batch."""
+        """Apply the function to each batch's number and the batch, and `add` up the results."""
 
     def collect(self, n_rows: int) -> Batch:
         """All rows in their order, once an earlier pass has counted them."""
-        parts = self.reduce(lambda number, batch: [(number, batch[np.arange(len(batch))])]) or []
-        require_same_rows(sum(len(batch) for _, batch in parts) == n_rows)
-        return Batch.join([batch for _, batch in sorted(parts, key=lambda part: part[0])])
+        numbered = self.reduce(lambda number, batch: [(number, batch[np.arange(len(batch))])]) or []
+        require_same_rows(sum(len(batch) for _, batch in numbered) == n_rows)
+        return Batch.join([batch for _, batch in sorted(numbered, key=lambda pair: pair[0])])
 
     @abstractmethod
     def dataset(self, as_rows: Callable[[Batch], Rows], backend: Backend) -> Scattered:
@@ -46,7 +46,7 @@ class Source(ABC):
 
 
 class Batches(Source):
-    """On this machine. `read` starts again from the first batch each time."""
+    """Batches that are read locally. `read` starts again from the first batch each time."""
 
     def __init__(self, read: Callable[[], Iterable[Any]]) -> None:
         self._read = read

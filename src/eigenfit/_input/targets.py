@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
 
-# Among fewer rows one may stand out by chance.
+# Among fewer rows than this, one may stand out by chance.
 _FEWEST_ROWS = 50
 _MOST_OUTLYING_VALUES = 3
 
@@ -26,10 +26,10 @@ class Targets:
     is_single: bool  # one target given as a vector, or two classes
     classes: Array | None = None
     class_weights: Array | None = None
-    units: Array | float = 1.0  # that numeric targets are divided by
+    units: Array | float = 1.0  # Numeric targets are divided by these.
 
     def encode(self, y: Array, w: Array) -> tuple[Array, Array, Array]:
-        """What a splitter sees, the targets (n, k), and the weights with those of the classes."""
+        """Returns y for a splitter, the targets (n, k), and the weights times the class weights."""
         if self.classes is None or self.class_weights is None:
             Y = y.reshape(len(y), -1)
             return y, Y / self.units if np.ndim(self.units) else Y, w
@@ -53,7 +53,8 @@ class ClassTotals:
         return self.of(np.append(self.classes, other.classes), np.r_[self.weights, other.weights])
 
     def targets(self, class_weight: Any) -> Targets:
-        factors, n = class_factors(class_weight, self.classes, self.weights), len(self.classes)
+        factors = class_factors(class_weight, self.classes, self.weights)
+        n = len(self.classes)
         return Targets(1 if n == 2 else n, n == 2, self.classes, factors)
 
     def advice(self) -> list[str]:
@@ -62,7 +63,7 @@ class ClassTotals:
 
 @dataclass(frozen=True)
 class Extremes:
-    """Each numeric target's spread, and its few lowest and highest values. These add too."""
+    """Each numeric target's spread and few most extreme values. Those of separate rows add."""
 
     shape: tuple[int, ...]  # of one row's y
     n_rows: int
@@ -72,12 +73,12 @@ class Extremes:
     @staticmethod
     def of(y: Array, w: Array) -> "Extremes":
         Y = y.reshape(len(y), -1)
-        return Extremes(y.shape[1:], len(y), Summary.of(Y, w), _ends(Y, w[:, None], 1.0))
+        return Extremes(y.shape[1:], len(y), Summary.of(Y, w), _extreme_values(Y, w[:, None], 1.0))
 
     def __add__(self, other: "Extremes") -> "Extremes":
         if self.shape != other.shape:
             raise ValueError("Every batch must have the same number of targets in y.")
-        ends = _ends(*np.concatenate([self.ends, other.ends], axis=1))
+        ends = _extreme_values(*np.concatenate([self.ends, other.ends], axis=1))
         return Extremes(self.shape, self.n_rows + other.n_rows, self.summary + other.summary, ends)
 
     @property
@@ -119,15 +120,19 @@ class Extremes:
         return []
 
 
-def _ends(values: Array, weights: Array, counts: Array | float) -> Array:
-    """Take each column's lowest and highest value off in turn, with all rows that have it."""
-    left, found = np.where(weights > 0, values, np.nan), []
-    for end in (np.fmin, np.fmax) * (_MOST_OUTLYING_VALUES + 1):
-        taken = left == (value := end.reduce(left, axis=0))
-        sums = [np.broadcast_to(part, left.shape).sum(0, where=taken) for part in (weights, counts)]
-        found.append([np.nan_to_num(value), *sums])
-        left[taken] = np.nan
-    return np.swapaxes(found, 0, 1)
+def _extreme_values(values: Array, weights: Array, counts: Array | float) -> Array:
+    """Each column's few lowest and highest distinct values, with their weights and counts."""
+    remaining = np.where(weights > 0, values, np.nan)
+    extremes = []
+    for extremum in (np.fmin, np.fmax) * (_MOST_OUTLYING_VALUES + 1):
+        taken = remaining == (value := extremum.reduce(remaining, axis=0))
+        sums = [
+            np.broadcast_to(amounts, remaining.shape).sum(0, where=taken)
+            for amounts in (weights, counts)
+        ]
+        extremes.append([np.nan_to_num(value), *sums])
+        remaining[taken] = np.nan
+    return np.swapaxes(extremes, 0, 1)
 
 
 def check_labels(y: Any) -> Array:
@@ -155,7 +160,8 @@ def check_labels(y: Any) -> Array:
 def plain_labels(y: Any) -> Any:
     """Numbers and text in NumPy's own types. Other labels, such as intervals, stay objects."""
     dtype: Any = getattr(y, "dtype", None)
-    if hasattr(dtype, "numpy_dtype") and dtype.kind in "biu":  # or pandas would give floats
+    # Otherwise pandas would give floats.
+    if hasattr(dtype, "numpy_dtype") and dtype.kind in "biu":
         return y.to_numpy(dtype.numpy_dtype)
     if getattr(dtype, "kind", None) == "T":  # NumPy's variable-width strings
         return np.array(y.tolist())
@@ -174,7 +180,7 @@ def signed_targets(codes: Array, n_classes: int) -> Array:
 
 
 def class_shares(Y: Array) -> Array:
-    """Shape (n, n_classes), from ±1 targets or the means of such."""
+    """The class proportions (n, n_classes), from ±1 targets or their means."""
     return (1 + (np.hstack([-Y, Y]) if Y.shape[1] == 1 else Y)) / 2
 
 

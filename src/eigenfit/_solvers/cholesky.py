@@ -30,9 +30,11 @@ from eigenfit._solvers.validation import Validation, require_training_rows
 _SMALLEST_SINGLE_ALPHA = 2e-3
 SMALLEST_REFINED_ALPHA = 2e-4
 SMALLEST_ALPHA = 1e-9
-# The mean leverage that a low-rank factor may leave out.
-_REFINED_TOLERANCE, _ROUGH_TOLERANCE = 0.02, 0.002
-_RESIDUAL = 1e-9  # of a refined solve, over the targets' size; it bounds the fitted values' error
+# The mean leverage that a low-rank factor may leave out, with and without refinement.
+_REFINED_TOLERANCE = 0.02
+_ROUGH_TOLERANCE = 0.002
+# The relative residual at which refinement stops. It bounds the error of the fitted values.
+_RESIDUAL = 1e-9
 
 
 class Ridge:
@@ -98,18 +100,21 @@ def solve_ridge(
 ) -> Ridge:
     """Solve by the cheapest factor that gives the accuracy.
 
-    That is "exact" for coefficients and leverages, "coefficients" for those alone, or "rough".
-    `dimension` is a low guess at the fit's degrees of freedom.
+    `accuracy` is "exact" for exact coefficients and leverages, "coefficients" for exact
+    coefficients alone, or "rough". `dimension` is a low guess at the fit's degrees of freedom.
     """
-    m, (d, k) = len(rows), (rows.X.shape[1], rows.Y.shape[1])
-    alpha, shortcuts = reg * m / problem.kappa2, []
+    m, d, k = len(rows), rows.X.shape[1], rows.Y.shape[1]
+    alpha = reg * m / problem.kappa2
+    shortcuts = []
     if problem.kernel._definite and 1e-10 < problem.kappa2 < 1e6 and alpha < 1e6:
         rough = accuracy == "rough"
         # Each step of refinement evaluates the kernel anew, which must be cheap beside the factor.
         refines = accuracy != "exact" and m > thresholds.REFINED_ROWS + 100 * (d + k)
         # On few rows even an attempt that is given up would show in the time.
-        many = m > thresholds.REFINED_ROWS if rough else refines and m > thresholds.LOW_RANK_ROWS
-        if many and dimension < m / 16:
+        has_many_rows = (
+            m > thresholds.REFINED_ROWS if rough else refines and m > thresholds.LOW_RANK_ROWS
+        )
+        if has_many_rows and dimension < m / 16:
             shortcuts.append(("low_rank", not rough))
         if rough and alpha >= _SMALLEST_SINGLE_ALPHA:
             shortcuts.append(("single", False))
@@ -140,14 +145,16 @@ def try_reg(
     dimension: float = np.inf,
 ) -> Trial:
     """Score a reg by the problem's folds or, with none, by leave-one-out."""
-    rows = problem.array.rows(problem.array.order)  # shuffled, so the last rows are a fair sample
+    # The rows are shuffled, so the last ones are a fair sample.
+    rows = problem.array.rows(problem.array.order)
     if problem.selection == "loo":
         ridge = solve_ridge(problem, rows, reg, accuracy, dimension)
         held_out, dimension = ridge.leave_one_out(n_held_out or len(rows))
         score = mean_square(held_out.residuals, held_out.rows.w)
         return Trial(reg, score, dimension, held_out, ridge.fit)
     assert problem.folds is not None
-    validation, dimensions = Validation(problem, 1), []
+    validation = Validation(problem, 1)
+    dimensions = []
     for split in problem.folds.splits:
         train = split.train(rows)
         require_training_rows(len(train))
@@ -156,7 +163,7 @@ def try_reg(
         )
         validation.add(split, ridge.fit)
         dimensions.append(ridge.leave_one_out(256)[1])
-        del ridge  # before the next factor is made
+        del ridge  # Free it before the next factor is made.
     return Trial(reg, validation.errors.mean(), max(dimensions), validation.held_out())
 
 

@@ -15,9 +15,9 @@ def conjugate_gradients(
 ) -> Iterator[tuple[Array, Array, Array]]:
     """Yield the solution, its residual and the likely squared error after each step.
 
-    Each column is a system of its own. `residual` is that of `start`. The error is in the
-    system's own norm, and is the larger of what the preconditioner says and what the next step
-    would remove if it were as long as the last.
+    Each column is a separate system. `residual` is the residual of `start`. The error is in the
+    system's energy norm. It is the larger of the preconditioned residual's estimate and the amount
+    that the next step would remove if it were as long as the last.
     """
     solution = start
     direction = preconditioned = precondition(residual)
@@ -38,6 +38,8 @@ def dots(A: Array, B: Array) -> Array:
     return np.einsum("ij,ij->j", A, B)
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
-    """0 for a column that is already solved."""
-    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 1e-290)
+def _ratio(numerator: Array, denominator: Array) -> Array:
+    """The ratio, or 0 for a column that is already solved."""
+    return np.divide(
+        numerator, denominator, out=np.zeros_like(numerator), where=denominator > 1e-290
+    )

@@ -31,8 +31,10 @@ class Dual(SpectralRoute):
     def leave_one_out_errors(self, regs: Array) -> Array:
         filter, matmul = self.problem.filter, self.problem.backend.host_matmul
         m = len(self._rows)
-        parts = map(self._coordinates, blocks(m, max(512, m // 3)))
-        return np.sum([summed_errors(self.whole, rows, filter, regs, matmul) for rows in parts], 0)
+        row_blocks = map(self._coordinates, blocks(m, max(512, m // 3)))
+        return np.sum(
+            [summed_errors(self.whole, rows, filter, regs, matmul) for rows in row_blocks], 0
+        )
 
     def residual_sample(self) -> tuple[Rows, RowCoordinates]:
         chosen = np.sort(self.problem.array.order[-2 * thresholds.HELD_OUT_ROWS :])
@@ -56,8 +58,8 @@ def _decompose(problem: Problem, rows: Rows) -> tuple[Expansion, Decomposition]:
     if problem.intercept:
         feature_mean = backend.to_numpy(A @ backend.asarray(p))
         target_mean = Summary.of(rows.Y, rows.w).mean
-        # Centring puts the constant direction among the zero eigenvalues. Lifted above all the
-        # others, it comes out alone and can be dropped.
+        # Centring puts the constant direction among the zero eigenvalues. Raising its eigenvalue
+        # above all the others separates it, so that it can be dropped.
         lift = kappa2 * (2 if problem.kernel._definite else 3)
     offsets = backend.asarray(feature_mean - (p @ feature_mean + lift) / 2)
     scales = backend.asarray(root_p)
@@ -68,9 +70,11 @@ def _decompose(problem: Problem, rows: Rows) -> tuple[Expansion, Decomposition]:
     values, vectors = backend.eigh(A)
     values, vectors = values[: m - problem.intercept], vectors[: m - problem.intercept]
     error = rounding_error(kappa2, m)
-    lowest, values = values.min(initial=0), _checked(values, problem)
+    lowest = values.min(initial=0)
+    values = _checked(values, problem)
     if lowest < -3e-7 * kappa2 and values.min(initial=0) == 0:
-        error = -3 * lowest / RELIABLE  # so that no automatic reg is lost in the user's rounding
+        # This keeps every automatic reg above the rounding in the user's kernel.
+        error = -3 * lowest / RELIABLE
     values[np.abs(values) <= error] = 0
     vectors *= scales
     vectors = backend.to_numpy(vectors)
@@ -90,9 +94,9 @@ def _decompose(problem: Problem, rows: Rows) -> tuple[Expansion, Decomposition]:
 
 
 def is_indefinite(eigenvalues: Array, problem: Problem) -> bool:
-    """Whether any is more negative than rounding a user's matrix could make it."""
-    written = problem.kernel.rounding if isinstance(problem.kernel, Lookup) else 0.0
-    return bool(eigenvalues.min(initial=0) < -3e-7 * problem.kappa2 - written)
+    """Whether an eigenvalue is too negative to come from rounding in a user's matrix."""
+    stored_rounding = problem.kernel.rounding if isinstance(problem.kernel, Lookup) else 0.0
+    return bool(eigenvalues.min(initial=0) < -3e-7 * problem.kappa2 - stored_rounding)
 
 
 def _checked(values: Array, problem: Problem) -> Array:

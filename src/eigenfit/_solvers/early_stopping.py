@@ -22,7 +22,8 @@ def stop_early(problem: Problem, features: Features | None) -> Solution:
     problem = with_hold_out(problem)
     filter, backend = problem.filter, problem.backend
     assert isinstance(filter, Iteration)
-    limit, regs = problem.max_iter or MAX_STEPS, problem.regs
+    limit = problem.max_iter or MAX_STEPS
+    regs = problem.regs
     if regs is None:
         regs = filter._reg_after(np.unique(np.geomspace(1, limit, 40).round()))
     stops = filter._n_steps(regs).astype(int)
@@ -37,7 +38,7 @@ def stop_early(problem: Problem, features: Features | None) -> Solution:
         gradient = system.residual(unknowns, no_reg)
         if not features:
             return gradient
-        # The steepest way down in the kernel's norm.
+        # Whitening twice gives the direction of steepest descent in the kernel's norm.
         whiten = partial(features.whiten, backend=backend)
         return backend.on_columns(lambda rows: whiten(whiten(rows), transpose=True), gradient)
 
@@ -48,16 +49,16 @@ def stop_early(problem: Problem, features: Features | None) -> Solution:
             for _ in range(stop - taken):
                 unknowns = next(steps)
                 backend.progress.advance()
-            *fits, whole = system.fits(unknowns)
-            tried.append((Validation(problem, 1), whole))
+            *fits, full_fit = system.fits(unknowns)
+            tried.append((Validation(problem, 1), full_fit))
             for split, fit in zip(system.splits, fits, strict=True):
                 tried[-1][0].add(split, fit)
             errors = np.array([validation.errors[0] for validation, _ in tried])
             scores = errors.mean(axis=1)
-            enough = stops[np.argmax(scores <= 1.001 * scores.min())]
-            if problem.regs is None and stop > 2 * enough + 20:
+            best_stop = stops[np.argmax(scores <= 1.001 * scores.min())]
+            if problem.regs is None and stop > 2 * best_stop + 20:
                 break
-    if problem.regs is None and enough == limit:
+    if problem.regs is None and best_stop == limit:
         warnings.warn(
             f"The held-out error was still falling after {limit} steps, so the iteration did not "
             "converge. Raise max_iter, or use filter='tikhonov'.",

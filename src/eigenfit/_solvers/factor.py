@@ -1,4 +1,4 @@
-"""The Cholesky factor of a kernel matrix plus a ridge. No question uses it up."""
+"""The Cholesky factor of a kernel matrix plus a ridge. No method overwrites it."""
 
 from copy import copy
 
@@ -29,10 +29,12 @@ class Factor:
             )
 
     def extended(self, tiles: Tiles, X: Array, ridge: Array) -> "Factor":
-        """The factor for these arguments, whose first rows are the ones that this one has."""
-        backend, m, grown = self._backend, len(self._lower), copy(self)
+        """The factor for more rows. The first rows of X must be those of this factor."""
+        backend, m = self._backend, len(self._lower)
+        grown = copy(self)
         grown._lower = lower = backend.zeros((len(X), len(X)), self._dtype)
-        lower[:m, :m], lower[m:] = self._lower, tiles.matrix(X[m:])
+        lower[:m, :m] = self._lower
+        lower[m:] = tiles.matrix(X[m:])
         self.whiten(lower[m:, :m])
         backend.subtract_product(lower[m:, m:], lower[m:, :m], lower[m:, :m])
         backend.add_to_diagonal(lower[m:, m:], ridge[m:], self._dtype)
@@ -41,7 +43,7 @@ class Factor:
 
     @property
     def log_det(self) -> float:
-        """That of ``L Lᵀ``."""
+        """The log determinant of ``L Lᵀ``."""
         return 2 * float(np.log(self._backend.to_numpy(self._lower.diagonal())).sum())
 
     def whiten(self, rows: DeviceArray, transpose: bool = False) -> DeviceArray:
@@ -58,7 +60,7 @@ class Factor:
         return self._backend.cholesky_solve(self._lower, B, self._dtype)
 
     def inverse_root(self, last: slice = slice(None)) -> DeviceArray:
-        """R with ``Rᵀ R`` the last corner of ``(L Lᵀ)⁻¹``. It needs only that corner of L."""
+        """R such that ``Rᵀ R`` is the trailing block of ``(L Lᵀ)⁻¹``, from that block of L."""
         return self._backend.invert_lower(self._lower[last, last])
 
     def inverse_diagonal(self, last: slice) -> Array:

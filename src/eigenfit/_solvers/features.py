@@ -10,25 +10,26 @@ from eigenfit._common import EPS, Array
 from eigenfit._data.rows import Summary
 from eigenfit._solvers.problem import Expansion, Problem
 
-# A centre that the others explain to this share of the kernel's size adds only rounding.
+# A centre is dropped if the others explain it to within this share of the kernel's size.
 NEGLIGIBLE = 1e-14
-_LEAST_WORK_TO_SPLIT = 2e10  # rows times centres squared; a smaller job keeps all its digits
+# In rows times centres squared. A smaller job whitens every row fully, for accuracy.
+_LEAST_WORK_TO_SPLIT = 2e10
 
 
 @dataclass(frozen=True)
 class Features:
     """An expansion F, whitened to ``L⁻¹ F(x)`` by the lower factor L of its penalty matrix.
 
-    Whitening each row costs as much as its moments do. Whitening the moments instead costs next to
-    nothing, but magnifies their rounding. So the substitution can be split: the first functions
-    are taken out of each row, which leaves the others small, and the moments get the rest.
+    Whitening each row costs as much as computing the moments. Whitening the moments instead is
+    nearly free, but magnifies their rounding error. So the substitution can be split: the early
+    functions are eliminated from each row, and the late ones are whitened in the moments.
     """
 
     expansion: Expansion
     factor: Array | None = None  # None is the identity; only the lower triangle is meaningful
     kept: Array | None = None  # which of the given centres are in the expansion
-    n_late: int = 0  # the last functions, which `tiles` leaves to `finish`
-    late_error: float = 0.0  # about the error that this puts in the eigenvalues
+    n_late: int = 0  # The number of trailing functions that `tiles` leaves to `finish`.
+    late_error: float = 0.0  # The approximate error that this puts in the eigenvalues.
     _sent: dict[Backend, DeviceArray] = field(default_factory=dict)
 
     @staticmethod
@@ -52,14 +53,17 @@ class Features:
         return Features, (self.expansion, self.factor, self.kept, self.n_late, self.late_error)
 
     def for_reg(self, problem: Problem, reg: float) -> "Features":
-        """The cheapest split of the whitening whose error is lost beside this reg."""
+        """The cheapest split of the whitening whose error is negligible beside this reg."""
         if self.factor is None or problem.data.n_rows * self.factor.size <= _LEAST_WORK_TO_SPLIT:
             return self
-        backend, n, rows = problem.backend, len(self.factor), problem.data.weighted_sample(512)
+        backend, n = problem.backend, len(self.factor)
+        rows = problem.data.weighted_sample(512)
         for n_late in (n, n - n // 64, n - n // 16, n - n // 4):
             split = replace(self, n_late=n_late)
-            left = Summary.of(backend.to_numpy(split.tiles(backend)(rows.X))[:, -n_late:], rows.w)
-            squares = left.variance + (not problem.intercept) * left.mean**2
+            late_summary = Summary.of(
+                backend.to_numpy(split.tiles(backend)(rows.X))[:, -n_late:], rows.w
+            )
+            squares = late_summary.variance + (not problem.intercept) * late_summary.mean**2
             # The factor of 3 is measured, on smooth and rough kernels.
             L = self._factor_on(backend)[-n_late:, -n_late:]
             error = 3 * EPS * _inverse_trace(L, squares, backend)
@@ -68,7 +72,7 @@ class Features:
         return self
 
     def tiles(self, backend: Backend) -> Tiles:
-        """The features, whitened but for what `finish` does."""
+        """The features, whitened except for the part that `finish` does."""
         raw = self.expansion.tiles(backend)
         n_early = raw.width - self.n_late
         if self.factor is None or not n_early:

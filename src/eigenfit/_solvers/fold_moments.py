@@ -1,4 +1,4 @@
-"""The moments of all rows and of each split's training rows, in as few passes as may be."""
+"""The moments of all rows and of each split's training rows, in as few passes as possible."""
 
 from dataclasses import replace
 from functools import partial, reduce
@@ -23,7 +23,7 @@ class FoldMoments:
         self._held: dict[int, Moments | None] = {}
         folds = problem.folds
         with problem.backend.progress.stage("Passing over the rows", problem.data.n_rows):
-            # Folds that share out the rows cost nothing extra: the whole is their sum.
+            # Folds that partition the rows need no extra pass, since the total is their sum.
             if folds and folds.is_partition and len(folds.splits) <= MOST_STORED_FOLDS:
                 held = self._pass([split.test for split in folds.splits])
                 self._held = dict(zip(map(id, folds.splits), held, strict=True))
@@ -33,13 +33,14 @@ class FoldMoments:
 
     def training(self, split: Split) -> Moments:
         stored = id(split) in self._held
-        # Subtracting is quickest. But in a plain basis function that only the held-out rows use,
-        # it would leave rounding that looks like data.
+        # Subtracting is quickest. But if only the held-out rows use some basis function,
+        # subtracting would leave rounding error that looks like data.
         if split.is_complement and self._features.factor is not None:
             held = self._held[id(split)] if stored else self._pass([split.test])[0]
             if held is None:
                 return self.total
-            if held.weight < 0.9 * self.total.weight:  # or the difference would lose its digits
+            # Otherwise the difference would lose its digits.
+            if held.weight < 0.9 * self.total.weight:
                 return self.total - held
         others = [held for key, held in self._held.items() if key != id(split)]
         moments = reduce(add, others if stored else self._pass([split.train]), None)
@@ -48,7 +49,7 @@ class FoldMoments:
         return moments
 
     def whitened(self, moments: Moments) -> Moments:
-        """Some rows' moments per unit of weight, with the whitening that `Features` left for them.
+        """The moments per unit of weight, with the remaining whitening of `Features` applied.
 
         The Gram matrix is full and on the device.
         """
@@ -74,5 +75,5 @@ class FoldMoments:
 
 def _moments_of_parts(features: Features, selectors: list, rows: Rows, backend: Backend) -> tuple:
     tiles = features.tiles(backend)
-    parts = (select(rows) if select else rows for select in selectors)
-    return tuple(moments_of(tiles, part, backend) if len(part) else None for part in parts)
+    subsets = (select(rows) if select else rows for select in selectors)
+    return tuple(moments_of(tiles, subset, backend) if len(subset) else None for subset in subsets)

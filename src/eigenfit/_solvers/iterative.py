@@ -15,9 +15,10 @@ from eigenfit._solvers.problem import Fit, HeldOut, Problem, Solution
 from eigenfit._solvers.validation import Validation, held_out_curve, with_hold_out
 
 MAX_ITER = 300
-_SMALLEST_ALPHA = 1e-6  # that is tried unasked; the preconditioners lose their digits below it
-# With no tol, a solve stops when its own error is this share of the held-out error, to which it
-# then adds at most about 0.3%.
+# No smaller alpha is tried automatically, because the preconditioners lose their accuracy.
+_SMALLEST_ALPHA = 1e-6
+# With no tol, a solve stops when its error is this share of the held-out error. That raises the
+# held-out error by at most about 0.3%.
 _SHARE_OF_ERROR = 0.08
 
 
@@ -33,13 +34,14 @@ def solve_iteratively(problem: Problem, guess: float, centers: Centers | None = 
     while True:
         regs = np.array(sorted(tried, reverse=True))
         errors = np.array([tried[reg][0] for reg in regs])
-        scores, beyond = errors.mean(axis=1), ratio ** np.arange(1, 4)
+        scores = errors.mean(axis=1)
+        factors = ratio ** np.arange(1, 4)
         # Look further while the best reg is at an edge, and the score still falls steeply there.
-        lower = regs[-1] / beyond[regs[-1] / beyond >= smallest]
+        lower = regs[-1] / factors[regs[-1] / factors >= smallest]
         if problem.regs is None and scores[-1] < 0.99 * scores[:-1].min() and len(lower):
             tried |= solver.try_regs(lower)
         elif problem.regs is None and scores[0] < 0.99 * scores[1:].min():
-            tried |= solver.try_regs(regs[0] * beyond[::-1])
+            tried |= solver.try_regs(regs[0] * factors[::-1])
         else:
             break
     if solver.shortfall > 1:
@@ -62,7 +64,7 @@ class _Iterations:
         self._preconditioner: Preconditioner | None = None
         self.kept: Array | None = None
         self.n_iter = 0
-        self.shortfall = 0.0  # the worst error of a finished solve, over its goal
+        self.shortfall = 0.0  # The worst ratio of a finished solve's error to its goal.
 
     def try_regs(self, regs: Array) -> dict[float, tuple[Array, HeldOut, Fit]]:
         """For each reg: held-out errors (k,), held-out residuals, and the fit to all rows."""
@@ -72,11 +74,11 @@ class _Iterations:
         with self._problem.backend.progress.stage("Iterating", 1):
             columns = np.tile(np.repeat(regs, k), len(splits) + 1)
             held_out = validation.kept_rows(splits[-1])[-500:]
-            *fits, whole = self._run(preconditioner, columns, held_out)
+            *fits, full_fit = self._run(preconditioner, columns, held_out)
         for split, fit in zip(splits, fits, strict=True):
             validation.add(split, fit)
         return {
-            reg: (validation.errors[i], validation.held_out(i), whole[i * k : (i + 1) * k])
+            reg: (validation.errors[i], validation.held_out(i), full_fit[i * k : (i + 1) * k])
             for i, reg in enumerate(regs)
         }
 
@@ -110,8 +112,8 @@ class _Iterations:
                 goal = _SHARE_OF_ERROR * np.sqrt(noise)
             shortfall = _shortfall(error, goal, size)
             if i == 1:
-                first = max(3 * shortfall, 2)
-            backend.progress.reach(1 - np.log(max(shortfall, 1)) / np.log(first))
+                initial_shortfall = max(3 * shortfall, 2)
+            backend.progress.reach(1 - np.log(max(shortfall, 1)) / np.log(initial_shortfall))
             if shortfall <= 1 or i >= (problem.max_iter or MAX_ITER):
                 break
         self.n_iter, self.shortfall = max(self.n_iter, i), max(self.shortfall, shortfall)

@@ -14,7 +14,7 @@ from eigenfit._backends.memory import require_memory
 from eigenfit._common import EPS, Array
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.rows import Rows, Summary
-from eigenfit._selection.sparse_eric import sparse_eric
+from eigenfit._selection import sparse_eric
 from eigenfit._solvers.features import Features
 from eigenfit._solvers.fold_moments import MOST_STORED_FOLDS, FoldMoments
 from eigenfit._solvers.moments import Moments
@@ -69,7 +69,7 @@ class _System:
         return np.sqrt((self.Z**2).sum(axis=0) + self.rest)
 
     def grid(self) -> Array:
-        """From the reg that leaves every coefficient zero to one that even small columns pass."""
+        """Regs from one that zeroes all coefficients to one that admits small columns."""
         high = np.abs(self.A.T @ self.Z).max()
         if not high > 0:
             return np.ones(1)
@@ -96,21 +96,23 @@ def solve_lasso(problem: LeastSquares) -> tuple[Solution, bool]:
     """Fit a `Basis` by "cv" over the problem's folds, or by "eric". Also say if it converged."""
     expansion, data = Expansion(problem.kernel, None), problem.data
     systems = _systems(problem, expansion)
-    whole = next(systems)
-    regs = whole.grid() if problem.regs is None else problem.regs
-    coef, converged = whole.path(regs)
+    full_system = next(systems)
+    regs = full_system.grid() if problem.regs is None else problem.regs
+    coef, converged = full_system.path(regs)
     validation = Validation(problem, len(regs))
     if problem.folds:
-        for split, part in zip(problem.folds.splits, systems, strict=True):
-            validation.add(split, part.fit(expansion, part.path(regs)[0]))
+        for split, fold_system in zip(problem.folds.splits, systems, strict=True):
+            validation.add(split, fold_system.fit(expansion, fold_system.path(regs)[0]))
         scores = validation.errors
     else:
-        scores = _entropy_scores(problem, whole, coef)
+        scores = _entropy_scores(problem, full_system, coef)
     n_used = np.count_nonzero(coef, axis=2).mean(axis=1)
     curve = Curve(regs, pooled(scores, per_target=False), n_used, data.n_distinct)
     best = curve.best[0]
-    fit = whole.fit(expansion, coef[best])
-    held_out = validation.held_out(curve.best) if problem.folds else _held_out(problem, whole, fit)
+    fit = full_system.fit(expansion, coef[best])
+    held_out = (
+        validation.held_out(curve.best) if problem.folds else _held_out(problem, full_system, fit)
+    )
     return Solution(fit, curve, held_out), bool(converged[best])
 
 
@@ -131,9 +133,9 @@ def _systems(problem: LeastSquares, expansion: Expansion) -> Iterator[_System]:
         F = backend.to_numpy(tiles.matrix(rows.X))
         yield _System.of_rows(F, rows, problem.intercept)
         for split in splits:
-            part = split.train(rows)
-            require_training_rows(len(part))
-            yield _System.of_rows(F[split.train_counts(rows.ids) > 0], part, problem.intercept)
+            train = split.train(rows)
+            require_training_rows(len(train))
+            yield _System.of_rows(F[split.train_counts(rows.ids) > 0], train, problem.intercept)
         return
 
     moments = FoldMoments(problem, Features(expansion))
@@ -166,7 +168,8 @@ def _l1_path(A: Array, gram: Array | None, z: Array, regs: Array) -> tuple[Array
             earlier = coef[i - 1] if i else np.zeros(A.shape[1])
             is_better = costs[i] < _cost_and_gap(A, z, earlier, regs[i])[0]
             coef[i] = lasso_path(
-                *(A, z),
+                A,
+                z,
                 alphas=[regs[i] / len(A)],
                 precompute=False if gram is None else gram,
                 coef_init=np.array(coef[i] if is_better else earlier),
@@ -174,7 +177,7 @@ def _l1_path(A: Array, gram: Array | None, z: Array, regs: Array) -> tuple[Array
                 max_iter=int(np.clip(1e8 / A.size, 200, 5000)),
             )[1][:, 0]
             cost, gap = _cost_and_gap(A, z, coef[i], regs[i])
-            # The gap says nothing at a reg near zero, where least squares is the better witness.
+            # The duality gap is useless at a reg near zero, so compare with least squares.
             if gap > 1e-4 * (z @ z):
                 least = np.sum((z - A @ np.linalg.lstsq(A, z)[0]) ** 2) / 2
                 converged[i] = cost - least <= 1e-4 * (z @ z)
@@ -188,7 +191,8 @@ def _least_angles(A: Array, gram: Array | None, z: Array, regs: Array) -> Array:
     floor = max(regs[-1], 1e-14 * np.abs(A.T @ z).max())
     stretch = len(A) * unit / floor
     knots, _, coef = lars_path(
-        *(A / unit, z * stretch),
+        A / unit,
+        z * stretch,
         Gram=None if gram is None else gram / unit**2,
         alpha_min=1.0,
         method="lasso",
@@ -196,10 +200,12 @@ def _least_angles(A: Array, gram: Array | None, z: Array, regs: Array) -> Array:
     )
     # The path is straight between its knots.
     knots = np.minimum.accumulate(knots)
-    place = np.interp(-regs / floor, -knots, np.arange(len(knots)))
-    below, share = place.astype(int), place % 1
-    between = coef[:, below] * (1 - share) + coef[:, np.ceil(place).astype(int)] * share
-    return between.T / (stretch * unit)
+    position = np.interp(-regs / floor, -knots, np.arange(len(knots)))
+    below, fraction = position.astype(int), position % 1
+    interpolated = (
+        coef[:, below] * (1 - fraction) + coef[:, np.ceil(position).astype(int)] * fraction
+    )
+    return interpolated.T / (stretch * unit)
 
 
 def _cost_and_gap(A: Array, z: Array, coef: Array, regs: Array) -> tuple[Array, Array]:
@@ -211,27 +217,27 @@ def _cost_and_gap(A: Array, z: Array, coef: Array, regs: Array) -> tuple[Array, 
     return cost, cost - shrink * (residuals @ z) + shrink**2 * squares / 2
 
 
-def _entropy_scores(problem: LeastSquares, whole: _System, coef: Array) -> Array:
+def _entropy_scores(problem: LeastSquares, full_system: _System, coef: Array) -> Array:
     """Shape (n_regs, k)."""
     m = problem.data.n_distinct
-    axes = np.linalg.svd(whole.A, compute_uv=False)
-    errors = ((whole.Z.T - coef @ whole.A.T) ** 2).sum(axis=2) + whole.rest
+    axes = np.linalg.svd(full_system.A, compute_uv=False)
+    errors = ((full_system.Z.T - coef @ full_system.A.T) ** 2).sum(axis=2) + full_system.rest
     scores = [
         sparse_eric(coef[:, j], errors[:, j], axes, spread, m, m - problem.intercept)
-        for j, spread in enumerate(whole.target_spread)
+        for j, spread in enumerate(full_system.target_spread)
     ]
     return np.transpose(scores)
 
 
-def _held_out(problem: LeastSquares, whole: _System, fit: Fit) -> HeldOut:
+def _held_out(problem: LeastSquares, full_system: _System, fit: Fit) -> HeldOut:
     """Leave-one-out residuals, exact for rows whose absence changes no coefficient's sign."""
     data, backend = problem.data, problem.backend
     rows = data.spare(2 * thresholds.HELD_OUT_ROWS)
-    F = backend.to_numpy(fit.expansion.tiles(backend).matrix(rows.X)) - whole.feature_mean
-    residuals = rows.Y - whole.target_mean - F @ fit.coef
+    F = backend.to_numpy(fit.expansion.tiles(backend).matrix(rows.X)) - full_system.feature_mean
+    residuals = rows.Y - full_system.target_mean - F @ fit.coef
     p = rows.w / data.targets.weight
     for target, used in enumerate(fit.coef.T != 0):
-        whitened = F[:, used] @ np.linalg.pinv(whole.A[:, used])
+        whitened = F[:, used] @ np.linalg.pinv(full_system.A[:, used])
         leverage = p * (problem.intercept + (whitened**2).sum(axis=1))
         residuals[:, target] /= np.maximum(1 - leverage, p)
     return HeldOut(rows, residuals)

@@ -40,14 +40,14 @@ def curvature_at(best: int, values: dict[int, float]) -> float:
     """The second difference around a minimum, or 0 if it is not known."""
     left, middle, right = (values.get(best + step, inf) for step in (-1, 0, 1))
     curvature = left + right - 2 * middle
-    # A steep wall on one side is no parabola.
+    # A very steep side means that the function is not close to a parabola.
     return curvature if 0 < curvature < 2 * middle else 0.0
 
 
 def vertex(best: int, values: dict[int, float], expected: float = 0.0) -> tuple[float, float]:
     """The lowest point of the parabola through `best` and its neighbours, and its value.
 
-    The `expected` curvature stands in for a neighbour that was not tried.
+    The `expected` curvature is used if one neighbour was not tried.
     """
     rises = {step: values[best + step] - values[best] for step in (-1, 1) if best + step in values}
     curvature = expected if len(rises) == 1 else curvature_at(best, values)

@@ -1,4 +1,4 @@
-"""A stand-in for `Factor` where the spectrum falls fast, in O(m rank²) in place of O(m³)."""
+"""A low-rank replacement for `Factor` where the spectrum decays fast. It costs O(m rank²)."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.pivoting import Pivoting
 from eigenfit._solvers.problem import Problem
 
-_ROWS_PER_RANK = 6  # With fewer, a full factor in float32 is about as quick.
+_ROWS_PER_RANK = 6  # With fewer, a full factor in float32 is about as fast.
 
 
 class RankTooHigh(Exception):
@@ -48,16 +48,21 @@ class LowRankFactor:
 
 
 def _pivot(problem: Problem, rows: Rows, ridge: Array, tolerance: float) -> Pivoting:
-    most = len(rows) // _ROWS_PER_RANK
-    pivoting, rank, excess = Pivoting(problem, rows, most), 0, np.inf
+    max_rank = len(rows) // _ROWS_PER_RANK
+    pivoting = Pivoting(problem, rows, max_rank)
+    rank = 0
+    excess = np.inf
     while pivoting.grow():
-        before, gained = excess, len(pivoting.chosen) - rank
-        rank, excess = rank + gained, np.mean(pivoting.unexplained / ridge) / tolerance
+        previous_excess = excess
+        gained = len(pivoting.chosen) - rank
+        rank += gained
+        excess = np.mean(pivoting.unexplained / ridge) / tolerance
         if excess <= 1 and rank:
             return pivoting
         # Give up early if even a steady geometric decline would fall well short.
         if not gained or (
-            rank > most / 8 and excess * (excess / before) ** ((most - rank) / gained) > 10
+            rank > max_rank / 8
+            and excess * (excess / previous_excess) ** ((max_rank - rank) / gained) > 10
         ):
             break
     raise RankTooHigh

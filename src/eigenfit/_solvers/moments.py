@@ -27,20 +27,20 @@ class Moments:
     def __add__(self, other: "Moments", sign: int = 1) -> "Moments":
         weight = self.weight + sign * other.weight
         share = sign * other.weight / weight
-        features = other.feature_mean - self.feature_mean
-        targets = other.target_mean - self.target_mean
-        pull = self.weight * share
-        gram = np.outer(pull * features, features)
+        feature_shift = other.feature_mean - self.feature_mean
+        target_shift = other.target_mean - self.target_mean
+        shift_weight = self.weight * share
+        gram = np.outer(shift_weight * feature_shift, feature_shift)
         gram += self.gram
         (np.add if sign > 0 else np.subtract)(gram, other.gram, out=gram)
         return Moments(
             self.count + sign * other.count,
             weight,
-            self.feature_mean + share * features,
-            self.target_mean + share * targets,
+            self.feature_mean + share * feature_shift,
+            self.target_mean + share * target_shift,
             gram,
-            self.cross + sign * other.cross + np.outer(pull * features, targets),
-            self.scatter + sign * other.scatter + pull * targets**2,
+            self.cross + sign * other.cross + np.outer(shift_weight * feature_shift, target_shift),
+            self.scatter + sign * other.scatter + shift_weight * target_shift**2,
         )
 
     def __sub__(self, other: "Moments") -> "Moments":
@@ -64,30 +64,31 @@ def moments_of(features: Tiles, rows: Rows, backend: Backend) -> Moments:
     """One pass over the rows, in float64 whatever their type."""
     n, k = features.width, rows.Y.shape[1]
     # Sums about a rough mean lose no digits when the exact one is taken out afterwards.
-    rough = rows[:: 1 + len(rows) // 64]
-    shift = backend.asarray(rough.w / rough.w.sum()) @ features(rough.X)
-    target_shift = Summary.of(rough.Y, rough.w).mean
+    sample = rows[:: 1 + len(rows) // 64]
+    shift = backend.asarray(sample.w / sample.w.sum()) @ features(sample.X)
+    target_shift = Summary.of(sample.Y, sample.w).mean
 
-    def accumulate(parts: Iterator[slice]) -> tuple[DeviceArray, DeviceArray]:
+    def accumulate(row_blocks: Iterator[slice]) -> tuple[DeviceArray, DeviceArray]:
         gram, cross = backend.zeros((n, n)), backend.zeros((k + 1, n))
-        for part in parts:
-            F = features(rows.X[part])
+        for batch in row_blocks:
+            F = features(rows.X[batch])
             F -= shift
-            root_w = np.sqrt(rows.w[part])
+            root_w = np.sqrt(rows.w[batch])
             if (root_w != 1).any():
                 F *= backend.asarray(root_w[:, None])
             backend.add_gram(gram, F)
-            ones_and_targets = np.vstack([np.ones(len(F)), (rows.Y[part] - target_shift).T])
+            ones_and_targets = np.vstack([np.ones(len(F)), (rows.Y[batch] - target_shift).T])
             cross += backend.block(F, k + 1).at_centers(backend.asarray(root_w * ones_and_targets))
             backend.progress.advance(len(F))
         return gram, cross
 
-    parts = blocks(len(rows), max(768, backend.tile_entries // max(n, k, rows.X.shape[1])))
-    (gram, cross), *others = backend.spread(accumulate, parts, bytes_each=8 * n * (n + 768))
+    row_blocks = blocks(len(rows), max(768, backend.tile_entries // max(n, k, rows.X.shape[1])))
+    (gram, cross), *others = backend.spread(accumulate, row_blocks, bytes_each=8 * n * (n + 768))
     for other_gram, other_cross in others:
         gram += other_gram
         cross += other_cross
-    targets = Summary.of(rows.Y, rows.w)  # only now, while a card may still be at work
+    # Computed here so that it overlaps with work that a GPU may still be doing.
+    targets = Summary.of(rows.Y, rows.w)
     offset = cross[0] / targets.weight
     cross[1:] -= backend.asarray(targets.mean - target_shift)[:, None] * cross[0]
     for block in blocks(n, 256):

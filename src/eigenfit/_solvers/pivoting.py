@@ -22,29 +22,29 @@ class Pivoting:
     def __init__(self, problem: Problem, rows: Rows, most: int) -> None:
         self._problem, self._rows = problem, rows
         self._random = np.random.default_rng(problem.seed)
-        self._room = problem.backend.zeros((len(rows), most))
+        self._storage = problem.backend.zeros((len(rows), most))
         self.unexplained = problem.kernel._diagonal(rows.X).copy()
         self.chosen = np.empty(0, dtype=np.intp)
 
     @property
     def factor(self) -> DeviceArray:
-        return self._room[:, : len(self.chosen)]
+        return self._storage[:, : len(self.chosen)]
 
     def grow(self) -> bool:
-        """Draw a block, which makes the work matrix products. False if no room or rank is left."""
+        """Add a block of pivots, using matrix products. False if no storage or rank is left."""
         problem, rows, rank = self._problem, self._rows, len(self.chosen)
         backend, negligible = problem.backend, 100 * NEGLIGIBLE * problem.kappa2
         odds = np.where(self.unexplained > negligible, self.unexplained * rows.w, 0.0)
-        left = min(self._room.shape[1] - rank, int(np.count_nonzero(odds)))
-        if not left:
+        n_remaining = min(self._storage.shape[1] - rank, int(np.count_nonzero(odds)))
+        if not n_remaining:
             return False
-        size = min(left, max(8, min(rank // 2, 256)))
+        size = min(n_remaining, max(8, min(rank // 2, 256)))
         draws = self._random.choice(len(rows), size, replace=False, p=odds / odds.sum())
         columns = problem.kernel._tiles(rows.X[draws], backend, np.float64).matrix(rows.X)
         backend.subtract_product(columns, self.factor, self.factor[draws])
         kept, corner = pivoted_cholesky(backend.to_numpy(columns[draws]), negligible)
         if len(kept):
-            new = self._room[:, rank : rank + len(kept)]
+            new = self._storage[:, rank : rank + len(kept)]
             new[:] = columns[:, kept]
             backend.solve_lower(backend.asarray(corner), new)
             self.unexplained -= backend.to_numpy((new * new).sum(1))

@@ -28,11 +28,12 @@ _MOST_KEPT_BYTES = 2**30
 class Preconditioner(ABC):
     system: System
     kept: Array | None = None  # as in Features
-    smallest_reg = 0.0  # below which the system's float32 tiles would spoil the fit
+    # Below this reg, the system's float32 tiles would spoil the fit.
+    smallest_reg = 0.0
 
     @abstractmethod
     def prepare(self, regs: Array) -> tuple[Array, Inverse]:
-        """First unknowns and the approximate inverse, for columns with these regs."""
+        """The starting point and the approximate inverse, for columns with these regs."""
 
 
 def low_rank(n_rows: int) -> int:
@@ -55,47 +56,61 @@ class LowRank(Preconditioner):
             and problem.kernel._suits_float32
             and (table.dtype == np.float32 or table.n_rows > 10_000)
         )
-        self.smallest_reg = single * fair_reg / 10
+        self.smallest_reg = fair_reg / 10 if single else 0.0
         expansion = Expansion(problem.kernel, table.rows().X, np.float32 if single else np.float64)
         self.system = AllRows(problem, expansion)
         features = Features.of(problem, table.sample(rank).X)
         primal = Primal(problem, features, smallest_reg)
-        self._parts = [primal.fold(split)[1] for split in self.system.splits] + [primal.whole]
-        self._few = features.expansion
+        self._decompositions = [primal.fold(split)[1] for split in self.system.splits] + [
+            primal.whole
+        ]
+        self._nystrom = features.expansion
         self._truncated = rank < table.n_rows
 
     def prepare(self, regs: Array) -> tuple[Array, Inverse]:
-        system, parts = self.system, self._parts
+        system, decompositions = self.system, self._decompositions
         forward, back = self._products()
         root_p = by_column(system.root_p, len(regs))
-        means = by_column(np.column_stack([part.feature_mean for part in parts]), len(regs))
+        means = by_column(
+            np.column_stack([decomposition.feature_mean for decomposition in decompositions]),
+            len(regs),
+        )
         # What the approximation leaves out acts like more regularization.
-        tails = np.array([part.eigenvalues.min(initial=system.problem.kappa2) for part in parts])
+        tails = np.array(
+            [
+                decomposition.eigenvalues.min(initial=system.problem.kappa2)
+                for decomposition in decompositions
+            ]
+        )
         shifts = regs + by_column(tails * self._truncated, len(regs))
-        columns = np.split(np.arange(len(regs)), len(parts))
+        columns = np.split(np.arange(len(regs)), len(decompositions))
 
         def inverse(residual: Array) -> Array:
             weighted = root_p * residual
             coef = back(weighted) - means * weighted.sum(axis=0)
-            for part, own in zip(parts, columns, strict=True):
-                s = part.eigenvalues[:, None]
-                scaled = part.to_coef.T @ coef[:, own] / (s * (s + shifts[own]))
-                coef[:, own] = part.to_coef @ scaled
+            for decomposition, split_columns in zip(decompositions, columns, strict=True):
+                s = decomposition.eigenvalues[:, None]
+                scaled = (
+                    decomposition.to_coef.T
+                    @ coef[:, split_columns]
+                    / (s * (s + shifts[split_columns]))
+                )
+                coef[:, split_columns] = decomposition.to_coef @ scaled
             fitted = forward(coef) - (means * coef).sum(axis=0)
             return (residual - root_p * fitted) / shifts
 
         return np.zeros((len(root_p), len(regs))), inverse
 
     def _products(self) -> tuple[Inverse, Inverse]:
-        """With the kernel between all rows and the few centres, and with its transpose."""
-        few, X, backend = self._few, self.system.rows.X, self.system.problem.backend
-        assert few.centers is not None
-        tiles, size = few.tiles(backend), 8 * len(X) * len(few.centers)
-        # One term on few columns is computed as fast as it is read.
-        is_cheap = len(varying_leaves(few.kernel)) == 1 and X.shape[1] <= 32
+        """Functions that multiply by the kernel between rows and centres, and by its transpose."""
+        nystrom, X, backend = self._nystrom, self.system.rows.X, self.system.problem.backend
+        assert nystrom.centers is not None
+        tiles, size = nystrom.tiles(backend), 8 * len(X) * len(nystrom.centers)
+        # A single term on few columns is computed as fast as it is read from memory.
+        is_cheap = len(varying_leaves(nystrom.kernel)) == 1 and X.shape[1] <= 32
         if is_cheap or size > min(_MOST_KEPT_BYTES, 0.2 * backend.free_memory()):
-            mirrored = Expansion(few.kernel, X).tiles(backend)
-            return partial(tiles.times, X), partial(mirrored.times, few.centers)
+            transposed = Expansion(nystrom.kernel, X).tiles(backend)
+            return partial(tiles.times, X), partial(transposed.times, nystrom.centers)
         K = tiles.matrix(X)
 
         def times(matrix: DeviceArray, vectors: Array) -> Array:
@@ -130,8 +145,8 @@ class SampleMoments(Preconditioner):
         def from_whitened(right: Array) -> Array:
             solved = np.empty_like(right)
             for reg, factor in factors.items():
-                own = regs == reg
-                solved[:, own] = backend.cholesky_solve(factor, right[:, own], np.float64)
+                has_reg = regs == reg
+                solved[:, has_reg] = backend.cholesky_solve(factor, right[:, has_reg], np.float64)
             return backend.on_columns(partial(whiten, transpose=True), solved)
 
         def inverse(right: Array) -> Array:

@@ -28,7 +28,7 @@ class Primal(SpectralRoute):
     likely_reg : float, default=0
         Eigenvalues matter only down to about this size, which lets a large job save work.
     center_ids : ndarray, default=None
-        The rows that serve as centres. Their own leave-one-out residuals would flatter.
+        The rows that serve as centres. Their leave-one-out residuals would be optimistic.
     """
 
     def __init__(
@@ -38,8 +38,10 @@ class Primal(SpectralRoute):
         likely_reg: float = 0.0,
         center_ids: Array | None = None,
     ) -> None:
-        self.problem, self._center_ids = problem, center_ids
-        self.features, self.expansion = features.for_reg(problem, likely_reg), features.expansion
+        self.problem = problem
+        self._center_ids = center_ids
+        self.features = features.for_reg(problem, likely_reg)
+        self.expansion = features.expansion
         self._moments = FoldMoments(problem, self.features)
         self._total = self._moments.total
 
@@ -53,18 +55,24 @@ class Primal(SpectralRoute):
 
     def leave_one_out_errors(self, regs: Array) -> Array:
         problem = self.problem
-        arguments = self.expansion, self.whole, self._total.weight, problem.filter, regs
-        return problem.data.reduce(partial(_leave_one_out_errors, *arguments), problem.backend)
+        work = partial(
+            _leave_one_out_errors,
+            self.expansion,
+            self.whole,
+            self._total.weight,
+            problem.filter,
+            regs,
+        )
+        return problem.data.reduce(work, problem.backend)
 
     def residual_sample(self) -> tuple[Rows, RowCoordinates]:
         rows = self.problem.data.spare(2 * thresholds.HELD_OUT_ROWS)
         if self._center_ids is not None:
             others = np.flatnonzero(~np.isin(rows.ids, self._center_ids))
-            rows = (
-                rows[others[-thresholds.HELD_OUT_ROWS :]] if len(others) >= len(rows) / 4 else rows
-            )
-        arguments = self.expansion, self.whole, self._total.weight
-        return rows, _coordinates(*arguments, rows, self.problem.backend)
+            if len(others) >= len(rows) / 4:
+                rows = rows[others[-thresholds.HELD_OUT_ROWS :]]
+        backend = self.problem.backend
+        return rows, _coordinates(self.expansion, self.whole, self._total.weight, rows, backend)
 
     def _decompose(self, moments: Moments) -> Decomposition:
         problem, backend = self.problem, self.problem.backend

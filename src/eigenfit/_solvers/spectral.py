@@ -9,8 +9,7 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._data.splits import Split
-from eigenfit._selection import CRITERIA
-from eigenfit._selection.path import Path
+from eigenfit._selection import CRITERIA, RegularizationPath
 from eigenfit._solvers.problem import Curve, Expansion, Fit, HeldOut, Problem, Solution
 from eigenfit._solvers.validation import Validation, pooled
 from eigenfit._spectral.decomposition import Decomposition
@@ -42,9 +41,9 @@ class SpectralRoute(ABC):
         g, residual = whole.filtered(problem.filter, regs)
         if problem.selection == "gcv" and problem.regs is None:
             # Near interpolation GCV rests on a few directions, and close rows can send it to 0.
-            sound = g @ whole.eigenvalues <= 0.9 * whole.n_distinct
-            sound[0] = True
-            regs, g, residual = regs[sound], g[sound], residual[sound]
+            reliable = g @ whole.eigenvalues <= 0.9 * whole.n_distinct
+            reliable[0] = True
+            regs, g, residual = regs[reliable], g[reliable], residual[reliable]
         validation = None
         if problem.selection == "cv":
             validation = self._cross_validate(regs)
@@ -52,7 +51,8 @@ class SpectralRoute(ABC):
         elif problem.selection == "loo":
             scores = pooled(self.leave_one_out_errors(regs), problem.per_target)
         else:
-            scores = CRITERIA[problem.selection](Path.of(whole, g, residual, problem.per_target))
+            path = RegularizationPath.of(whole, g, residual, problem.per_target)
+            scores = CRITERIA[problem.selection](path)
         return Curve(regs, scores, g @ whole.eigenvalues, whole.n_distinct), validation
 
     def solve(self) -> Solution:
@@ -70,12 +70,14 @@ class SpectralRoute(ABC):
         assert problem.folds is not None
         validation = Validation(problem, len(regs))
         for split in problem.folds.splits:
-            expansion, part = self.fold(split)
-            g = part.filtered(problem.filter, regs)[0]
+            expansion, decomposition = self.fold(split)
+            g = decomposition.filtered(problem.filter, regs)[0]
             for batch in blocks(len(regs), 1 + 1024 // problem.data.n_targets):
-                coef = part.coefficients(g[batch].T[..., None], problem.backend.host_matmul)
+                coef = decomposition.coefficients(
+                    g[batch].T[..., None], problem.backend.host_matmul
+                )
                 validation.add(split, Fit(expansion, *coef), batch)
-            del part  # before the next one is made
+            del decomposition  # Free it before the next one is made.
         return validation
 
     def _held_out(self, regs: Array) -> HeldOut:

@@ -36,12 +36,14 @@ class System(ABC):
         self._tiles = expansion.tiles(problem.backend)
 
     def _keeps(self, n_entries: int) -> bool:
-        """Tiles are kept where they cost more to compute than to read, if there is room."""
+        """Whether to store the tiles: they must fit, and cost more to compute than to read."""
         problem, size = self.problem, n_entries * self._tiles.dtype.itemsize
         data, kernel = problem.data, problem.kernel
-        terms = [len(own) for _, own in varying_leaves(kernel, np.arange(data.n_columns))]
-        # Several narrow terms gain less, which is worth only so much memory.
-        n_columns = sum(terms) if size < _MODEST_BYTES else max(terms, default=0)
+        term_widths = [
+            len(columns) for _, columns in varying_leaves(kernel, np.arange(data.n_columns))
+        ]
+        # Several narrow terms gain less from storing, so they count only for a small matrix.
+        n_columns = sum(term_widths) if size < _MODEST_BYTES else max(term_widths, default=0)
         fits = isinstance(data, ArrayDataset) and size < 0.6 * problem.backend.free_memory()
         return fits and (n_columns > 32 or not kernel._definite)
 
@@ -63,7 +65,7 @@ class System(ABC):
     @abstractmethod
     def _coef(self, unknowns: Array) -> Array: ...
 
-    # Both with a column for each split, and known after the first call of `residual`.
+    # Both have a column for each split, and are set by the first call of `residual`.
     _feature_means: Array
     _target_means: Array
 
@@ -79,12 +81,12 @@ class System(ABC):
 
 
 def by_column(by_split: Array, n_columns: int) -> Array:
-    """Repeat a last axis of splits to make one of columns."""
+    """Repeat the last axis, which has an entry for each split, to give one for each column."""
     return np.repeat(by_split, n_columns // by_split.shape[-1], axis=-1)
 
 
 def _stored_rows(backend: Backend, width: int, n_vectors: int) -> int:
-    """The rows of a stored kernel matrix to take at once."""
+    """The number of rows of a stored kernel matrix to take at once."""
     return max(256, 4 * backend.tile_entries // max(width, n_vectors))
 
 
@@ -98,7 +100,8 @@ class AllRows(System):
 
     def __init__(self, problem: Problem, expansion: Expansion) -> None:
         super().__init__(problem, expansion)
-        self.rows, backend, m = problem.array.rows(), problem.backend, problem.data.n_rows
+        self.rows = problem.array.rows()
+        backend, m = problem.backend, problem.data.n_rows
         self._panels = []
         if self._keeps(m * m // 2):
             self._panels = self._empty_panels(blocks(m, _stored_rows(backend, m, 1)))
@@ -112,23 +115,25 @@ class AllRows(System):
         offsets = (self.rows.Y - self._shift).T @ self._p
         self._target_means = self._shift[:, None] + offsets * problem.intercept
 
-    def _empty_panels(self, parts: list[slice]) -> list[tuple[slice, DeviceArray]]:
-        """Room for these rows of the kernel matrix, each up to the diagonal.
+    def _empty_panels(self, row_blocks: list[slice]) -> list[tuple[slice, DeviceArray]]:
+        """Storage for these blocks of rows of the kernel matrix, each up to the diagonal.
 
-        It is one array, since the allocator would keep many small ones from the system for good.
+        It is one array, because the allocator would never return many small ones to the system.
         """
-        stops = np.cumsum([0] + [(part.stop - part.start) * part.stop for part in parts]).tolist()
-        room = self.problem.backend.zeros((stops[-1],), self._tiles.dtype)
+        stops = np.cumsum(
+            [0] + [(rows.stop - rows.start) * rows.stop for rows in row_blocks]
+        ).tolist()
+        storage = self.problem.backend.zeros((stops[-1],), self._tiles.dtype)
         return [
-            (part, room[start:stop].reshape(-1, part.stop))
-            for part, (start, stop) in zip(parts, pairwise(stops), strict=True)
+            (rows, storage[start:stop].reshape(-1, rows.stop))
+            for rows, (start, stop) in zip(row_blocks, pairwise(stops), strict=True)
         ]
 
     def _fill(self, panel: tuple[slice, DeviceArray]) -> None:
-        part, out = panel
-        X = self.rows.X[part]
+        rows, out = panel
+        X = self.rows.X[rows]
         for block in self._tiles.row_blocks(*X.shape):
-            self._tiles.fill(X[block], out[block], part.stop)
+            self._tiles.fill(X[block], out[block], rows.stop)
 
     def _times(self, coef: Array) -> Array:
         if not self._panels:
@@ -138,12 +143,12 @@ class AllRows(System):
 
         def multiply(panels: Iterator[tuple[slice, DeviceArray]]) -> DeviceArray:
             out = backend.zeros(coef.shape[::-1])
-            for part, K in panels:
+            for rows, K in panels:
                 block = backend.block(K, len(out))
-                before = backend.copy(vectors[:, : part.stop], self._tiles.dtype)
-                own = backend.copy(vectors[:, part], self._tiles.dtype)
-                out[:, part] += block.at_rows(before)
-                out[:, : part.start] += block.at_centers(own)[:, : part.start]
+                leading_vectors = backend.copy(vectors[:, : rows.stop], self._tiles.dtype)
+                panel_vectors = backend.copy(vectors[:, rows], self._tiles.dtype)
+                out[:, rows] += block.at_rows(leading_vectors)
+                out[:, : rows.start] += block.at_centers(panel_vectors)[:, : rows.start]
             return out
 
         return backend.to_numpy(sum(backend.spread(multiply, self._panels))).T
@@ -182,8 +187,10 @@ class FewerCenters(System):
     ) -> None:
         super().__init__(problem, expansion)
         assert expansion.centers is not None
-        self._stored, width = None, self._tiles.width
-        if self._keeps((problem.data.n_rows + width) * width):  # beside a preconditioner
+        self._stored = None
+        width = self._tiles.width
+        # Leave room for a preconditioner.
+        if self._keeps((problem.data.n_rows + width) * width):
             with problem.backend.progress.stage("Computing the kernel"):
                 self._stored = self._tiles.matrix(problem.array.rows().X)
         self._times_penalty = penalty or partial(self._tiles.times_own, expansion.centers)
@@ -237,26 +244,29 @@ def _sums(
 
     Without a `target_shift` the targets are 0. With one, Kᵀ w follows in further columns.
     """
-    tiles, (width, n), k = expansion.tiles(backend), coef.shape, rows.Y.shape[1]
+    tiles = expansion.tiles(backend)
+    width, n = coef.shape
+    k = rows.Y.shape[1]
     w = _training_weights(splits, rows)
     Y = None if target_shift is None else (rows.Y - target_shift).T
     # Each column of the sums takes one target, and the weights of one split.
     target_of = np.arange(n) % k
     split_of = np.append(np.arange(n) * len(w) // n, np.arange(0 if Y is None else len(w)))
     on_device = backend.copy(backend.asarray(-coef.T), tiles.dtype)
-    first = int(rows.ids[0])  # stored tiles belong to a table, whose ids number its rows
+    # Stored tiles belong to a table, whose ids number its rows.
+    first = int(rows.ids[0])
 
     def accumulate(parts: Iterator[slice]) -> tuple[DeviceArray, DeviceArray]:
         sums, error_sums = backend.zeros((len(split_of), width)), backend.zeros((n,))
-        for part in parts:
+        for block in parts:
             if stored is None:
-                K = tiles.block(rows.X[part], len(split_of))
+                K = tiles.block(rows.X[block], len(split_of))
             else:
-                K = backend.block(stored[first + part.start : first + part.stop], len(split_of))
-            errors = backend.zeros((len(split_of), part.stop - part.start), tiles.dtype)
+                K = backend.block(stored[first + block.start : first + block.stop], len(split_of))
+            errors = backend.zeros((len(split_of), block.stop - block.start), tiles.dtype)
             if Y is not None:
-                errors[:n], errors[n:] = backend.asarray(Y[:, part], tiles.dtype)[target_of], 1
-            weights = backend.asarray(w[:, part], tiles.dtype)[split_of]
+                errors[:n], errors[n:] = backend.asarray(Y[:, block], tiles.dtype)[target_of], 1
+            weights = backend.asarray(w[:, block], tiles.dtype)[split_of]
             sums += K.error_sums(on_device, errors, weights)
             error_sums += errors[:n].sum(1)
         return sums, error_sums

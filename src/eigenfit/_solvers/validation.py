@@ -26,9 +26,9 @@ class Validation:
         data = problem.data
         self._errors = np.zeros((n_candidates, data.n_targets))
         self._weights = np.zeros((n_candidates, 1))
-        room = int(np.clip(2**24 // self._errors.size, 200, 2 * thresholds.HELD_OUT_ROWS))
+        capacity = int(np.clip(2**24 // self._errors.size, 200, 2 * thresholds.HELD_OUT_ROWS))
         n_splits = len(problem.folds.splits) if problem.folds else 1
-        self._share = 1 + (room if data.n_rows <= room else room // n_splits)
+        self._rows_per_split = 1 + (capacity if data.n_rows <= capacity else capacity // n_splits)
         self._kept: list[tuple[Rows, Array]] = []
         self._split: Split | None = None
 
@@ -42,20 +42,22 @@ class Validation:
         rows, residuals = self._kept[-1]
         if len(rows):
             residuals[:, candidates] = fit.residuals(rows, backend)
-        found: tuple[Array, float] | None
-        if (
-            isinstance(data, ArrayDataset) and len(rows) < self._share
-        ):  # all of the split's rows are kept
-            found = np.tensordot(rows.w, residuals[:, candidates] ** 2, 1), rows.w.sum()
+        totals: tuple[Array, float] | None
+        keeps_all_rows = isinstance(data, ArrayDataset) and len(rows) < self._rows_per_split
+        if keeps_all_rows:
+            totals = np.tensordot(rows.w, residuals[:, candidates] ** 2, 1), rows.w.sum()
         else:
-            found = data.reduce(partial(_squared_errors, fit, split), backend)
-        if found is not None:
-            self._errors[candidates] += found[0]
-            self._weights[candidates] += found[1]
+            totals = data.reduce(partial(_squared_errors, fit, split), backend)
+        if totals is not None:
+            squared_errors, weight = totals
+            self._errors[candidates] += squared_errors
+            self._weights[candidates] += weight
 
     def kept_rows(self, split: Split) -> Rows:
         """This split's share of the rows whose residuals are kept."""
-        return self._problem.data.sample_held_out(split, self._share, self._problem.backend)
+        return self._problem.data.sample_held_out(
+            split, self._rows_per_split, self._problem.backend
+        )
 
     @property
     def errors(self) -> Array:
@@ -82,7 +84,7 @@ def with_hold_out(problem: Problem) -> Problem:
 
 
 def held_out_curve(problem: Problem, regs: Array, errors: Array) -> Curve:
-    """Products with the kernel do not reveal the degrees of freedom."""
+    """The curve of held-out errors. Iterative solvers leave the degrees of freedom unknown."""
     unknown = np.full(len(regs), np.nan)
     return Curve(regs, pooled(errors, per_target=False), unknown, problem.data.n_distinct)
 
@@ -106,6 +108,6 @@ def _squared_errors(
     rows = split.test(rows)
     if not len(rows):
         return None
-    parts = [rows[block] for block in blocks(len(rows), 1 + 2**22 // fit.coef.shape[1])]
-    errors = [np.tensordot(part.w, fit.residuals(part, backend) ** 2, 1) for part in parts]
+    batches = [rows[block] for block in blocks(len(rows), 1 + 2**22 // fit.coef.shape[1])]
+    errors = [np.tensordot(batch.w, fit.residuals(batch, backend) ** 2, 1) for batch in batches]
     return np.sum(errors, axis=0), rows.w.sum()

@@ -31,7 +31,7 @@ class Decomposition:
 
     eigenvalues: Array  # (r,), with 0 for those within `error` of it
     coordinates: Array  # (r, k)
-    outside: Array  # (k,), the targets' mean square beyond the reach of U
+    outside: Array  # (k,), the targets' mean square outside the span of U
     to_coef: Array  # (n_features, r), from filtered coordinates to coefficients
     feature_mean: Array  # (n_features,), zero without an intercept
     target_mean: Array  # (k,), zero without an intercept
@@ -50,7 +50,7 @@ class Decomposition:
         return Spectrum(values, self.n_distinct, centered=self.centered, exact=self.exact)
 
     def grid(self, filter: Filter) -> Array:
-        """The filter's own candidates, less those that rounding would spoil."""
+        """The filter's candidate regs, without those that rounding would spoil."""
         regs = np.sort(np.asarray(filter.grid(self.eigenvalues), dtype=float))[::-1]
         reliable = regs**filter._alpha >= RELIABLE * self.error
         return regs[reliable] if reliable.any() else np.array([self.smallest_reg(filter)])

@@ -17,11 +17,11 @@ from eigenfit.filters import Filter, Tikhonov
 
 @dataclass(frozen=True)
 class RowCoordinates:
-    """Some training rows as the decomposition sees them."""
+    """Some training rows in the eigenbasis of the decomposition."""
 
     U: Array  # (n, r)
     root_p: Array  # (n,), roots of the weights that sum to 1 over all rows
-    # What neither U nor the intercept can fit, of a row's unit vector and of its scaled target.
+    # The parts of a row's unit vector and scaled target that neither U nor the intercept can fit.
     outside_leverage: Array  # (n,)
     outside_residual: Array  # (n, k)
 
@@ -34,7 +34,8 @@ def leave_one_out(
     whole: Decomposition, rows: RowCoordinates, filter: Filter, regs: Array, matmul: Matmul
 ) -> Iterator[Array]:
     """Yield the held-out residuals (n, k) for each reg in turn."""
-    n, (r, k) = len(rows.U), whole.coordinates.shape
+    n = len(rows.U)
+    r, k = whole.coordinates.shape
     regs, inverted = whole.resolved(filter, regs)
     shifts = [shift for reg in regs if (shift := filter._shifts(reg)) is not None]
     n_nodes = len(shifts[0][0])
@@ -50,11 +51,12 @@ def leave_one_out(
         s = (whole.eigenvalues * inverted[start : start + batch]).T
         # Both parts are built from the residual filter: subtracting from 1 would lose all digits.
         unfitted = nodes / (s[:, :, None] + nodes)
-        freedom = product(squares, unfitted) + rows.outside_leverage[:, None, None]
+        one_minus_leverage = product(squares, unfitted) + rows.outside_leverage[:, None, None]
         fitted = product(rows.U, unfitted[..., None] * whole.coordinates[:, None, None])
         fitted += rows.outside_residual[:, None, None]
-        freedom[freedom == 0] = 1  # a lone row, whose residual is 0
-        fitted *= (weights / (freedom * rows.root_p[:, None, None]))[..., None]
+        # A lone row has the leverage 1 and the residual 0.
+        one_minus_leverage[one_minus_leverage == 0] = 1
+        fitted *= (weights / (one_minus_leverage * rows.root_p[:, None, None]))[..., None]
         yield from fitted.real.sum(axis=2).transpose(1, 0, 2)
 
 
@@ -71,8 +73,8 @@ def held_out_residuals(
 ) -> Array:
     """Leave-one-out residuals (n, k): exact where the filter allows, otherwise approximate.
 
-    The stand-in is the filter's own training residual, plus the amount by which ridge regression
-    with as many degrees of freedom does worse on a row that it has not seen.
+    The approximation is the filter's training residual, plus the difference between the
+    leave-one-out and training residuals of ridge regression with as many degrees of freedom.
     """
     regs = np.array([reg])
     if has_exact_leave_one_out(filter):
@@ -81,7 +83,7 @@ def held_out_residuals(
     residual = whole.filtered(filter, regs)[1][0]
     ridge_regs = whole.grid(ridge)
     ridge_residuals = whole.filtered(ridge, ridge_regs)[1]
-    twin = np.abs(ridge_residuals.sum(axis=1) - residual.sum()).argmin()
-    difference = (residual - ridge_residuals[twin])[:, None] * whole.coordinates
-    unseen = next(leave_one_out(whole, rows, ridge, ridge_regs[[twin]], matmul))
-    return unseen + matmul(rows.U, difference) / rows.root_p[:, None]
+    closest = np.abs(ridge_residuals.sum(axis=1) - residual.sum()).argmin()
+    difference = (residual - ridge_residuals[closest])[:, None] * whole.coordinates
+    ridge_held_out = next(leave_one_out(whole, rows, ridge, ridge_regs[[closest]], matmul))
+    return ridge_held_out + matmul(rows.U, difference) / rows.root_p[:, None]

@@ -1,4 +1,4 @@
-"""A check for rows that depend on their neighbours, which fools leave-one-out."""
+"""A check for serially dependent rows, which make leave-one-out errors too optimistic."""
 
 from dataclasses import replace
 from itertools import product
@@ -32,18 +32,18 @@ def leans_on_neighbours(problem: Problem, reg: float) -> bool:
     if not (variance := problem.data.targets.variance.mean()):
         return False
     reg = max(reg * problem.data.n_distinct, 10 * SMALLEST_ALPHA * problem.kappa2) / n
-    part = replace(problem, data=ArrayDataset.of(rows), selection="loo", folds=None)
-    single = try_reg(part, reg, "exact")
-    if single.dimension < n / 4 and single.score > 1e-3 * variance:
+    subproblem = replace(problem, data=ArrayDataset.of(rows), selection="loo", folds=None)
+    leave_one_out = try_reg(subproblem, reg, "exact")
+    if leave_one_out.dimension < n / 4 and leave_one_out.score > 1e-3 * variance:
         return False
     inner = Folds([ListedSplit(ids) for ids in np.array_split(rows.ids, _STRETCHES)[1:-1]])
-    part = replace(part, selection="cv", folds=inner)
-    stretch = try_reg(part, reg, "exact").score
-    if stretch < max(6 * single.score, 0.15 * variance):
+    subproblem = replace(subproblem, selection="cv", folds=inner)
+    blocked_score = try_reg(subproblem, reg, "exact").score
+    if blocked_score < max(6 * leave_one_out.score, 0.15 * variance):
         return False
-    # Detail that is real also fails in a gap, but then no smoother fit does better there.
+    # A target with real fine detail also fails in a gap, but then no smoother fit does better.
     for widening, alpha in product((4, 16), (0.01, 0.3)):
-        smoother = replace(part, kernel=widened(problem.kernel, widening))
-        if try_reg(smoother, alpha * problem.kappa2 / n, "rough").score < 0.8 * stretch:
+        smoother = replace(subproblem, kernel=widened(problem.kernel, widening))
+        if try_reg(smoother, alpha * problem.kappa2 / n, "rough").score < 0.8 * blocked_score:
             return True
     return False

@@ -1,11 +1,11 @@
 """The search for the length scale, and for a reg to start from.
 
-It runs on samples, with ridge regression standing in for every filter: first over the whole path
-on a few hundred rows, then downhill on a few thousand. The best alpha = m reg changes little with
-m, so that is what carries over from a sample to all rows.
+It runs on samples, and uses ridge regression whatever the filter. A coarse stage scores the whole
+path on a few hundred rows, and a fine stage descends on a few thousand. The best alpha = m reg
+changes little with m, so alpha is what carries over from a sample to all rows.
 
-The columns start in units of their spreads. Other units, and samples that are as dense as the
-table, get a search of their own only where a quick test speaks for them.
+The columns start in units of their spreads. Other units, and patches that are as dense as the
+table, are searched only if a quick test shows that they may do better.
 """
 
 from collections.abc import Callable
@@ -51,8 +51,8 @@ class Tuned:
 
 
 def fine_rows(m: int, n_centers: int | None) -> int:
-    """A sample on which the search costs about as much as the final solve, at most."""
-    # Few centres could not hold the detail that more rows would show.
+    """The size of the fine sample, at which the search costs at most about one final solve."""
+    # With few centres, a model cannot represent the detail that more rows would show.
     most = min(thresholds.MOST_FINE_ROWS, max(3 * (n_centers or m), 1500))
     return min(m, int(np.clip(19 * np.sqrt(m), 1000, most)))
 
@@ -67,8 +67,8 @@ def tune(problem: Problem, plan: Plan, needs_reg: bool, all_rows: bool) -> Tuned
     octave, count = 0.0, plan.n_centers
     if automatic:
         search, octave = _best_search(search, all_rows)
-        few = search.refines and count and count <= thresholds.FEW_CENTERS
-        if few and search.dimension(octave) > (count or 0) / 3:
+        has_few_centers = search.refines and count and count <= thresholds.FEW_CENTERS
+        if has_few_centers and search.dimension(octave) > (count or 0) / 3:
             octave = search.octave_for_centers(octave, plan.centers)
     curve = search.curve(octave) if search.refines and needs_reg else None
     spectrum = replace(search.coarse(octave)[2], exact=False)
@@ -78,37 +78,39 @@ def tune(problem: Problem, plan: Plan, needs_reg: bool, all_rows: bool) -> Tuned
 
 def _best_search(first: "_Search", all_rows: bool) -> tuple["_Search", float]:
     """The search whose units and samples did best, and its octave."""
-    problem, start = first.problem, first.coarse_octave()
-    score, alpha, _ = first.coarse(start)
+    problem, first_octave = first.problem, first.coarse_octave()
+    score, alpha, _ = first.coarse(first_octave)
     per_column = any(getattr(k, "_is_per_column", False) for k, _ in leaves(problem.kernel))
     others = [first.in_units(units) for units in (other_units(problem.data) if per_column else [])]
-    best, (octave, lowest) = first, first.finish(start)
+    best = first
+    octave, lowest = first.finish(first_octave)
     for other in others:
-        if (
-            other.may_beat(score, start, alpha)
-            and other.coarse(own := other.coarse_octave())[0] < 0.9 * score
-        ):
-            found = other.finish(own)
-            if found[1] < _CLEARLY_BETTER * lowest:
-                best, (octave, lowest) = other, found
+        if not other.may_beat(score, first_octave, alpha):
+            continue
+        other_octave = other.coarse_octave()
+        if other.coarse(other_octave)[0] < 0.9 * score:
+            other_octave, other_score = other.finish(other_octave)
+            if other_score < _CLEARLY_BETTER * lowest:
+                best, octave, lowest = other, other_octave, other_score
 
     all_rows = all_rows and not isinstance(problem.kernel, SparseRows)
     if not (all_rows and first.refines):
         return best, octave
-    candidates, Y = [first, *others], first.targets(problem.array.Y)
+    candidates = [first, *others]
+    Y = first.targets(problem.array.Y)
     units = [search.units for search in candidates]
     rough = roughness.rough_units(problem.array, problem.folds, lowest, *units, Y=Y)
     if rough is not None:
         dense = candidates[rough].in_patches()
-        own, score = dense.finish(dense.coarse_octave())
+        other_octave, score = dense.finish(dense.coarse_octave())
         # Patches can be easier than the table, so the other kernel is tried on them too.
         if score < 0.85 * min(lowest, dense.score_of(best.kernel(octave), best.alpha(octave))):
-            return dense, own
+            return dense, other_octave
     return best, octave
 
 
 class _Search:
-    """Over the factor of some units, on random samples or on `dense` patches."""
+    """Searches the factor that scales the units, on random samples or on `dense` patches."""
 
     def __init__(
         self, problem: Problem, n_centers: int | None, units: Array, dense: bool = False
@@ -116,15 +118,21 @@ class _Search:
         data, filter = problem.data, problem.filter
         self._indefinite = filter._takes_negative_eigenvalues and not problem.kernel._definite
         self._filter = Coefficient() if self._indefinite else Tikhonov()
-        self.problem, self._n_centers, self.units, self._dense = problem, n_centers, units, dense
-        self.coarse_rows = min(data.n_rows, thresholds.COARSE_ROWS + 100 * (data.n_rows <= 400))
+        self.problem = problem
+        self._n_centers = n_centers
+        self.units = units
+        self._dense = dense
+        extra_rows = 100 if data.n_rows <= 400 else 0
+        self.coarse_rows = min(data.n_rows, thresholds.COARSE_ROWS + extra_rows)
         self.refines = data.n_rows > self.coarse_rows and not self._indefinite
         self._coarse_sample = self._sample(self.coarse_rows)
         self._fine_sample = cache(lambda: self._sample(fine_rows(data.n_rows, n_centers)))
         self.coarse = cache(self._coarse)
-        self._alphas: dict[float, float] = {}  # found on the fine sample, by octave
+        # The best alpha on the fine sample, by octave.
+        self._alphas: dict[float, float] = {}
         self._dimensions: dict[float, float] = {}
-        self._curvatures: dict[float, float] = {}  # of the score over log reg, by the steps' ratio
+        # The score's curvature in log reg, keyed by the ratio between steps.
+        self._curvatures: dict[float, float] = {}
 
     def in_units(self, units: Array) -> "_Search":
         return _Search(self.problem, self._n_centers, units)
@@ -137,27 +145,29 @@ class _Search:
         return with_scale(kernel, self.units, 2.0**octave) if len(self.units) else kernel
 
     def targets(self, Y: Array) -> Array:
-        """As the search scores them."""
-        if self.problem.per_target:  # each target has its say, whatever its units
+        """The targets as the search scores them."""
+        if self.problem.per_target:  # Scale them so that each counts equally.
             Y = Y / np.where(spread := self.problem.data.targets.spread, spread, 1)
         if Y.shape[1] > 32:  # a random projection keeps sums of squares
             Y = Y @ np.random.default_rng(0).normal(0, Y.shape[1] ** -0.5, (Y.shape[1], 32))
         return Y
 
     def may_beat(self, score: float, octave: float, alpha: float) -> bool:
-        """Whether one of a few plain fits is near a score that other units got at their best."""
+        """Whether a fit in these units, at one of a few nearby scales, beats the given score."""
         if self._indefinite:
             return False
         for step in (0, -1.5, 1.5):
             sample = replace(self._coarse_sample, kernel=self.kernel(octave + step))
-            own = np.clip(alpha / sample.kappa2, 1e-6, 0.3) * 2 ** min(-step, 0) * sample.kappa2
+            trial_alpha = (
+                np.clip(alpha / sample.kappa2, 1e-6, 0.3) * 2 ** min(-step, 0) * sample.kappa2
+            )
             with suppress(NotDefinite):
-                if try_reg(sample, own / sample.data.n_distinct, "exact").score < score:
+                if try_reg(sample, trial_alpha / sample.data.n_distinct, "exact").score < score:
                     return True
         return False
 
     def score_of(self, kernel: Kernel, alpha: float) -> float:
-        """That of one plain fit on the fine sample."""
+        """The score of one fit with this kernel and alpha on the fine sample."""
         sample = replace(self._fine_sample(), kernel=kernel)
         alpha = max(alpha, 10 * SMALLEST_ALPHA * sample.kappa2)
         return try_reg(sample, alpha / sample.data.n_distinct, "rough").score
@@ -169,9 +179,9 @@ class _Search:
 
     def _sample(self, n: int) -> Problem:
         problem = self.problem
-        patches = self._dense and problem.array.rows(
-            roughness.patches(problem.array, self.units, n)
-        )
+        patches = None
+        if self._dense:
+            patches = problem.array.rows(roughness.patches(problem.array, self.units, n))
         sample = problem.on_rows(patches or problem.data.weighted_sample(n))
         rows = sample.array.rows()
         regs = problem.regs
@@ -191,7 +201,7 @@ class _Search:
         return score, alpha, route.whole.spectrum(self.coarse_rows)
 
     def coarse_octave(self) -> float:
-        """Scan, since the score may have several dips, and then go down into the deepest."""
+        """Scan the octaves, since the score may have several minima, and descend from the best."""
         scan = _DENSE_SCAN if self._dense else _SCAN
         scores = self.problem.backend.map(lambda octave: self.coarse(octave)[0], scan)
         # The first of those that tie but for rounding, as all do for a constant target.
@@ -201,15 +211,15 @@ class _Search:
 
     def alpha(self, octave: float) -> float:
         """The best alpha known, from the nearest octaves of the fine sample if there are any."""
-        known = sorted(self._alphas, key=lambda other: abs(other - octave))[:2]
-        if not known:
+        octaves = sorted(self._alphas, key=lambda other: abs(other - octave))[:2]
+        if not octaves:
             return self.coarse(octave)[1]
-        logs = np.log([self._alphas[other] for other in known])
-        slope = (logs[1] - logs[0]) / (known[1] - known[0]) if len(known) > 1 else -1.5
-        return float(np.exp(logs[0] + np.clip(slope, -4, 0) * (octave - known[0])))
+        logs = np.log([self._alphas[other] for other in octaves])
+        slope = (logs[1] - logs[0]) / (octaves[1] - octaves[0]) if len(octaves) > 1 else -1.5
+        return float(np.exp(logs[0] + np.clip(slope, -4, 0) * (octave - octaves[0])))
 
     def dimension(self, octave: float) -> float:
-        """Degrees of freedom on all rows. They grow no faster than on the way to the sample."""
+        """The degrees of freedom on all rows, extrapolated from the coarse and fine samples."""
         if self._dense or not self._dimensions:
             return np.inf
         nearest = min(self._dimensions, key=lambda other: abs(other - octave))
@@ -224,14 +234,14 @@ class _Search:
         sample = replace(self._fine_sample(), kernel=self.kernel(octave))
         n = sample.data.n_distinct
         guess = np.clip(self.alpha(octave), 10 * SMALLEST_ALPHA * sample.kappa2, 10 * sample.kappa2)
-        if not self._alphas:  # few rows cannot tell a small alpha from none
+        if not self._alphas:  # The coarse sample cannot tell a small alpha from 0.
             guess = max(guess, 0.01 * sample.kappa2)
         if sample.regs is not None:
             usable = np.maximum(sample.regs, SMALLEST_ALPHA * sample.kappa2 / n)
             nearest = np.argsort(np.abs(np.log(usable * n / guess)))[:3]
             sample = replace(sample, regs=np.unique(usable[nearest])[::-1])
         dimension = min(self._dimensions.values(), default=np.inf)
-        # Near scales have curves of like shape, so two regs mostly show where the best one is.
+        # Nearby scales have similar curves, so two regs usually locate the best one.
         expected = self._curvatures.get(ratio, 0.0)
         curve = curve_of(search_reg(sample, guess / n, "rough", ratio, dimension, expected), n)
         best, scores = int(curve.best[0]), dict(enumerate(curve.scores[:, 0]))
@@ -246,7 +256,9 @@ class _Search:
     def _fine_start(self, score: Callable[[float], float], start: float) -> float:
         # More rows may resolve detail that was noise to the coarse sample, or show up as noise what
         # it took for detail.
-        for probe in [0] * (start < -2.5) + [octave for octave in _SCAN[3:] if octave < start - 1]:
+        probes = [0] if start < -2.5 else []
+        probes += [octave for octave in _SCAN[3:] if octave < start - 1]
+        for probe in probes:
             sample = replace(self._fine_sample(), kernel=self.kernel(probe))
             n, alpha = sample.data.n_distinct, 0.1 * sample.kappa2
             regs = sample.regs if sample.regs is not None else np.array([alpha / n])
@@ -254,9 +266,11 @@ class _Search:
                 break
             trial = try_reg(sample, regs[np.abs(np.log(regs * n / alpha)).argmin()], "rough")
             if trial.score < score(start):
-                self._alphas, self._dimensions, self._curvatures = {probe: trial.reg * n}, {}, {}
+                self._alphas = {probe: trial.reg * n}
+                self._dimensions, self._curvatures = {}, {}
                 return probe
-            if probe and trial.dimension > 0.75 * n:  # rows are already alone at this scale
+            # At this scale the fit nearly interpolates, so shorter scales cannot help.
+            if probe and trial.dimension > 0.75 * n:
                 break
         return start
 
@@ -266,7 +280,7 @@ class _Search:
         return replace(curve, regs=curve.regs * curve.n_samples / self.problem.data.n_distinct)
 
     def octave_for_centers(self, start: float, centers: int | Array) -> float:
-        """Too few centres for the best exact fit do better with a longer scale."""
+        """The best octave with few centres, which favour a longer scale than the exact fit does."""
         count = centers if isinstance(centers, int) else len(centers)
         m = self.problem.data.n_distinct
         sample = self._sample(max(5 * count, 3000))
@@ -285,9 +299,9 @@ class _Search:
 
 
 def _small_alpha_penalty(alpha: float, sample: Problem) -> float:
-    """A handicap for fits that need a tiny alpha, about the size of the score's own noise.
+    """A penalty factor for fits that need a tiny alpha, about the size of the score's noise.
 
-    Long scales with tiny alphas form a flat valley. Its far end scores no better but by chance,
+    Long scales with tiny alphas form a flat valley. Its far end scores better only by chance,
     extrapolates wildly and costs precision.
     """
     decades = max(0.0, np.log10(0.01 / max(alpha / sample.kappa2, 1e-16)))
@@ -298,7 +312,7 @@ def _downhill(score: Callable[[float], float], start: float) -> tuple[float, flo
     """The best octave, and the lowest score."""
     steps = (np.array([start, *_OCTAVES]) * _STEPS_PER_OCTAVE).round().astype(int).tolist()
     best, values = descend(lambda step: score(step / _STEPS_PER_OCTAVE), *steps)
-    # On a lattice, so that rounding in the scores does not show in the model.
+    # Round to a lattice, so that rounding errors in the scores do not change the model.
     return _rounded(vertex(best, values)[0] / _STEPS_PER_OCTAVE, 8), values[best]
 
 

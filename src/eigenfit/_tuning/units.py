@@ -9,21 +9,22 @@ _UNLIKE = 2  # Units that differ by less than this ratio give much the same fit.
 
 
 def other_units(data: Dataset) -> list[Array]:
-    """Those that differ from the columns' spreads: the data's own, and local spreads."""
-    spread, found = data.spread, []
+    """Units that differ from the columns' spreads: the data's original units, and local spreads."""
+    spread = data.spread
+    candidates = []
     if (varying := spread[spread > 0]).size and varying.max() > _UNLIKE * varying.min():
-        found.append(np.where(spread > 0, np.sqrt(np.mean(varying**2)), 0.0))
+        candidates.append(np.where(spread > 0, np.sqrt(np.mean(varying**2)), 0.0))
     rows = data.sample(1000 if data.n_columns < 500 else 300)
     local = local_spread(rows.X.astype(np.float64), rows.w)
     if (finer := (local > 0) & (_UNLIKE * local < spread)).any() and varying.size > 1:
-        found.append(np.where(finer, local, spread))
-    return found
+        candidates.append(np.where(finer, local, spread))
+    return candidates
 
 
 def local_spread(X: Array, w: Array) -> Array:
     """Each column's deviation within the stretches of values that wide gaps set apart.
 
-    A wild cell, a code for a missing value and a second group of rows all lie beyond such a gap.
+    Such gaps separate outliers, codes for missing values and distinct clusters of rows.
     """
     n, d = X.shape
     order = np.argsort(X.T, axis=1)
@@ -35,6 +36,7 @@ def local_spread(X: Array, w: Array) -> Array:
     starts = gaps > (typical * np.maximum(counts / 4, 3))[:, None]
     starts[:, 0] = True
     stretch = np.cumsum(starts).reshape(d, n) - 1
-    values = values - values[starts][stretch]  # or a far stretch would lose its digits
-    sums, totals = (np.bincount(stretch.ravel(), (w * part).ravel()) for part in (values, 1))
+    # Centring each stretch keeps the digits of a distant one.
+    values = values - values[starts][stretch]
+    sums, totals = (np.bincount(stretch.ravel(), (w * factor).ravel()) for factor in (values, 1))
     return np.sqrt((w * (values - (sums / totals)[stretch]) ** 2).sum(axis=1))

@@ -94,7 +94,7 @@ def filter_constants(
         )
     # A subclass may override anything, so it inherits no constants.
     if type(g) in FILTERS.values():
-        return _known(g, nu)
+        return _closed_form(g, nu)
     return _estimated(g._for_kernel(kappa2), nu, kappa2)
 
 
@@ -108,7 +108,7 @@ def _settle_nu(nu: float | None, qualification: float) -> float:
     return float(nu)
 
 
-def _known(g: Filter, nu: float | None) -> FilterConstants:
+def _closed_form(g: Filter, nu: float | None) -> FilterConstants:
     D = B = 1.0
     if isinstance(g, NuMethod):
         qualification = float(g.nu)
@@ -120,12 +120,12 @@ def _known(g: Filter, nu: float | None) -> FilterConstants:
     else:
         qualification = B = float(g.order) if isinstance(g, IteratedTikhonov) else 1.0
     nu = _settle_nu(nu, qualification)
-    gamma_nu = _known_gamma_nu(g, nu, qualification)
+    gamma_nu = _closed_form_gamma_nu(g, nu, qualification)
     exact = not isinstance(g, NuMethod)
     return FilterConstants(D, B, 1.0, g._alpha, qualification, gamma_nu, nu, exact)
 
 
-def _known_gamma_nu(g: Filter, nu: float, qualification: float) -> float:
+def _closed_form_gamma_nu(g: Filter, nu: float, qualification: float) -> float:
     if isinstance(g, NuMethod):
         return _nu_method_gamma_nu(qualification, nu)
     if isinstance(g, Cutoff):
@@ -149,8 +149,8 @@ def _nu_method_gamma_nu(qualification: float, nu: float) -> float:
         weighted_supremum(g.residual, 1 / t**2, nu, 1e-9, 1) * (t + 1) ** (2 * nu)
         for t in range(1, 21)
     ]
-    reach = 1e3 + 10 * qualification**2
-    limit = supremum(lambda u: hyp0f1(2 * qualification + 0.5, -u) * u**nu, 1e-6, reach)
+    upper = 1e3 + 10 * qualification**2
+    limit = supremum(lambda u: hyp0f1(2 * qualification + 0.5, -u) * u**nu, 1e-6, upper)
     return max(*first, limit)
 
 
@@ -180,13 +180,13 @@ def _estimated(g: Filter, nu: float | None, kappa2: float) -> FilterConstants:
     tails = np.array([weighted_supremum(g.residual, reg, 0, unit / 10, kappa2) for reg in regs])
     if tails[-1] > max(0.95 * tails[-3], RESIDUAL_FLOOR):
         _refuse("g(s) does not approach 1 / s as reg falls, so its qualification is 0")
-    alpha = _tidy(np.log(gains[-1] / gains[-3]) / np.log(regs[-3] / regs[-1]))
+    alpha = _simple_fraction(np.log(gains[-1] / gains[-3]) / np.log(regs[-3] / regs[-1]))
     if not 0 < alpha <= 1:
         _refuse(
             f"g grows like reg ** -{alpha:.3g}, and the exponent alpha must lie in (0, 1]. "
             "Redefining reg as a power of itself changes that exponent"
         )
-    qualification = _tidy(_decay(tails) / alpha)
+    qualification = _simple_fraction(_decay(tails) / alpha)
     nu = _settle_nu(nu, qualification)
 
     def clean_residual(s: Array, reg: float) -> Array:
@@ -225,7 +225,7 @@ def _scan(g: Filter, low: float, kappa2: float) -> tuple[Array, Array]:
 
 
 def _keeps_growing(values: Array) -> bool:
-    """Whether a sequence ends at a clear record, where a bounded one would have levelled off."""
+    """Whether a sequence ends clearly above its earlier values, which suggests it is unbounded."""
     return bool(values[-1] > 1.1 * values[:-2].max())
 
 
@@ -241,7 +241,7 @@ def _decay(tails: Array) -> float:
     return float(slopes[n_clear - 2])
 
 
-def _tidy(exponent: float) -> float:
+def _simple_fraction(exponent: float) -> float:
     """The simple fraction within 2% of a measured exponent, or else the exponent."""
     if np.isfinite(exponent):
         for denominator in (1, 2, 4):

@@ -162,11 +162,11 @@ def check_power(source: float) -> None:
 
 def check_qualification(constants: FilterConstants, power: float, or_equal: bool = False) -> None:
     """Refuse a filter that saturates too early for Theorem 1.5."""
-    reach = constants.qualification
-    if reach <= 0.5 or reach < power or (reach == power and not or_equal):
+    qualification = constants.qualification
+    if qualification <= 0.5 or qualification < power or (qualification == power and not or_equal):
         raise ValueError(
             f"The theorem needs a qualification above both 1/2 and the source's power {power:g}, "
-            f"but this filter's is {reach:g}. Use a lower power, or a filter such as "
+            f"but this filter's is {qualification:g}. Use a lower power, or a filter such as "
             "'gradient_flow'."
         )
 

@@ -22,7 +22,7 @@ FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True)
-class Posterior:
+class GibbsPosterior:
     """The best posterior found. ``bound`` limits the risk of its Gibbs classifier.
 
     The risk of sign(f) is at most twice that: where it errs, symmetric noise errs half the time.
@@ -87,12 +87,12 @@ def gibbs_risk(margins: Array, variances: Array, scales: Array) -> Array:
 
 def best_posterior(
     eigenvalues: Array, vectors: Array, y: Array, gains: Array, delta: float, n_priors: int = 1
-) -> Posterior:
+) -> GibbsPosterior:
     """Minimise the bound over candidate fits, the scale and beta.
 
     y, of shape (m,), holds labels of -1 and 1. Row i of gains, of shape (n_candidates, n), is a
     filter's g at the eigenvalues; it stands for the fit with coefficients ``g(K / m) y / m``.
-    ``Posterior.index`` is the best row.
+    ``GibbsPosterior.index`` is the best row.
     """
     m = len(y)
     coordinates = gains * (vectors.T @ y)
@@ -109,7 +109,7 @@ def best_posterior_around(
     delta: float,
     n_priors: int,
     cosine: float | None = None,
-) -> Posterior:
+) -> GibbsPosterior:
     """As `best_posterior`, for any functions of the kernel's space.
 
     They are given by their margins ``y f(x)``, of shape (n_candidates, m), and their norms.
@@ -121,7 +121,7 @@ def best_posterior_around(
     shifts = np.zeros(1) if cosine is None else np.append(0, np.geomspace(1, np.sqrt(m), 7))
     n_priors *= len(shifts)
 
-    def search(indices: range, mean_norms: Array, betas: Array) -> Posterior:
+    def search(indices: range, mean_norms: Array, betas: Array) -> GibbsPosterior:
         variances = posterior_variances(eigenvalues, vectors, betas)
         # A fit that is zero stays zero at any scale, and its KL is then overstated.
         scales = [mean_norms / (norms[i] or 1) for i in indices]
@@ -133,8 +133,14 @@ def best_posterior_around(
         kl = posterior_kl(eigenvalues, np.sqrt(np.maximum(squares, 0)), betas)
         bounds = pac_bayes_bound(risks, kl, m, delta, n_priors)
         i, j, k = np.unravel_index(bounds.argmin(), bounds.shape)
-        found = scales[i][j], betas[k], kl[j, k], risks[i, j, k], bounds[i, j, k]
-        return Posterior(indices[i], *map(float, found))
+        return GibbsPosterior(
+            index=indices[i],
+            scale=float(scales[i][j]),
+            beta=float(betas[k]),
+            kl=float(kl[j, k]),
+            empirical_risk=float(risks[i, j, k]),
+            bound=float(bounds[i, j, k]),
+        )
 
     # Both grids are free of the kernel's units. A mean norm beyond sqrt(2 m) costs a KL above m.
     mean_norms = np.geomspace(1, np.sqrt(2 * m), 12)

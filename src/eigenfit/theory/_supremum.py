@@ -31,7 +31,7 @@ def supremum(function: Callable[[Array], Array], low: float, high: float) -> flo
 
 
 def weighted_supremum(
-    part: Callable[[Array, float], Array], reg: float, power: float, low: float, high: float
+    function: Callable[[Array, float], Array], reg: float, power: float, low: float, high: float
 ) -> float:
-    """max |part(s, reg)| s ** power on [low, high], where part is a filter or its residual."""
-    return supremum(lambda s: part(s, reg) * s**power, low, high)
+    """max |function(s, reg)| s ** power on [low, high], for a filter or its residual."""
+    return supremum(lambda s: function(s, reg) * s**power, low, high)

@@ -17,8 +17,11 @@ _DROP = 14.0  # The quadrature ends where the log density has fallen by about th
 
 
 class Tilted(NamedTuple):
-    """A Gaussian times the likelihood: the log of its integral (n,), and that log's slope (n, k)
-    and negated curvature (n, k) in the Gaussian's mean."""
+    """The tilted distribution: a Gaussian times the likelihood.
+
+    It holds the log normaliser (n,), and its slope (n, k) and negated curvature (n, k) with respect
+    to the Gaussian's mean.
+    """
 
     log_integral: Array
     slope: Array
@@ -28,13 +31,14 @@ class Tilted(NamedTuple):
 class Likelihood(ABC):
     """Its log density is concave in the latent values. Instances hold no state."""
 
-    is_gaussian = False  # If so, the targets are their own sites, and nothing is iterated.
+    is_gaussian = False  # If so, the sites equal the targets, and nothing is iterated.
     has_noise = False  # If so, only the ratios of the weights matter.
-    repeats_rows = False  # Whether a weight counts equal rows, and so is no part of one's density.
-    damping = 0.8  # the share of a step of expectation propagation that is taken
+    # If so, a weight counts equal rows and is not a parameter of one row's density.
+    repeats_rows = False
+    damping = 0.8  # The share of each expectation propagation step that is taken.
     shares_precision = False  # If so, `tilted` gives one curvature (n, 1) for all latent values.
-    # The furthest that a site may lie below its cavity, for a density that can have a slope but no
-    # curvature. Such a site would throw the next cavities beyond the quadrature.
+    # How far a site's mean may lie below its cavity's, for a density that can have a slope but no
+    # curvature. A further site would move the next cavities out of the quadrature's range.
     longest_fall: float | None = None
 
     @abstractmethod
@@ -54,11 +58,11 @@ class Likelihood(ABC):
         return np.zeros(Y.shape[1]), 4.0, 1.0
 
     def count_functions(self, mean: Array, variance: Array) -> float:
-        """How many latent functions the shared precisions are worth, at these cavities."""
+        """The effective number of latent functions that share a precision, at these cavities."""
         return mean.shape[1]
 
     def tilted(self, mean: Array, variance: Array, Y: Array, strength: Array) -> Tilted:
-        """By Gauss-Legendre rules on either side of the mode, which suit lopsided shapes too."""
+        """Gauss-Legendre quadrature on each side of the mode, which suits skewed densities too."""
 
         def log_product(F: Array) -> Array:
             return self.log_density(F, Y, strength) - (F - mean) ** 2 / (2 * variance)
@@ -69,27 +73,28 @@ class Likelihood(ABC):
 
         mode, radius = mean.copy(), np.full(mean.shape, 2.0)
         step = np.zeros(mean.shape)
-        for _ in range(100):  # Newton's steps, within a radius that shrinks when they turn back
+        # Find the mode by Newton's method, in a trust region that shrinks when a step reverses.
+        for _ in range(100):
             slope, curvature = derivatives(mode)
             radius *= np.where(slope * step < 0, 0.5, 1.2)
             mode += (step := np.clip(slope / curvature, -radius, radius))
             if np.abs(slope / np.sqrt(curvature)).max() < 1e-3:
                 break
-        top = log_product(mode)
-        reach = np.minimum(np.sqrt(2 * _DROP / curvature), 4) * [-1, 1]
+        log_peak = log_product(mode)
+        half_widths = np.minimum(np.sqrt(2 * _DROP / curvature), 4) * [-1, 1]
         for _ in range(4):  # The root of the drop is nearly linear in the distance.
-            drop = np.maximum(top - log_product(mode + reach), 1e-9)
-            slope = np.abs(derivatives(mode + reach)[0] * reach) + 1e-9
-            reach *= np.clip(1 + 2 * (np.sqrt(_DROP * drop) - drop) / slope, 0.3, 5)
-        offsets = (reach[:, :, None] * (1 + _NODES) / 2).reshape(len(mean), -1)
-        masses = (np.abs(reach)[:, :, None] * _NODE_WEIGHTS / 2).reshape(len(mean), -1)
-        masses *= np.exp(log_product(mode + offsets) - top)
+            drop = np.maximum(log_peak - log_product(mode + half_widths), 1e-9)
+            slope = np.abs(derivatives(mode + half_widths)[0] * half_widths) + 1e-9
+            half_widths *= np.clip(1 + 2 * (np.sqrt(_DROP * drop) - drop) / slope, 0.3, 5)
+        offsets = (half_widths[:, :, None] * (1 + _NODES) / 2).reshape(len(mean), -1)
+        masses = (np.abs(half_widths)[:, :, None] * _NODE_WEIGHTS / 2).reshape(len(mean), -1)
+        masses *= np.exp(log_product(mode + offsets) - log_peak)
         total = masses.sum(axis=1, keepdims=True)
-        log_integral = top + np.log(total / np.sqrt(2 * np.pi * variance))
+        log_integral = log_peak + np.log(total / np.sqrt(2 * np.pi * variance))
         masses /= total
         shift = (masses * offsets).sum(axis=1, keepdims=True)
-        spread = (masses * (offsets - shift) ** 2).sum(axis=1, keepdims=True)
-        curvature = (variance - spread) / variance**2
+        tilted_variance = (masses * (offsets - shift) ** 2).sum(axis=1, keepdims=True)
+        curvature = (variance - tilted_variance) / variance**2
         return Tilted(log_integral[:, 0], (mode + shift - mean) / variance, curvature)
 
 
@@ -114,9 +119,9 @@ class Numeric(Likelihood):
         return F
 
     def covariance(self, means: Array, latent: Array) -> Array:
-        """That of `link_inverse`, from the products of its means and the latent covariance."""
+        """The covariance of `link_inverse`, from its means' products and the latent covariance."""
         return latent
 
     @abstractmethod
     def quantiles(self, mean: Array, variance: Array, noise: Array, levels: Array) -> Array:
-        """Those (n, k, n_levels) of a new observation."""
+        """The quantiles (n, k, n_levels) of a new observation."""

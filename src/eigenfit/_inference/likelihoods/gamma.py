@@ -8,7 +8,8 @@ from eigenfit._inference.likelihoods.log_link import LogLink, exp
 
 
 class Gamma(LogLink):
-    power, has_noise = 2.0, True
+    power = 2.0
+    has_noise = True
 
     def log_density(self, F: Array, Y: Array, strength: Array) -> Array:
         constant = strength * np.log(strength * Y) - gammaln(strength) - np.log(Y)

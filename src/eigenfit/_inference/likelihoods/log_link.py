@@ -13,18 +13,19 @@ _GRID_WEIGHTS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 
 
 def exp(F: Array) -> Array:
-    """With room to square it."""
+    """The exponential, clipped so that its square stays finite."""
     return np.exp(np.clip(F, -300, 300))
 
 
 class LogLink(Numeric):
-    has_log_link, longest_fall = True, 20.0
+    has_log_link = True
+    longest_fall = 20.0
     power: float
     is_whole = False  # whether a new observation is a whole number
 
     @abstractmethod
     def cdf(self, y: Array, mean: Array, noise: Array) -> Array:
-        """Of a new observation."""
+        """The distribution function of a new observation."""
 
     def check(self, lowest: float, highest: float) -> None:
         name, positive = type(self).__name__.lower(), self.power == 2
@@ -46,11 +47,11 @@ class LogLink(Numeric):
 
     def start(self, Y: Array, w: Array) -> tuple[Array, float, float]:
         mean = np.average(Y[:, 0], weights=w) or 1.0
-        relative = np.average((Y[:, 0] / mean - 1) ** 2, weights=w)
+        relative_variance = np.average((Y[:, 0] / mean - 1) ** 2, weights=w)
         return (
             np.log([mean]),
             0.5,
-            float(np.clip(relative / 2, 1e-4, 50) * mean ** (2 - self.power)),
+            float(np.clip(relative_variance / 2, 1e-4, 50) * mean ** (2 - self.power)),
         )
 
     def link_inverse(self, F: Array) -> Array:
@@ -60,12 +61,12 @@ class LogLink(Numeric):
         return means * np.expm1(np.minimum(latent, 300))
 
     def quantiles(self, mean: Array, variance: Array, noise: Array, levels: Array) -> Array:
-        parts = blocks(len(mean), 1 + 2**12 // len(levels))
-        found = [self._bisect(mean[b], np.sqrt(variance[b]), noise, levels) for b in parts]
-        return np.concatenate(found)[:, None]
+        row_blocks = blocks(len(mean), 1 + 2**12 // len(levels))
+        quantiles = [self._bisect(mean[b], np.sqrt(variance[b]), noise, levels) for b in row_blocks]
+        return np.concatenate(quantiles)[:, None]
 
     def _bisect(self, mean: Array, deviation: Array, noise: Array, levels: Array) -> Array:
-        """On the logarithm. All levels start from one bracket, so that they cannot cross."""
+        """Bisect on log y. All levels start from one bracket, so that quantiles cannot cross."""
         means = exp(mean + deviation * _GRID)[:, None]
 
         def reaches(y: Array) -> Array:

@@ -18,7 +18,7 @@ class Logistic(Likelihood):
         return strength * Y * miss, strength * miss * (1 - miss)
 
     def scores(self, mean: Array, variance: Array) -> Array:
-        # The less likely class's probability is the one that keeps its digits.
+        # Integrate for the less likely class, since a probability near 1 loses its digits.
         rarer, ones = np.where(mean > 0, -1.0, 1.0), np.ones_like(mean)
         log_share = self.tilted(mean, np.maximum(variance, 1e-12), rarer, ones).log_integral
         log_share = np.minimum(log_share, np.log(0.5) - 1e-12)[:, None]

@@ -14,20 +14,24 @@ from eigenfit._inference.likelihoods.softmax import Softmax
 
 
 class Moderated(Likelihood):
-    shares_precision, damping = True, 0.7
+    shares_precision = True
+    damping = 0.7
 
     def tilted(self, mean: Array, variance: Array, Y: Array, strength: Array) -> Tilted:
-        (shares, temperature), truth = _predicted(mean, variance), (Y + 1) / 2
-        log_integral = xlogy(truth, shares + 1e-300).sum(axis=1)
+        probabilities, temperature = _predicted(mean, variance)
+        truth = (Y + 1) / 2
+        log_integral = xlogy(truth, probabilities + 1e-300).sum(axis=1)
         if mean.shape[1] == 1:
-            log_integral += xlogy(1 - truth, 1 - shares + 1e-300)[:, 0]
-        curvature = (shares * (1 - shares)).max(axis=1, keepdims=True) / temperature**2
-        slope = (truth - shares) / temperature
+            log_integral += xlogy(1 - truth, 1 - probabilities + 1e-300)[:, 0]
+        curvature = (probabilities * (1 - probabilities)).max(
+            axis=1, keepdims=True
+        ) / temperature**2
+        slope = (truth - probabilities) / temperature
         return Tilted(strength[:, 0] * log_integral, strength * slope, strength * curvature)
 
     def count_functions(self, mean: Array, variance: Array) -> float:
-        shares = _predicted(mean, variance)[0]
-        curvatures = shares * (1 - shares) + 1e-9
+        probabilities = _predicted(mean, variance)[0]
+        curvatures = probabilities * (1 - probabilities) + 1e-9
         n_active = curvatures.sum() / curvatures.max(axis=1).sum()
         return max(1.0, float(n_active * (1 - 1 / mean.shape[1])))
 
@@ -37,7 +41,7 @@ class ModeratedLogistic(Moderated, Logistic):
 
 
 class ModeratedSoftmax(Moderated, Softmax):
-    """For more."""
+    """For more than two classes."""
 
 
 def _predicted(mean: Array, variance: Array) -> tuple[Array, Array]:

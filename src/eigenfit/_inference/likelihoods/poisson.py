@@ -8,7 +8,8 @@ from eigenfit._inference.likelihoods.log_link import LogLink, exp
 
 
 class Poisson(LogLink):
-    power, is_whole = 1.0, True
+    power = 1.0
+    is_whole = True
 
     def log_density(self, F: Array, Y: Array, strength: Array) -> Array:
         counts = strength * Y

@@ -20,22 +20,26 @@ _SPACING = np.gradient(_GRID)
 
 
 class Softmax(Likelihood):
-    repeats_rows, damping = True, 0.6
+    repeats_rows = True
+    damping = 0.6
 
     def log_density(self, F: Array, Y: Array, strength: Array) -> Array:
         return strength * (log_softmax(F, axis=1) * (Y > 0)).sum(axis=1, keepdims=True)
 
     def slopes(self, F: Array, Y: Array, strength: Array) -> tuple[Array, Array]:
-        # Classes take their steps apart. Two that compete would each go the whole way.
-        shares = softmax(F, axis=1)
-        return strength * ((Y > 0) - shares), 1.7 * strength * shares * (1 - shares)
+        # The curvature is inflated because each class steps independently, and two competing
+        # classes would otherwise both take the full step.
+        probabilities = softmax(F, axis=1)
+        return strength * ((Y > 0) - probabilities), 1.7 * strength * probabilities * (
+            1 - probabilities
+        )
 
     def scores(self, mean: Array, variance: Array) -> Array:
         """The log probabilities."""
-        shares = np.empty(mean.shape)
+        probabilities = np.empty(mean.shape)
         for rows in blocks(len(mean), 1 + 2**9 // mean.shape[1]):
-            shares[rows] = winning_shares(mean[rows], variance[rows])
-        return log_softmax(np.log(np.maximum(shares, 1e-300)), axis=1)
+            probabilities[rows] = winning_shares(mean[rows], variance[rows])
+        return log_softmax(np.log(np.maximum(probabilities, 1e-300)), axis=1)
 
     def start(self, Y: Array, w: Array) -> tuple[Array, float, float]:
         log_counts = np.log(w @ (Y > 0) + 0.5)
@@ -52,7 +56,8 @@ class Softmax(Likelihood):
             masses = factor.prod(axis=1) * spacing + 1e-300
             total = masses.sum(axis=1, keepdims=True)
             masses = (masses / total)[:, None] / factor
-            log_integral[rows], slope[rows] = np.log(total[:, 0]), -(masses * first).sum(axis=2)
+            log_integral[rows] = np.log(total[:, 0])
+            slope[rows] = -(masses * first).sum(axis=2)
             curvature[rows] = slope[rows] ** 2 - (masses * second).sum(axis=2)
         # A shift of all classes changes nothing, and the grid's error must not say otherwise.
         slope -= (Y > 0) * slope.sum(axis=1, keepdims=True)
@@ -66,12 +71,14 @@ def winning_shares(mean: Array, variance: Array) -> Array:
 
 
 def _utilities(mean: Array, variance: Array) -> tuple[Array, list[Array]]:
-    """A grid's spacing (n, n_points) and, on that grid, each utility's distribution function and
-    its first three derivatives, each (n, k, n_points)."""
+    """The spacing (n, n_points) of a grid of utilities, and four arrays (n, k, n_points) on it.
+
+    They are each utility's distribution function and its first three derivatives.
+    """
     low = (mean - 4 * np.sqrt(variance + 0.5)).max(axis=1, keepdims=True)
     span = (mean + 2 + 4 * np.sqrt(variance + 2)).max(axis=1, keepdims=True) - low
     deviations = np.sqrt(variance[..., None, None] + _VARIANCES)
     z = ((low + span * _GRID)[:, None, :, None] - mean[..., None, None] - _MEANS) / deviations
     density = np.exp(-np.minimum(z * z, 1200) / 2) / (np.sqrt(2 * np.pi) * deviations)
-    parts = ndtr(z), density, -z * density / deviations, (z * z - 1) * density / deviations**2
-    return span * _SPACING, [part @ _SHARES for part in parts]
+    derivatives = ndtr(z), density, -z * density / deviations, (z * z - 1) * density / deviations**2
+    return span * _SPACING, [derivative @ _SHARES for derivative in derivatives]

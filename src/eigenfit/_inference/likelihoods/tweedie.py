@@ -11,7 +11,8 @@ from eigenfit._inference.likelihoods.log_link import LogLink, exp
 
 
 class Tweedie(LogLink):
-    power, has_noise = 1.5, True
+    power = 1.5
+    has_noise = True
 
     def log_density(self, F: Array, Y: Array, strength: Array) -> Array:
         root = np.sqrt(np.where(Y > 0, Y, 1))
@@ -21,6 +22,7 @@ class Tweedie(LogLink):
 
     def cdf(self, y: Array, mean: Array, noise: Array) -> Array:
         count, size = 2 * np.sqrt(mean) / noise, noise * np.sqrt(mean) / 2
-        # The chance that one Poisson count is at most another. Far apart, the series would crawl.
+        # This is the chance that one Poisson count is at most another. The second mean is capped,
+        # because the series converges slowly when the two are far apart.
         other = np.minimum(y / size, 4 * count + 100)
         return 1 - chndtr(2 * count, 2, 2 * other)

@@ -1,7 +1,7 @@
-"""Many points at once, each given noisy observations at a few neighbours of its own.
+"""Kriging for many points at once, each from noisy observations at its few neighbours.
 
-The kernel must depend only on the gap between two rows. One row of a kernel matrix, from the
-origin to all gaps, then serves all neighbourhoods. Arrays have neighbours first, then points.
+The kernel must be stationary. One row of a kernel matrix, from the origin to all differences
+between rows, then serves all neighbourhoods. Arrays have neighbours first, then points.
 """
 
 from functools import cache
@@ -20,7 +20,7 @@ JITTER = 1e-12  # The share of the kernel's diagonal that is added to all noise.
 
 
 def is_stationary(kernel: Kernel) -> bool:
-    is_radial = all(isinstance(part, Radial) for part, _ in varying_leaves(kernel))
+    is_radial = all(isinstance(leaf, Radial) for leaf, _ in varying_leaves(kernel))
     return is_radial and not isinstance(kernel, SparseRows)
 
 
@@ -30,11 +30,11 @@ def pairs(size: int) -> tuple[Array, ...]:
 
 
 def gaps(places: Array) -> Array:
-    """Those (n_pairs * n, d) between all pairs of places (size, n, d), in column-major order."""
+    """The differences (n_pairs * n, d) between all pairs of places (size, n, d), column-major."""
     size, n, d = places.shape
-    found = np.empty((d, size * (size - 1) // 2, n))
-    numba_small.subtract_pairs(np.array(places.transpose(2, 0, 1), order="C"), found)
-    return found.reshape(d, -1).T
+    differences = np.empty((d, size * (size - 1) // 2, n))
+    numba_small.subtract_pairs(np.array(places.transpose(2, 0, 1), order="C"), differences)
+    return differences.reshape(d, -1).T
 
 
 def point_blocks(n: int, n_neighbors: int, n_columns: int) -> list[slice]:
@@ -55,12 +55,13 @@ class Kriging:
     Attributes
     ----------
     weights : ndarray of shape (k, n)
-        Of the neighbours' values in the mean.
+        The weights of the neighbours' values in the mean.
     variance : ndarray of shape (n,)
     """
 
     def __init__(self, kernel: Kernel, places: Array, ridge: Array) -> None:
-        (k, n), origin = ridge.shape, np.zeros((1, places.shape[2]))
+        k, n = ridge.shape
+        origin = np.zeros((1, places.shape[2]))
         prior = kernel._diagonal(origin)[0]
         values = kernel._matrix(origin, gaps(places)).reshape(-1, n)
         self._lower, cross = values[:-k], values[-k:]

@@ -1,4 +1,4 @@
-"""The nearest rows, in the distance that a kernel measures."""
+"""Nearest-neighbour search, in the distance that a kernel measures."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -11,7 +11,7 @@ from eigenfit._backends.base import blocks, origin_of
 from eigenfit._common import Array
 from eigenfit._data import neighbors
 
-# From rows (n, 1) and candidates (n, count), both as positions, to the pairs that may be used.
+# A function from rows (n, 1) and candidates (n, count), as positions, to a mask of usable pairs.
 Allowed = Callable[[Array, Array], Array]
 
 
@@ -27,7 +27,7 @@ class Search:
 
     def distortion(self, scales: Array) -> float:
         """The largest factor by which other scales stretch one column against another."""
-        # A column that is far narrower than the others has no say in which rows are near.
+        # A column that is far narrower than the others does not affect which rows are near.
         with np.errstate(invalid="ignore"):
             ratios = np.nan_to_num(self.scales / scales, nan=0.0)
         widths = self._tree.maxes - self._tree.mins
@@ -39,13 +39,13 @@ class Search:
         return self._query(self._scaled(X), k)[1].T
 
     def _query(self, points: Array, k: int) -> tuple[Array, Array]:
-        found = self._tree.query(points, min(k, self._tree.n))
-        return found[0].reshape(len(points), -1), found[1].reshape(len(points), -1)
+        distances, indices = self._tree.query(points, min(k, self._tree.n))
+        return distances.reshape(len(points), -1), indices.reshape(len(points), -1)
 
     def others(self, rows: Array, k: int, allowed: Allowed, backend: Backend) -> Array:
-        """The positions (k, n) of the nearest allowed rows to some of the tree's own, or -1.
+        """The positions (k, n) of the nearest allowed neighbours of rows in the tree, or -1.
 
-        Near copies of a row are passed over: they would tell the evidence that there is no noise.
+        Near copies of a row are skipped, since they would drive the estimated noise to zero.
         """
         return self._others(rows, self._reach_of_copies(rows), k, allowed, backend)
 
@@ -53,43 +53,49 @@ class Search:
         """As `others`, among those of lower rank. The ranks number all rows from 0."""
         return self._earlier(rows, self._reach_of_copies(rows), k, ranks, backend)
 
-    def _earlier(self, rows: Array, hidden: Array, k: int, ranks: Array, backend: Backend) -> Array:
-        found, n_first = np.empty((k, len(rows)), np.intp), len(ranks) // 5
-        # Here the search would have to pass too many later rows, so these get a tree of their own.
+    def _earlier(
+        self, rows: Array, copy_radii: Array, k: int, ranks: Array, backend: Backend
+    ) -> Array:
+        nearest = np.empty((k, len(rows)), np.intp)
+        n_first = len(ranks) // 5
+        # For early rows the search would skip too many later ones, so they get a smaller tree.
         early = (ranks[rows] < n_first) & (n_first > k)
         if early.any():
             first = np.flatnonzero(ranks < n_first)
             smaller = Search(self._tree.data[first], np.ones_like(self.scales))
             near = smaller._earlier(
-                first.searchsorted(rows[early]), hidden[early], k, ranks[first], backend
+                first.searchsorted(rows[early]), copy_radii[early], k, ranks[first], backend
             )
-            found[:, early] = np.where(near < 0, -1, first[near])
-        found[:, ~early] = self._others(
-            rows[~early], hidden[~early], k, lambda i, j: ranks[i] > ranks[j], backend
+            nearest[:, early] = np.where(near < 0, -1, first[near])
+        nearest[:, ~early] = self._others(
+            rows[~early], copy_radii[~early], k, lambda i, j: ranks[i] > ranks[j], backend
         )
-        return found
+        return nearest
 
     def _others(
-        self, rows: Array, hidden: Array, k: int, allowed: Allowed, backend: Backend
+        self, rows: Array, copy_radii: Array, k: int, allowed: Allowed, backend: Backend
     ) -> Array:
-        found, points = np.full((len(rows), k), -1), self._tree.data[rows]
+        nearest = np.full((len(rows), k), -1)
+        points = self._tree.data[rows]
 
         def look(count: int, pending: Array) -> Array:
-            """Returns those that have too few among so many."""
+            """Search `count` candidates, and return the rows that still have too few neighbours."""
             distances, near = self._query(points[pending], count)
-            is_copy = (distances > 0) & (distances <= hidden[pending, None])
+            is_copy = (distances > 0) & (distances <= copy_radii[pending, None])
             usable = allowed(rows[pending, None], near) & ~is_copy
-            places = usable.cumsum(axis=1)
-            which, where = np.nonzero(usable & (places <= k))
-            found[pending[which], places[which, where] - 1] = near[which, where]
-            return pending[(places[:, -1] < k) & (count < self._tree.n)]
+            slots = usable.cumsum(axis=1)
+            row_index, candidate = np.nonzero(usable & (slots <= k))
+            nearest[pending[row_index], slots[row_index, candidate] - 1] = near[
+                row_index, candidate
+            ]
+            return pending[(slots[:, -1] < k) & (count < self._tree.n)]
 
         pending, count = np.arange(len(rows)), max(k + 4, 64)
         while len(pending):
-            parts = [pending[part] for part in blocks(len(pending), 1 + 2**15 // count)]
-            pending = np.concatenate(backend.map(partial(look, count), parts))
+            batches = [pending[block] for block in blocks(len(pending), 1 + 2**15 // count)]
+            pending = np.concatenate(backend.map(partial(look, count), batches))
             count = 5 * count // 2
-        return found.T
+        return nearest.T
 
     def _reach_of_copies(self, rows: Array) -> Array:
         if self._gap is None:

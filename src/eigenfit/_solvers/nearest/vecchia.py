@@ -1,8 +1,8 @@
-"""Vecchia's approximation to the evidence, and its gradient in the kernel.
+"""Vecchia's approximation to the marginal likelihood (evidence), and its gradient in the kernel.
 
 In any order of the rows, the evidence is the product of each row's density given those before it.
-Here only the nearest of those count. A sample of the factors then stands for all of them, and has
-the rows' full density where a sample of the rows would be too thin to show fine detail.
+Here each row is conditioned only on the nearest of those. A sample of the factors then represents
+all of them. Unlike a sample of the rows, it keeps the close neighbours that show fine detail.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class Neighborhoods(Rows):
         return replace(self, near=self.near[:, which], **vars(super().__getitem__(which)))
 
     def stacked(self, name: str) -> Array:
-        """X, Y or w, of shape (k + 1, n, ...): each row's own comes after its neighbours'."""
+        """X, Y or w, of shape (k + 1, n, ...). Each row comes after its neighbours."""
         parts = getattr(self.among, name)[self.near], getattr(self, name)[None]
         return np.concatenate(parts, dtype=np.float64)
 
@@ -42,20 +42,22 @@ def sample_neighborhoods(
 ) -> tuple[Neighborhoods, Array]:
     """About n rows in random order, and how many rows each stands for.
 
-    The first rows of the `order` are always among them. Their neighbours are far apart, so they
-    show the long range and the trend. So are the extremes of the trend's columns.
+    The sample always has the first rows of the `order`, whose distant neighbours show the long
+    range and the trend. It also has the rows at the extremes of the trend's columns.
     """
-    m, columns, ranks = len(rows), rows.X[:, trend.columns], np.empty_like(order)
+    m = len(rows)
+    columns = rows.X[:, trend.columns]
+    ranks = np.empty_like(order)
     ranks[order] = np.arange(m)
-    certain = np.union1d(np.arange(min(m, 1 + n // 30)), ranks[columns.argmin(axis=0)])
-    certain = np.union1d(certain, ranks[columns.argmax(axis=0)])
-    others = np.setdiff1d(np.linspace(0, m - 1, min(n, m)).round().astype(np.intp), certain)
-    stands_for = (m - len(certain)) / np.full(len(others), len(others))
-    shuffled = np.random.default_rng(seed).permutation(len(certain) + len(others))
-    which = order[np.append(certain, others)[shuffled]]
-    near = search.earlier(which, thresholds.NEIGHBORS // 2, ranks, backend)
-    counts = np.append(np.ones(len(certain)), stands_for)[shuffled]
-    return Neighborhoods(**vars(rows[which]), near=near, among=rows), counts
+    always_kept = np.union1d(np.arange(min(m, 1 + n // 30)), ranks[columns.argmin(axis=0)])
+    always_kept = np.union1d(always_kept, ranks[columns.argmax(axis=0)])
+    others = np.setdiff1d(np.linspace(0, m - 1, min(n, m)).round().astype(np.intp), always_kept)
+    stands_for = (m - len(always_kept)) / np.full(len(others), len(others))
+    shuffled = np.random.default_rng(seed).permutation(len(always_kept) + len(others))
+    chosen = order[np.append(always_kept, others)[shuffled]]
+    near = search.earlier(chosen, thresholds.NEIGHBORS // 2, ranks, backend)
+    counts = np.append(np.ones(len(always_kept)), stands_for)[shuffled]
+    return Neighborhoods(**vars(rows[chosen]), near=near, among=rows), counts
 
 
 class VecchiaEvidence:
@@ -65,7 +67,7 @@ class VecchiaEvidence:
     ----------
     log_evidence : float
     log_densities : ndarray of shape (n,)
-        The rows' own shares of that, at the most probable trend.
+        Each row's term in that sum, at the most probable trend.
     trend_coef : ndarray of shape (n_terms, k)
     trend_root : ndarray of shape (n_terms, n_terms)
         The covariance of those coefficients is its Gram matrix.
@@ -76,7 +78,8 @@ class VecchiaEvidence:
     ) -> None:
         self._backend, self._n_targets = backend, rows.Y.shape[1]
         self._places, Y = rows.stacked("X"), rows.stacked("Y")
-        (size, n, d), k = self._places.shape, self._n_targets
+        size, n, d = self._places.shape
+        k = self._n_targets
         H = trend(self._places.reshape(-1, d)).reshape(size, n, -1)
         self._noise = noise / rows.stacked("w")
         ridge = self._noise + JITTER * kernel._diagonal(rows.X[:1])
@@ -87,14 +90,17 @@ class VecchiaEvidence:
             lambda b: Kriging(kernel, self._places[:, b], ridge[:-1, b]), self._blocks
         )
         variance = np.concatenate([local.variance for local in self._locals]) + ridge[-1]
-        # Its product with a neighbourhood's values is the row's error over that error's deviation.
+        # The contrast times a neighbourhood's values is the row's standardised prediction error.
         self._contrast = np.vstack([-np.hstack([e.weights for e in self._locals]), np.ones(n)])
         self._contrast /= np.sqrt(variance)
 
-        shift = rows.Y[0] * trend.has_constant  # A far mean would cost digits.
-        terms, Y = self._errors(H), Y - shift
+        # Subtracting a large mean avoids cancellation.
+        shift = rows.Y[0] * trend.has_constant
+        terms = self._errors(H)
+        Y = Y - shift
         elimination = TrendElimination(terms, terms)
-        self.trend_root, self.trend_coef = elimination.root, elimination.project(self._errors(Y))[1]
+        self.trend_root = elimination.root
+        self.trend_coef = elimination.project(self._errors(Y))[1]
         residuals = Y - H @ self.trend_coef
         self.trend_coef[:1] += shift
         squares = (self._errors(residuals) ** 2).sum(axis=1)
@@ -108,8 +114,10 @@ class VecchiaEvidence:
 
     @cached_property
     def _adjoint(self) -> Array:
-        """b, such that a change dA of one neighbourhood's covariance adds ``bᵀ dA u`` to the log
-        evidence, where u is its contrast."""
+        """The vector b for which a change dA of a neighbourhood's covariance adds ``bᵀ dA u``.
+
+        That is the change in the log evidence, and u is the neighbourhood's contrast.
+        """
         errors = self._errors(self._targets)
         adjoint = self._contrast * ((errors**2).sum(axis=1) - self._n_targets) / 2
         mixed = np.einsum("knr,nr->kn", self._targets[:-1], errors)
@@ -124,7 +132,8 @@ class VecchiaEvidence:
     def kernel_gradient(self, chain_rule: Callable[[Array, Array, Array], Array]) -> Array:
         """The sum of ``chain_rule(X, Z, weights)`` over blocks that cover the gradient in K."""
         u, b = self._contrast, self._adjoint
-        origin, (i, j) = np.zeros((1, self._places.shape[2])), pairs(len(u))
+        origin = np.zeros((1, self._places.shape[2]))
+        i, j = pairs(len(u))
 
         def block_gradient(block: slice) -> Array:
             weights = u[i, block] * b[j, block] + u[j, block] * b[i, block]
@@ -134,5 +143,5 @@ class VecchiaEvidence:
         return total + chain_rule(origin, origin, np.full((1, 1), (1 + JITTER) * np.vdot(u, b)))
 
     def noise_gradient(self) -> float:
-        """That of the log evidence, in the log of the noise."""
+        """The derivative of the log evidence with respect to the log of the noise."""
         return float(np.vdot(self._contrast * self._adjoint, self._noise))
