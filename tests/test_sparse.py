@@ -13,7 +13,7 @@ from sklearn.preprocessing import SplineTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from eigenfit import SparseBasisClassifier, SparseBasisRegressor
-from eigenfit._selection.sparse_eric import l1_entropy
+from eigenfit._selection import l1_entropy
 
 SELECTIONS = pytest.mark.parametrize("selection", ["cv", "eric"])
 
