@@ -77,6 +77,9 @@ def recorded_answers(path):
     if path == FIRST / "more" / "subclass.pickle.gz":
         # The first release centred intervals on an overridden `predict`, and the second did not.
         return {name: value for name, value in answers.items() if "interval" not in name}
+    if path.name.startswith("wide-sparse"):
+        # Its rows are so coarse that most new ones equal a training row, which certify refuses.
+        return {name: value for name, value in answers.items() if name != "certify"}
     return answers
 
 
@@ -106,6 +109,8 @@ def assert_agrees(today, recorded, tolerance, where):
         assert len(today) == len(recorded), where
         for position, pair in enumerate(zip(today, recorded, strict=True)):
             assert_agrees(*pair, tolerance, f"{where}[{position}]")
+    elif ": columns_: " in where:
+        assert today.startswith(recorded), where  # A remark may follow how a column is used.
     elif today != recorded:
         assert isinstance(recorded, float), f"{where}: {today!r} was {recorded!r}"
         is_close = math.isclose(today, recorded, rel_tol=tolerance, abs_tol=tolerance)

@@ -284,6 +284,17 @@ def tasks(stored, case, folder):
     return {task.__name__: task for task in named}
 
 
+def _as_graph_numbers(column):
+    """A graph takes dates and durations in seconds, and cannot read a number from text."""
+    if column.dtype.kind == "M":
+        column = column.dt.tz_localize(None) - pd.Timestamp(0)
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    if column.dtype.kind == "O":
+        raise Unanswered
+    return column.to_numpy(float, na_value=np.nan)
+
+
 def _run_graph(path, X):
     import onnxruntime
 
@@ -295,7 +306,7 @@ def _run_graph(path, X):
     feed = {
         given.name: np.array([str(cell) for cell in X[given.name]], object)
         if given.type == "tensor(string)"
-        else X[given.name].to_numpy(float, na_value=np.nan)
+        else _as_graph_numbers(X[given.name])
         for given in session.get_inputs()
     }
     names = [output.name for output in session.get_outputs()]
