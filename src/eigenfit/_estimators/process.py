@@ -153,7 +153,7 @@ class ProcessModel(KernelModel):
     def _for_file(self) -> dict[str, Any]:
         # Other predictions depend on the variance, for which even a linear model needs its rows.
         needs_rows = hasattr(self, "_fit_") and not self._likelihood().is_gaussian
-        return vars(self) if needs_rows else super()._for_file()
+        return dict(vars(self)) if needs_rows else super()._for_file()
 
 
 def _dispersion_advice(rows: Rows, predicted: Array) -> list[str]:
