@@ -12,7 +12,7 @@ import eigenfit
 ROOT = Path(eigenfit.__file__).parent
 LAYERS = [
     "_displays",
-    *("_options", "_common", "_thresholds", "_schema", "_atomic", "_outputs"),
+    *("_options", "_common", "_thresholds", "_state", "_atomic", "_outputs"),
     *("filters", "_backends", "kernels", "_data"),
     *(
         "_spectral",
@@ -26,9 +26,11 @@ LAYERS = [
         "_columns",
     ),
     *("_files", "_input", "_estimators", "_auto", "_compress", "_export", "_certify"),
-    *("_model_file", "_report", "_cli"),
+    *("_storage", "_report", "_cli"),
     "__main__",
 ]
+#: It names modules only by text, and so every layer may import it.
+REGISTRY = ["_storage", "registry"]
 MODULES = sorted(path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py")
 
 
@@ -44,7 +46,7 @@ def imports(path):
 def test_imports_point_to_earlier_layers(path):
     layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
     for package, *rest in imports(path):
-        if package == "eigenfit" and rest and rest[0] in LAYERS:
+        if package == "eigenfit" and rest and rest[0] in LAYERS and rest != REGISTRY:
             assert LAYERS.index(rest[0]) <= LAYERS.index(layer)
         if package in ("numba", "torch"):
             assert layer == "_backends"

@@ -17,7 +17,7 @@ from eigenfit import (
     report,
     save,
 )
-from eigenfit._model_file.container import read_file, write_file
+from eigenfit._storage.container import read_file, write_file
 from eigenfit.kernels import RBF, Laplacian, Linear, Matern, Polynomial, Tanimoto
 
 RANDOM = np.random.default_rng(0)
@@ -105,7 +105,7 @@ def test_what_needs_dense_rows_says_so(tmp_path):
 def test_a_file_whose_indices_point_outside_is_refused(tmp_path):
     save(SpectralRegressor(RBF(3.0)).fit(WIDE, y), path := tmp_path / "model")
     tree, tensors, _ = read_file(path)
-    columns, starts = "model.centers_[1]", "model.centers_[2]"
+    columns, starts = (f"model._fit_.posterior.centers[{j}]" for j in (1, 2))
     ends_empty = np.append(tensors[starts][:-1], 0).astype(tensors[starts].dtype)
     for edit in {columns: tensors[columns] + 600}, {starts: ends_empty}:
         write_file(path, tree, tensors | edit)

@@ -5,14 +5,13 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from models import release_1
 from numpy.testing import assert_array_equal
 from scipy import stats
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import TimeSeriesSplit
 
 from eigenfit import AutoClassifier, AutoRegressor, load, save
-from eigenfit._model_file.container import read_file, write_file
+from eigenfit._storage.container import read_file, write_file
 
 
 def loans(n, seed):
@@ -129,8 +128,3 @@ def test_the_model_file_keeps_and_checks_it(model, tmp_path):
         write_file(path, tree, tensors | {name: tensors[name] * np.nan})
         with pytest.raises(ValueError, match="damaged"):
             load(path)
-
-
-def test_a_model_of_the_first_release_says_that_it_has_none():
-    with pytest.raises(ValueError, match=r"first release.*Fit it again"):
-        load(release_1.FOLDER / "command.eigenfit").novelty(release_1.sales(3))

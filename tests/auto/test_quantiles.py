@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from models import release_1
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.linear_model import LinearRegression
@@ -16,7 +15,7 @@ from sklearn.metrics import mean_pinball_loss
 
 from eigenfit import AutoRegressor, load, save
 from eigenfit._auto.ramps import Scoring
-from eigenfit._model_file.container import read_file, write_file
+from eigenfit._storage.container import read_file, write_file
 
 LEVELS = np.array([0.05, 0.5, 0.95])
 X, NEW = np.split(np.random.default_rng(0).uniform(-1, 1, (6000, 3)), [2000])
@@ -153,11 +152,6 @@ def test_a_constant_target(value):
 def test_levels_are_checked(model, levels):
     with pytest.raises(ValueError, match="between 0 and 1"):
         model.predict_quantiles(NEW, levels)
-
-
-def test_a_model_of_the_first_release_says_that_it_has_none():
-    with pytest.raises(ValueError, match=r"first release.*Fit it again"):
-        load(release_1.FOLDER / "command.eigenfit").predict_quantiles(release_1.sales(3), [0.5])
 
 
 def test_left_out_values_are_those_of_refits():

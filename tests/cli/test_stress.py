@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from eigenfit._cli.commands import command
 from eigenfit._files import workbook
-from eigenfit._model_file.container import read_file, write_file
+from eigenfit._storage.container import read_file, write_file
 
 PIECES = [b'"', b",", b"\n", b"\0", b"\xff", b"1e308", b"9" * 400, b""]
 COMMANDS = [
@@ -98,7 +98,8 @@ def test_workbooks_past_a_limit(run, houses, monkeypatch, rows, count, most_byte
 
 
 @pytest.mark.parametrize(
-    "tensor", ["feature_importances_", "_quantiles_.support", "_members_[0].estimator.dual_coef_"]
+    "tensor",
+    ["feature_importances_", "_quantiles_.support", "_members_[0].estimator.posterior.coef"],
 )
 def test_a_model_that_would_predict_nan(run, tensor):
     tree, tensors, _ = read_file("price.model")

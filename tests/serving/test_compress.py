@@ -25,7 +25,7 @@ from eigenfit import (
     report,
     save,
 )
-from eigenfit._model_file import container
+from eigenfit._storage import container
 
 TASKS = "numbers", "amounts", "targets", "two", "three"
 pytestmark = pytest.mark.usefixtures("short_search", "short_descent")

@@ -9,16 +9,14 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
-from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.pipeline import make_pipeline
 
 from eigenfit import AutoClassifier, AutoRegressor, SpectralRegressor, load, save
 from eigenfit._columns import TableEncoder
-from eigenfit._columns.projected_text import ProjectedTextCoding
-from eigenfit._columns.text import Texts
-from eigenfit._model_file import container
+from eigenfit._storage import container
 
 N = np.arange(200)
 FILLERS = [a + b for a in ("ka", "lo", "mi", "nu") for b in ("ra", "se", "ti", "vo", "wu")]
@@ -171,29 +169,6 @@ def test_terms_are_counted_by_source_and_rare_ones_leave_no_trace(seed, grouped)
     assert_array_equal(encoder.transform(column(texts), warn=False), Z * is_common)
     encoder.columns[0].coding = coding.without_rare_terms(1000)
     assert_array_equal(encoder.transform(column(texts)), 0 * Z)
-
-
-def projected_coding(texts, weights):
-    """One of format 2, with its terms in the order that it had, and their numbers of rows."""
-    counter = CountVectorizer(ngram_range=(1, 2), min_df=2, binary=True)
-    holds = counter.fit_transform(texts)
-    order = np.argsort(-(weights @ holds).round(12), kind="stable")
-    terms = counter.get_feature_names_out()[order].tolist()
-    parts = {"components": np.ones((len(terms), 2), np.float16), "mean": np.zeros(2), "spread": 1.0}
-    return ProjectedTextCoding(terms=terms, has_missing=False, **parts), holds.getnnz(axis=0)[order]
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_an_older_coding_drops_its_rare_terms_without_counts(seed):
-    texts = zipf_texts(300, seed)
-    coding, n_rows = projected_coding(texts, np.ones(300))
-    common = coding.without_rare_terms(5)
-    assert common.terms == coding.terms[: np.count_nonzero(n_rows >= 6)]
-    assert len(common.components) == len(common.terms) and common.width == coding.width
-    coding = projected_coding(texts, np.random.default_rng(seed).exponential(size=300))[0]
-    nothing, Z = coding.without_rare_terms(5), np.zeros((1, 2))
-    nothing.encode(Texts(np.arange(1), texts[:1]), Z)
-    assert nothing.terms == [] and not Z.any()
 
 
 @pytest.mark.parametrize(

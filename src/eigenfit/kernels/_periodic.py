@@ -1,6 +1,6 @@
 """A kernel for functions that repeat, and the search for their period."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -10,6 +10,7 @@ from eigenfit._backends import Backend, Tiles
 from eigenfit._backends.base import blocks, origin_of
 from eigenfit._backends.sums import SumTiles, TermTiles
 from eigenfit._common import Array
+from eigenfit._state import MAY_BE_UNSET, Sizes, require
 from eigenfit.kernels._base import Columns, Kernel
 from eigenfit.kernels._radial import RBF, Radial, check_scale
 
@@ -51,6 +52,9 @@ class Periodic(Radial):
         if not (isinstance(self.period, str) and self.period == "auto"):
             check_scale("period", self.period, n_columns, "'auto'")
 
+    def _check_state(self, sizes: Sizes) -> None:
+        require(not isinstance(self.period, str), "period")
+
     def _fit(self, columns: Columns) -> Kernel:
         if not isinstance(self.period, str):
             return self
@@ -62,7 +66,7 @@ class Periodic(Radial):
         settled._period_width_ = float((periods / np.maximum(np.ptp(X, axis=0), periods)).min()) / 4
         return settled
 
-    _period_width_: float
+    _period_width_: Annotated[float, MAY_BE_UNSET]
 
     def _automatic_scale(self, spread: Array, factor: float) -> Array | float:
         scale = factor * np.sqrt(len(spread))

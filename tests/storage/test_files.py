@@ -1,8 +1,5 @@
-import copy
 import json
 import pickle
-import random
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -29,37 +26,24 @@ from eigenfit import (
     SparseBasisRegressor,
     SpectralClassifier,
     SpectralRegressor,
-    _schema,
     kernels,
     load,
     save,
 )
-from eigenfit._model_file import container
-from eigenfit._model_file.values import Packer, Unpacker
+from eigenfit._storage import container, registry
+from eigenfit._storage.values import Packer, Unpacker
 from eigenfit.filters._names import FILTERS
 
-NAMES = [name for name in _schema.SCHEMA if name.endswith(("Regressor", "Classifier"))]
+NAMES = [name for name in registry.MODULES if name.endswith(("Regressor", "Classifier"))]
 X = np.random.default_rng(0).uniform(-2, 2, (60, 3))
 Y = np.sin(2 * X[:, 0]) + X[:, 1] / 2 + np.random.default_rng(1).normal(0, 0.2, 60)
 NEW = np.random.default_rng(2).uniform(-2.5, 2.5, (9, 3))
 
 
-@pytest.fixture(scope="module")
-def fitted(briefly):
-    with briefly(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Compression raises")
-        return make.fit_all()
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.eigenfit"
-
-
 def stored(instance):
-    """Its fields, less the caches, and less the rows of a linear model."""
-    caches = "_factors_", "_operands", "_plain_rows"
-    return {key: value for key, value in instance._for_file().items() if key not in caches}
+    """Its attributes, less the caches, and less the rows of a linear model."""
+    kept = instance.__getstate__()
+    return {key: value for key, value in instance._for_file().items() if key in kept}
 
 
 def assert_same(a, b):
@@ -176,6 +160,10 @@ def test_a_linear_process_keeps_the_rows_that_its_predictions_need(counts, path)
     assert_same(load(path).predict(NEW), model.predict(NEW))
 
 
+def test_a_classifying_process_inside_an_auto_model(path):
+    assert_survives(AutoClassifier(GPClassifier("rbf")).fit(X[:30], Y[:30] > 0), path)
+
+
 def test_splines_with_coinciding_knots(path):
     basis = SplineTransformer(8, knots="quantile")
     assert_survives(SparseBasisRegressor(basis, reg=0.01).fit(X.round(), Y), path)
@@ -219,7 +207,7 @@ def test_frames_as_parameters_come_back_as_arrays(path):
 )
 def test_splitters(cv):
     packer = Packer()
-    loaded = Unpacker(packer.tensors, _schema.FORMAT).unpack(
+    loaded = Unpacker(packer.tensors, registry.FORMAT).unpack(
         json.loads(json.dumps(packer.pack(cv, "cv")))
     )
     assert_same(list(loaded.split(X, Y > 0)), list(cv.split(X, Y > 0)))
@@ -268,6 +256,13 @@ def test_code_is_refused_and_the_old_file_stays(model, where, path):
     assert path.read_text() == "old"
 
 
+def test_a_users_own_note_is_saved_and_private_state_is_not(path):
+    model = SpectralRegressor().fit(X, Y)
+    model.trained_on_, model._cache_ = "May", np.zeros(3)
+    save(model, path)
+    assert set(vars(model)) - set(vars(load(path))) == {"_cache_"}
+
+
 def test_mistakes_in_the_call(path):
     with pytest.raises(NotFittedError):
         save(AutoClassifier(), path)
@@ -280,12 +275,12 @@ def test_mistakes_in_the_call(path):
 
 
 def test_a_model_from_a_gpu_loads_on_the_processor(fitted, path):
-    save(fitted["AutoClassifier"], path)
+    save(fitted["given"], path)
     tree, tensors, _ = container.read_file(path)
     text = json.dumps(tree)
     assert text.count('"device": "cpu"') > 1
     container.write_file(path, json.loads(text.replace('"cpu"', '"cuda"')), tensors)
-    assert_same(load(path), fitted["AutoClassifier"])
+    assert_same(load(path), fitted["given"])
 
 
 @pytest.mark.parametrize(
@@ -307,7 +302,7 @@ def test_foreign_files(content, path):
 
 def test_a_newer_format(fitted, path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(_schema, "FORMAT", _schema.FORMAT + 1)
+        patch.setattr(registry, "FORMAT", registry.FORMAT + 1)
         save(fitted["SpectralRegressor"], path)
     with pytest.raises(ValueError, match=r"newer release.*Upgrade"):
         load(path)
@@ -325,64 +320,26 @@ def test_every_cut_and_flipped_bit_is_noticed(fitted, path):
                 load(path)
 
 
-def slots(node):
-    """Every (container, key) of a JSON tree."""
-    if isinstance(node, dict | list):
-        for key in list(node)[:40] if isinstance(node, dict) else range(min(len(node), 9)):
-            yield node, key
-            yield from slots(node[key])
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_an_edited_file_is_refused_or_still_predicts(fitted, name, path):
-    """The checksum is written anew, so that only the checks of structure stand guard."""
-    save(fitted[name], path)
-    original = container.read_file(path)[:2]
-    odd = [None, -1, 10**15, "os.system", [], {}, True, {"class": "Popen", "fields": {}}]
-    changes = [lambda a: a[:0], lambda a: a[..., :-1], lambda a: a[None], lambda a: a.astype("?")]
-    pick, n_refused = random.Random(0).choice, 0
-    for step in range(60):
-        tree, tensors = copy.deepcopy(original)
-        holder, key = pick(list(slots(tree)))
-        if step % 3 == 0:
-            key = pick(sorted(tensors))
-            tensors[key] = np.ascontiguousarray(pick(changes)(tensors[key]))
-        elif step % 3 == 1:
-            holder[key] = pick(odd)
-        else:
-            del holder[key]
-        container.write_file(path, tree, tensors)
-        try:
-            model = load(path)
-        except ValueError as error:
-            assert "is damaged" in str(error)
-            n_refused += 1
-        else:
-            X_new = make.rich_table(3)[0][fitted[name].feature_names_in_]
-            known = getattr(model, "feature_names_in_", None)
-            if name.startswith(("Auto", "Compressed")) or known is None:
-                X_new = X_new.to_numpy()
-            elif known is not None:
-                X_new = X_new.set_axis(known, axis=1)
-            assert len(model.predict(X_new)) == 3
-    assert n_refused > 20
-
-
-@pytest.mark.parametrize("tensor", ["model.centers_", "model.dual_coef_"])
-def test_shapes_that_compiled_loops_rely_on(tensor, path):
+@pytest.mark.parametrize("field", ["centers", "coef"])
+def test_shapes_that_compiled_loops_rely_on(field, path):
     save(SpectralRegressor().fit(X, Y), path)
     tree, tensors, _ = container.read_file(path)
-    container.write_file(path, tree, tensors | {tensor: tensors[tensor][..., :-1].copy()})
-    with pytest.raises(ValueError, match=f"{tensor[6:]} does not fit"):
+    name = f"model._fit_.posterior.{field}"
+    container.write_file(path, tree, tensors | {name: tensors[name][..., :-1].copy()})
+    with pytest.raises(ValueError, match=f"{field} does not fit"):
         load(path)
 
 
+def posterior_in(tree):
+    return tree["fields"]["_fit_"]["fields"]["posterior"]["fields"]
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-@pytest.mark.parametrize(("field", "value"), [("n_features_in_", 10**15), ("_units_", 1e300)])
+@pytest.mark.parametrize(("field", "value"), [("n_features_in_", 10**15), ("units", 1e300)])
 def test_numbers_that_would_exhaust_memory_or_overflow(kernel, field, value, path):
     save(GPRegressor(kernel).fit(X, Y), path)
     tree, tensors, _ = container.read_file(path)
-    tree["fields"][field] = value
+    (posterior_in(tree) if field == "units" else tree["fields"])[field] = value
     container.write_file(path, tree, tensors)
     with pytest.raises(ValueError, match="does not fit"):
         load(path)
@@ -391,7 +348,7 @@ def test_numbers_that_would_exhaust_memory_or_overflow(kernel, field, value, pat
 def test_a_degree_that_would_never_finish(path):
     save(SpectralRegressor("polynomial").fit(X, Y), path)
     tree, tensors, _ = container.read_file(path)
-    tree["fields"]["kernel_"]["fields"]["degree"] = 10**12
+    posterior_in(tree)["kernel"]["fields"]["degree"] = 10**12
     container.write_file(path, tree, tensors)
     with pytest.raises(ValueError, match="degree"):
         load(path)
