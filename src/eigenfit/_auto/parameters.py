@@ -187,7 +187,9 @@ def _process(
     terms: tuple[Kernel, ...], amplitudes: Array, scaling: Scaling, noise: float
 ) -> Process:
     kernel = _weighted_sum(terms, amplitudes)
-    return Process(kernel, _LEVEL, scaling.likelihood, noise, _LEAST_PRECISION)
+    return Process(
+        kernel, _LEVEL, scaling.likelihood, noise, _LEAST_PRECISION, scaling.longest_fall
+    )
 
 
 def _weighted_sum(kernels: tuple[Kernel, ...], amplitudes: Array) -> Kernel:

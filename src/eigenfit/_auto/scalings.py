@@ -20,6 +20,7 @@ class Scaling(ABC):
 
     likelihood: Likelihood
     has_classes = False
+    longest_fall: float | None = None  # as in `Process`
     variance, noise = 1.0, 0.1  # rough guesses at the latent variance and at the process's noise
     targets = TargetMap()  # from `scores` to the units of y
 
@@ -53,7 +54,7 @@ class Standardised(Scaling):
 class Relative(Scaling):
     """Counts and amounts over their mean, for a likelihood with a log link."""
 
-    variance = 0.5
+    variance, longest_fall = 0.5, 20.0
 
     def __init__(self, Y: Array, w: Array, likelihood: Numeric) -> None:
         mean = float(np.average(Y[:, 0], weights=w))

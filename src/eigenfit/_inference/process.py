@@ -21,6 +21,10 @@ class Process:
     least_precision : float
         The floor on a site's precision. A cavity's variance is a difference from the site's own, so
         float32 needs a higher floor.
+    longest_fall : float or None
+        The furthest that a site of a log link may lie below its cavity. Far above an amount, its
+        likelihood has a slope but no curvature, and its site would throw the next cavities beyond
+        the quadrature. Without a limit, such a fit is refused.
     """
 
     kernel: Kernel
@@ -28,6 +32,7 @@ class Process:
     likelihood: Likelihood
     noise: float
     least_precision: float = 1e-7
+    longest_fall: float | None = None
 
     def strength(self, w: Array) -> Array:
         """The likelihood's argument (n, 1) for rows of these weights (n, 1)."""

@@ -105,11 +105,10 @@ def match_sites(process: Process, rows: Rows, cavities: Cavities) -> tuple[Sites
 
 def least_precision(process: Process, slope: Array, w: Array) -> Array | float:
     """The floor on the precision of sites where the log likelihood has this slope."""
-    likelihood = process.likelihood
-    floor = process.least_precision * (w if likelihood.repeats_rows else 1.0)
-    if likelihood.longest_fall is None:
+    floor = process.least_precision * (w if process.likelihood.repeats_rows else 1.0)
+    if process.longest_fall is None:
         return floor
-    return np.maximum(floor, -slope / likelihood.longest_fall)
+    return np.maximum(floor, -slope / process.longest_fall)
 
 
 def sweep(process: Process, rows: Rows, sites: Sites, left_out: Cavities) -> Sweep:
