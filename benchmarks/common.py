@@ -69,10 +69,14 @@ def timed(call, repeats=1, clock=time.perf_counter):
     return float(np.median(times)), result
 
 
-def cpu_seconds(call, repeats=1):
-    """The median, on one thread, so that other work on the machine hardly counts."""
+def timed_on_one_thread(call, repeats=1):
+    """As `timed`, in CPU seconds on one thread, so that other work on the machine hardly counts."""
     with threadpool_limits(1):
-        return timed(call, repeats, time.process_time)[0]
+        return timed(call, repeats, time.process_time)
+
+
+def cpu_seconds(call, repeats=1):
+    return timed_on_one_thread(call, repeats)[0]
 
 
 def rmse(predicted, truth):

@@ -7,6 +7,7 @@ real card where there is one.
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
@@ -32,10 +33,12 @@ from eigenfit import (
     SpectralClassifier,
     SpectralRegressor,
 )
+from eigenfit._auto import recipe
 from eigenfit._backends import get_backend
 from eigenfit._data.copies import label_copies
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._inference import learner
+from eigenfit._inference.blocks import Stage
 from eigenfit._solvers import cholesky, iterative
 from eigenfit.kernels import (
     RBF,
@@ -355,6 +358,72 @@ def test_auto_estimators(card, kind, effort):
     if kind is AutoRegressor:
         low, high = model.predict_interval(table).T
         assert 0.8 < np.mean((low <= y) & (y <= high)) <= 1
+
+
+SMALL_LIMITS = {
+    "EIGH_ROWS": 60,
+    "MOST_CHOLESKY_ROWS": 100,
+    "MOST_EXACT_ROWS": 100,
+    "MOST_LEARNING_ROWS": 80,
+    "FEW_CENTERS": 30,
+    "MOST_EIGH_CENTERS": 40,
+    "MANY_CENTERS": 50,
+    "COARSE_ROWS": 60,
+    "MOST_FINE_ROWS": 100,
+    "HELD_OUT_ROWS": 100,
+    "FEWEST_NEAREST_ROWS": 150,
+    "NEIGHBORS": 12,
+    "MOST_COLLECTED_ROWS": 100,
+    "MOST_AUTO_ROWS": 260,
+    "PILOT_ROWS": 120,
+}
+
+
+@pytest.mark.parametrize(
+    ("target", "how"),
+    [
+        ("numbers", "groups"),
+        ("numbers", "stream"),
+        ("rough", "array"),
+        ("counts", "stream"),
+        ("two classes", "groups"),
+        ("three classes", "array"),
+    ],
+)
+@pytest.mark.parametrize("family", ["Spectral", "GP", "Auto"])
+@pytest.mark.usefixtures("short_descent")
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_every_route_of_a_large_fit_runs_on_the_device(
+    card, family, target, how, shrink, monkeypatch
+):
+    """With limits so low that these rows take centres, iterations, neighbours and local blocks."""
+    shrink(**SMALL_LIMITS)
+    monkeypatch.setattr("eigenfit._inference.blocks._BLOCK_ROWS", 60)
+    stages = Stage(2, 60), Stage(2, 60, 2, is_local=True)
+    monkeypatch.setattr(recipe, "_FAST", replace(recipe._FAST, stages=stages))
+    X, smooth = make_data(400 if how == "stream" else 250, d=2)
+    y = {
+        "numbers": smooth,
+        "rough": np.sin(5 * X[:, 0]) * np.sin(5 * X[:, 1]),
+        "counts": np.random.default_rng(0).poisson(3 * np.exp(smooth)),
+        "two classes": smooth > 0,
+        "three classes": np.digitize(smooth, [-0.5, 0.5]),
+    }[target]
+    model = getattr(eigenfit, family + ("Classifier" if "classes" in target else "Regressor"))()
+    options = {"Auto": {"effort": "fast"}, "GP": {"kernel": "rbf"}}.get(family, {})
+    if target == "counts" and family != "Spectral":
+        options["likelihood"] = "poisson"
+
+    def score(device):
+        fitted = clone(model).set_params(device=device, **options)
+        if how == "stream":
+            fitted.fit_batches([(X[:150], y[:150]), (X[150:], y[150:])])
+        else:
+            fitted.fit(X, y, groups=np.arange(len(y)) // 5 if how == "groups" else None)
+        assert np.isfinite(getattr(fitted, "predict_interval", fitted.predict)(X[:5])).all()
+        return fitted.score(X, y)
+
+    assert score(card) == pytest.approx(score("cpu"), abs=0.03)
 
 
 @pytest.mark.parametrize("where", [name.removeprefix("torch:") for name in DEVICES])
