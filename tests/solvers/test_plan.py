@@ -149,5 +149,5 @@ def test_a_member_of_a_blend_has_the_posterior_of_its_process():
     expected = 1 + 1e4 - np.einsum("ij,ji->i", cross + 1e4, solved)
     variance = posterior.marginals(new, CpuBackend())[1]
     assert_allclose(variance[:, 0] / posterior.units**2, expected, atol=1e-5)
-    # The process's own noise is of the size of the true one.
-    assert np.sqrt(posterior.ridges[0, 0]) * posterior.units == pytest.approx(5, rel=0.7)
+    unscaled = AutoRegressor(effort="fast").fit(X, y).estimators_[0].posterior
+    assert_allclose(posterior.units, 50 * unscaled.units, rtol=1e-3)

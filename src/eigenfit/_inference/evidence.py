@@ -162,15 +162,18 @@ class Evidence:
 
         It frees the factors to make room for the blocks, so the systems can then solve no more.
         """
-        m, coef = len(self.rows), self.fit.coef.astype(self.systems[0].dtype)
+        m, coef = len(self.rows), self.fit.coef
         functions_each = coef.shape[1] / len(self.systems)
         if self.sweep and self.process.likelihood.shares_precision:
             functions_each = self.process.likelihood.count_functions(*self.sweep.cavities)
+        directions = [np.sqrt(functions_each) * system.trend_directions for system in self.systems]
+        vectors = np.hstack([coef, *directions], dtype=self.systems[0].dtype)
 
         def on_block(block: slice) -> Array | None:
-            weights = coef[block] @ coef[: block.stop].T
+            weights = vectors[block] @ vectors[: block.stop].T
             for system in self.systems:
-                weights -= functions_each * system.precision(block, slice(block.stop))
+                inverse = system.inverse(block, slice(block.stop))
+                weights -= inverse if functions_each == 1 else functions_each * inverse
             on_diagonal = np.arange(block.stop - block.start)
             weights[on_diagonal, block.start + on_diagonal] *= 1 + self._accuracy.jitter
             return function(block, weights)

@@ -91,12 +91,15 @@ class KernelSystem:
         _ = self._roots
         vars(self).pop("_factor", None)
 
-    def precision(self, rows: Array | slice, columns: Array | slice) -> Array:
-        """That block of P, in the factor's type. The rows must be in increasing order."""
-        (R, U), first = self._roots, int(np.arange(len(self.X))[rows][0])
-        block = self._backend.to_numpy(R[first:, rows].T @ R[first:, columns])
-        block -= U[rows].astype(self.dtype) @ U[columns].T.astype(self.dtype)
-        return block
+    @property
+    def trend_directions(self) -> Array:
+        """U, with ``P = A⁻¹ − U Uᵀ``."""
+        return self._roots[1]
+
+    def inverse(self, rows: Array | slice, columns: Array | slice) -> Array:
+        """That block of A⁻¹, in the factor's type. The rows must be in increasing order."""
+        R, first = self._roots[0], rows.start if isinstance(rows, slice) else int(rows[0])
+        return self._backend.to_numpy(R[first:, rows].T @ R[first:, columns])
 
     @cached_property
     def precision_diagonal(self) -> Array:
@@ -117,13 +120,14 @@ class KernelSystem:
         `coef` is ``P Y``. A row that the trend cannot do without has an infinite variance.
         """
         diagonal = self.precision_diagonal
-        is_essential = diagonal <= 1e-10 * (self._roots[1] ** 2).sum(axis=1)
+        is_essential = diagonal <= 1e-10 * (self.trend_directions**2).sum(axis=1)
         total = 1 / np.where(is_essential, np.inf, diagonal)
         residuals, total = coef * total[:, None], np.where(is_essential, np.inf, total)
         if groups is not None:
             order = np.argsort(groups, kind="stable")
             for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
                 if len(rows) > 1:
-                    covariance = linalg.pinvh(self.precision(rows, rows))
+                    U = self.trend_directions[rows]
+                    covariance = linalg.pinvh(self.inverse(rows, rows) - U @ U.T)
                     residuals[rows], total[rows] = covariance @ coef[rows], covariance.diagonal()
         return residuals, np.maximum(total - self.ridge, 0)
