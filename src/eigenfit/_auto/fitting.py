@@ -22,6 +22,8 @@ from eigenfit._estimators.spectral_fit import SpectralResult, fit_spectral
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._inference.blocks import BLOCK_ACCURACY, propagate_in_blocks
 from eigenfit._inference.evidence import Evidence
+from eigenfit._inference.likelihoods import Gaussian
+from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import CavityApproximation, Sites
 from eigenfit._input.batch import Batch
 from eigenfit._input.sources import Source
@@ -30,6 +32,7 @@ from eigenfit._solvers.centers import ridges_at_centers, sample_size
 from eigenfit._solvers.plan import Request, make_plan
 from eigenfit._solvers.problem import HeldOut, Problem
 from eigenfit._solvers.solver import Pilot
+from eigenfit._solvers.trend import Trend
 from eigenfit.filters import Tikhonov
 from eigenfit.kernels import RBF, Kernel
 
@@ -37,6 +40,7 @@ from eigenfit.kernels import RBF, Kernel
 # Calibration takes back the confidence that comes with it.
 _SHARPENING = (5000, 20_000), (1, 4)  # by training rows
 _CHECKED_ROWS, _LARGER_ALPHAS, _CLEARLY_LOWER = 2000, (0.001, 0.01, 0.03, 0.1, 0.3), 0.97
+_PILOT_ROWS = 1000
 _SMALLEST_ITERATED_ALPHA = 3e-4  # Any less needs float64 tiles, and many more iterations.
 
 
@@ -181,14 +185,29 @@ class Fitter:
         options = Tikhonov(), "auto", False, self.seed
         return Problem(data, kernel, regs, training.folds, True, self.backend, *options)
 
+    def _pilot(self, problem: Problem, alpha: float) -> Pilot:
+        """The degrees of freedom, on which the cost of iterations depends."""
+        data = problem.data
+        if data.n_rows <= _PILOT_ROWS * 4:  # A factorization is the cheapest in any case.
+            return Pilot()
+        rows = data.sample(_PILOT_ROWS)
+        process = Process(problem.kernel, Trend.constant(), Gaussian(), alpha * rows.w.mean())
+        evidence = Evidence(process, rows, self.backend, None, BLOCK_ACCURACY)
+        return Pilot(dimension=evidence.dimension(data.n_rows))
+
     def _solve(
         self, kernel: LearnedKernel, training: TrainingSet, alpha: float, searches: bool
     ) -> SpectralResult:
         """With `searches`, an exact solver takes alpha only as a hint at its cost."""
         counts = np.geomspace(thresholds.FEW_CENTERS, thresholds.MANY_CENTERS, 16).astype(int)
-        request = Request(counts=tuple(counts.tolist()), seconds=self.seconds, needs_spectrum=False)
+        request = Request(
+            counts=tuple(counts.tolist()),
+            seconds=self.seconds,
+            centers_per_dimension=np.inf,  # A sample cannot show what rare levels need.
+            needs_spectrum=False,
+        )
         problem = self._problem(training, kernel.correlation, alpha)
-        plan = make_plan(problem, request, Pilot(dimension=np.inf))
+        plan = make_plan(problem, request, self._pilot(problem, alpha))
         request = Request(plan.centers, plan.solver.name)
         if plan.solver.name == "iterative" or not plan.takes_all_rows:
             problem = self._problem(training, problem.kernel, max(alpha, _SMALLEST_ITERATED_ALPHA))

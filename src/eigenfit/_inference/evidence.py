@@ -131,6 +131,13 @@ class Evidence:
         of_trend = (trend(self.rows.X) ** 2).sum(axis=1, keepdims=True) / (trend.precision or 1e-6)
         return Cavities(mean, np.clip(variance, least, self._diagonal + of_trend))
 
+    def dimension(self, n_rows: int) -> float:
+        """The degrees of freedom of a latent function or, roughly, those on more such rows."""
+        m = len(self.rows)
+        dimension = float(np.mean([system.degrees_of_freedom for system in self.systems]))
+        # Where nearly every row has one to itself, they grow nearly as fast as the rows do.
+        return dimension * (n_rows / m) ** max(0.5, dimension / m)
+
     def approximate_cavities(self) -> CavityApproximation | None:
         """For other rows, where the likelihood needs any."""
         if self.sweep is None:

@@ -118,8 +118,7 @@ def _pilot(task: Task, learner: Learner, process: Process) -> tuple[Pilot, Fit]:
     rows, regs = task.sample, task.problem(process).regs
     assert regs is not None
     evidence = condition(process, rows, task.backend, learner.sites_for(rows))
-    dimension = np.mean([system.degrees_of_freedom for system in evidence.systems])
-    return Pilot(regs[0], float(dimension * np.sqrt(task.data.n_rows / len(rows)))), evidence.fit
+    return Pilot(regs[0], evidence.dimension(task.data.n_rows)), evidence.fit
 
 
 def _fit_by_solver(task: Task, process: Process, plan: Plan) -> ProcessFit | None:
@@ -137,8 +136,7 @@ def _fit_exactly(task: Task, learner: Learner, process: Process, plan: Plan) -> 
     with backend.progress.stage("Conditioning on the rows"):
         evidence = condition(process, rows, backend, learner.sites_for(rows))
         mean, variance = evidence.held_out(task.groups)
-    systems = evidence.systems
-    dimension = float(np.mean([system.degrees_of_freedom for system in systems]))
+    systems, dimension = evidence.systems, evidence.dimension(len(rows))
     for system in systems:
         system.forget_inverse()
     posterior = ExpansionPosterior.of(evidence.fit, np.transpose([s.ridge for s in systems]))

@@ -29,7 +29,6 @@ SOLVERS: list[Solver] = [Eigh(), Cholesky(), CholeskyOnCenters(), Iterative(), N
 
 # A plan may take this many times as long as a less exact one, the rest of the fit included.
 _PRICE_OF_EXACTNESS = 1.25
-_CENTERS_PER_DIMENSION = 4
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class Request:
         The budget, though the fewest centres are always afforded. None affords the most.
     other_seconds : float
         About what the rest of the fit takes.
+    centers_per_dimension : float
+        So many centres for each degree of freedom are enough. Infinity takes all that are afforded.
     needs_spectrum : bool
         Whether few rows are diagonalised for their spectrum's sake, whatever else is cheaper.
     """
@@ -53,6 +54,7 @@ class Request:
     counts: tuple[int, ...] | None = None
     seconds: float | None = None
     other_seconds: float = 0.0
+    centers_per_dimension: float = 4
     needs_spectrum: bool = True
 
 
@@ -101,7 +103,7 @@ def _choose(problem: Problem, request: Request, pilot: Pilot) -> Plan:
             seconds[counts == afforded].min(), (request.seconds or 0) + request.other_seconds
         )
         is_open = seconds <= _PRICE_OF_EXACTNESS * budget
-    enough = min(_CENTERS_PER_DIMENSION * pilot.dimension, counts[is_open].max())
+    enough = min(request.centers_per_dimension * max(pilot.dimension, 1), counts[is_open].max())
     is_open &= counts >= enough
     is_open &= seconds <= _PRICE_OF_EXACTNESS * seconds[is_open].min()
     return plans[int(is_open.argmax())]

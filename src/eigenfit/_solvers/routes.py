@@ -127,7 +127,7 @@ class Cholesky(Solver):
             return Cost(n_regs(problem.regs, 4) * per_reg * one_factor, 2 * m**2 + vectors)
         refinement = kernel_seconds(problem, 3 * m**2)
         if pilot.dimension < m / 16 and problem.regs is None:  # A factor of low rank will do.
-            one_factor = min(one_factor, algebra_seconds(m**3 / 20) + refinement)
+            one_factor = min(one_factor, algebra_seconds(m**3 / 14) + refinement)
         elif _alpha(problem, pilot) >= SMALLEST_REFINED_ALPHA:
             one_factor = min(one_factor, one_factor / 2 + refinement)
         return Cost(one_factor, m**2 + vectors)
@@ -192,17 +192,21 @@ class Iterative(Solver):
         data, n = problem.data, _width(problem, plan)
         m, n_splits = data.n_rows, 1 + (_n_folds(problem) or 1)
         n_vectors = n_regs(problem.regs, 3) * n_splits * data.n_targets
-        # A smaller ridge leaves more directions for the iterations to find.
-        n_passes = float(np.clip(10 * _alpha(problem, pilot) ** -0.25, 15, 100))
+        # The preconditioner resolves the first `rank` directions of the fit.
+        rank: float
         if plan.takes_all_rows:
             rank = low_rank(m)
             setup = algebra_seconds(2 * m * rank**2) + n_splits * 1.4 * eigh_seconds(rank)
-            entries, numbers = m**2 / 3 + 2 * m * rank, 8 * rank**2
+            entries, numbers = 0.6 * m**2 + 2 * m * rank, 8 * rank**2
         elif n <= thresholds.MOST_PIVOTED_CENTERS:
-            setup = algebra_seconds((9 + n_regs(problem.regs, 3) / 3) * n**3)
-            n_passes, entries, numbers = n_passes / 4 + 1, m * n, 10 * n**2
+            setup = algebra_seconds((12 + n_regs(problem.regs, 3)) * n**3)
+            rank, entries, numbers = np.inf, m * n, 10 * n**2
         else:
-            setup, entries, numbers = algebra_seconds(n**3 / 3), (m + n) * n, n**2
+            setup = algebra_seconds(n**3 / 3)
+            rank, entries, numbers = n / 2, (m + n) * n, n**2
+        # The iterations must find the others, which takes longer with a smaller ridge.
+        unresolved = max(1 - rank / np.clip(pilot.dimension, 1, m), 0)
+        n_passes = 6 + 16 * unresolved * min(_alpha(problem, pilot) ** -0.25, 6)
         one_pass = kernel_seconds(problem, entries) + algebra_seconds(4 * entries * n_vectors)
         seconds = _choice_seconds(plan) + setup + n_passes * (one_pass + _reading_seconds(problem))
         numbers *= 3 if isinstance(problem.filter, Iteration) and not plan.takes_all_rows else 1
