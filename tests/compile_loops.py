@@ -12,7 +12,7 @@ for dtype in (np.float32, np.float64):
         X = np.ones((1, width))
         tiles = backend.radial(X, np.ones(width), "gaussian", dtype)
         tiles(X), tiles(X.astype(np.float32))
-    tiles.times(X, one), tiles.times_own(X, one)
+    tiles.times(X, one), tiles.times_symmetric(X, one)
     tiles.block(X, 1).error_sums(one, one.copy(), one)
     gradients.Slopes(X, "laplacian", dtype).sums(one, X.astype(dtype), X.astype(dtype))
     mixed = MixedTiles(X, 2, "gaussian", backend, dtype)

@@ -36,7 +36,7 @@ def test_thin_products(rows, width, k, dtype):
 def test_the_symmetric_product(n, k, dtype):
     random = np.random.default_rng(n)
     Z, coef = random.random((n, 3)), random.standard_normal((n, k))
-    found = get_backend().radial(Z, np.ones(3), "laplacian", dtype).times_own(Z, coef)
+    found = get_backend().radial(Z, np.ones(3), "laplacian", dtype).times_symmetric(Z, coef)
     assert_allclose(found, laplacian(Z, Z, 1) @ coef, atol=1000 * np.finfo(dtype).eps)
 
 

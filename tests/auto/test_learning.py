@@ -63,7 +63,7 @@ def test_the_mixed_kernel_is_one_on_scaled_indicators(profile, dtype):
     expected, coef = DENSE[profile](np.hstack([numbers, *indicators])), numbers[:, :2]
     tiles, tolerance = Mixed(profile, 5)._tiles(X, get_backend(), dtype), 300 * np.finfo(dtype).eps
     np.testing.assert_allclose(tiles.matrix(X[:70]), expected[:70], atol=tolerance)
-    np.testing.assert_allclose(tiles.times_own(X, coef), expected @ coef, atol=10 * tolerance)
+    np.testing.assert_allclose(tiles.times_symmetric(X, coef), expected @ coef, atol=10 * tolerance)
 
 
 def test_cavities_are_the_predictions_of_refits():

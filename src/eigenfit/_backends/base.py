@@ -129,7 +129,7 @@ class Tiles:
         self.backend.map(multiply, self.row_blocks(len(X), max(X.shape[1], coef.shape[1])))
         return out
 
-    def times_own(self, Z: Array, coef: Array) -> Array:
+    def times_symmetric(self, Z: Array, coef: Array) -> Array:
         """`times`, where the rows Z are the centres and the matrix is therefore symmetric."""
         return self.times(Z, coef)
 

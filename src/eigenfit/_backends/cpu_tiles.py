@@ -109,7 +109,7 @@ class DifferenceTiles(RadialTiles):
         self.backend.map(multiply, blocks(len(X), self._rows_per_call))
         return out
 
-    def times_own(self, Z: Array, coef: Array) -> Array:
+    def times_symmetric(self, Z: Array, coef: Array) -> Array:
         if coef.shape[1] > 2 * self._most_fused_targets:
             return self.times(Z, coef)
         strips = aligned_copy(in_strips(coef).transpose(2, 0, 1), self.dtype)

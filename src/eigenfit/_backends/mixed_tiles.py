@@ -44,7 +44,7 @@ class MixedTiles(Tiles):
     def fill(self, X: Array, out: Array, width: int) -> None:
         mixed_loops.fill(self._padded(X), *self._operands, width, self._workspace(), out)
 
-    def times_own(self, Z: Array, coef: Array) -> Array:
+    def times_symmetric(self, Z: Array, coef: Array) -> Array:
         vectors = coef.astype(self.dtype)
 
         def multiply(row_blocks: Iterator[slice]) -> Array:

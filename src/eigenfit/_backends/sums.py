@@ -52,9 +52,9 @@ class SumTiles(Tiles):
     def times(self, X: Array, coef: Array) -> Array:
         return np.sum([t.factor * t.tiles.times(t.transform(X), coef) for t in self._terms], axis=0)
 
-    def times_own(self, Z: Array, coef: Array) -> Array:
+    def times_symmetric(self, Z: Array, coef: Array) -> Array:
         return np.sum(
-            [t.factor * t.tiles.times_own(t.transform(Z), coef) for t in self._terms], axis=0
+            [t.factor * t.tiles.times_symmetric(t.transform(Z), coef) for t in self._terms], axis=0
         )
 
 

@@ -22,8 +22,6 @@ from eigenfit.kernels import Kernel
 from eigenfit.kernels._names import check_symmetric
 from eigenfit.kernels._radial import has_automatic_scale, with_scale
 
-_SEARCH_SECONDS = 2.0  # about the planner's estimate for a large fit's search
-
 
 class SpectralModel(KernelModel):
     """Hands a training set to the planner and the solvers, and keeps what they find."""
@@ -111,7 +109,7 @@ class SpectralModel(KernelModel):
             tol=self.tol,
             max_iter=self.max_iter,
         )
-        request = Request(self._checked_centers(), self.solver, other_seconds=_SEARCH_SECONDS)
+        request = Request(self._checked_centers(), self.solver)
         self._fit_, held_out, warnings = fit_spectral(training, problem, request, targets)
         self._warnings_ += warnings
         return held_out

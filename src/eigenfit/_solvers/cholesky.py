@@ -85,7 +85,7 @@ class Ridge:
         tiles = expansion.tiles(self._backend)
 
         def apply(V: Array) -> Array:
-            return tiles.times_own(self._rows.X, V) + self._ridge[:, None] * V
+            return tiles.times_symmetric(self._rows.X, V) + self._ridge[:, None] * V
 
         goal = _RESIDUAL**2 * dots(right, right)
         steps = conjugate_gradients(apply, self._factor.solve, np.zeros_like(right), right)

@@ -29,11 +29,13 @@ from eigenfit._solvers.solver import (
     kernel_seconds,
     n_regs,
 )
+from eigenfit._solvers.systems import gains_from_storing
 from eigenfit._spectral.leave_one_out import has_exact_leave_one_out
 from eigenfit.filters import Tikhonov
 from eigenfit.filters._iterations import Iteration
 from eigenfit.kernels._names import Lookup
 
+_SECONDS_PER_STORED_BYTE, _MOST_STORED_BYTES = 1e-10, 8e9
 _SECONDS_PER_STREAMED_ROW = 1e-5  # of reading it again, which may mean parsing a file
 
 
@@ -197,7 +199,7 @@ class Iterative(Solver):
         if plan.takes_all_rows:
             rank = low_rank(m)
             setup = algebra_seconds(2 * m * rank**2) + n_splits * 1.4 * eigh_seconds(rank)
-            entries, numbers = 0.6 * m**2 + 2 * m * rank, 8 * rank**2
+            entries, numbers = m**2 / 2 + 2 * m * rank, 8 * rank**2
         elif n <= thresholds.MOST_PIVOTED_CENTERS:
             setup = algebra_seconds((12 + n_regs(problem.regs, 3)) * n**3)
             rank, entries, numbers = np.inf, m * n, 10 * n**2
@@ -207,7 +209,13 @@ class Iterative(Solver):
         # The iterations must find the others, which takes longer with a smaller ridge.
         unresolved = max(1 - rank / np.clip(pilot.dimension, 1, m), 0)
         n_passes = 6 + 16 * unresolved * min(_alpha(problem, pilot) ** -0.25, 6)
-        one_pass = kernel_seconds(problem, entries) + algebra_seconds(4 * entries * n_vectors)
+        bytes_each = 4 if _alpha(problem, pilot) >= 2e-3 else 8  # A fair ridge allows float32.
+        one_pass = kernel_seconds(problem, entries * bytes_each / 8)
+        if (size := bytes_each * entries) < _MOST_STORED_BYTES and gains_from_storing(
+            problem, size
+        ):
+            setup, one_pass = setup + one_pass, size * _SECONDS_PER_STORED_BYTE
+        one_pass += algebra_seconds(4 * entries * n_vectors)
         seconds = _choice_seconds(plan) + setup + n_passes * (one_pass + _reading_seconds(problem))
         numbers *= 3 if isinstance(problem.filter, Iteration) and not plan.takes_all_rows else 1
         return Cost(seconds, numbers + 10 * n * n_vectors + n * data.n_columns)

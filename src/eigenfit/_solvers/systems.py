@@ -26,6 +26,15 @@ from eigenfit.kernels._base import varying_leaves
 _MODEST_BYTES = 2e9
 
 
+def gains_from_storing(problem: Problem, n_bytes: float) -> bool:
+    """Whether tiles of this total size cost more to compute than to read."""
+    data, kernel = problem.data, problem.kernel
+    widths = [len(columns) for _, columns in varying_leaves(kernel, np.arange(data.n_columns))]
+    # Several narrow terms gain less from storing, so they count only for a small matrix.
+    n_columns = sum(widths) if n_bytes < _MODEST_BYTES else max(widths, default=0)
+    return isinstance(data, ArrayDataset) and (n_columns > 32 or not kernel._definite)
+
+
 class System(ABC):
     """``(A + reg B) x = b`` for each column."""
 
@@ -38,14 +47,7 @@ class System(ABC):
     def _keeps(self, n_entries: int) -> bool:
         """Whether to store the tiles: they must fit, and cost more to compute than to read."""
         problem, size = self.problem, n_entries * self._tiles.dtype.itemsize
-        data, kernel = problem.data, problem.kernel
-        term_widths = [
-            len(columns) for _, columns in varying_leaves(kernel, np.arange(data.n_columns))
-        ]
-        # Several narrow terms gain less from storing, so they count only for a small matrix.
-        n_columns = sum(term_widths) if size < _MODEST_BYTES else max(term_widths, default=0)
-        fits = isinstance(data, ArrayDataset) and size < 0.6 * problem.backend.free_memory()
-        return fits and (n_columns > 32 or not kernel._definite)
+        return gains_from_storing(problem, size) and size < 0.6 * problem.backend.free_memory()
 
     @abstractmethod
     def residual(self, unknowns: Array, regs: Array) -> Array:
@@ -137,7 +139,7 @@ class AllRows(System):
 
     def _times(self, coef: Array) -> Array:
         if not self._panels:
-            return self._tiles.times_own(self.rows.X, coef)
+            return self._tiles.times_symmetric(self.rows.X, coef)
         backend = self.problem.backend
         vectors = backend.copy(backend.asarray(coef.T), self._tiles.dtype)
 
@@ -193,7 +195,7 @@ class FewerCenters(System):
         if self._keeps((problem.data.n_rows + width) * width):
             with problem.backend.progress.stage("Computing the kernel"):
                 self._stored = self._tiles.matrix(problem.array.rows().X)
-        self._times_penalty = penalty or partial(self._tiles.times_own, expansion.centers)
+        self._times_penalty = penalty or partial(self._tiles.times_symmetric, expansion.centers)
 
     def kernel_of_centers(self, rows: Rows | None) -> DeviceArray:
         """A new matrix with a valid lower triangle. `rows` are the centres, if they are rows."""

@@ -10,13 +10,14 @@ from eigenfit._solvers.dual import is_indefinite
 from eigenfit._solvers.early_stopping import MAX_STEPS
 from eigenfit._solvers.plan import Request, can_take_all_rows, carry_out, make_plan
 from eigenfit._solvers.problem import Problem, Solution, largest_diagonal
-from eigenfit._solvers.solver import Pilot, Plan
-from eigenfit._tuning.length_scale import tune
+from eigenfit._solvers.solver import Pilot, Plan, algebra_seconds
+from eigenfit._tuning.length_scale import fine_rows, tune
 from eigenfit.filters._iterations import Iteration
 from eigenfit.kernels._radial import has_automatic_scale
 
 # A row this many times heavier than its cap is pinned to rounding, and more would cost digits.
 _MOST_PINNING = 1e6
+_SEARCH_FACTORS = 18  # The search costs about as much as so many factors of its largest sample.
 
 
 def fit_problem(
@@ -54,6 +55,8 @@ def _fit(problem: Problem, request: Request) -> tuple[Problem, Plan, Solution]:
     if isinstance(problem.filter, Iteration) and problem.filter.step is None:
         step_filter = problem.filter._for_kernel(_largest_entry(problem))
         problem = replace(problem, filter=step_filter)
+    search_rows = fine_rows(problem.data.n_rows, None)
+    request = replace(request, other_seconds=algebra_seconds(_SEARCH_FACTORS * search_rows**3 / 3))
     plan = make_plan(problem, request)  # refuses before any work
     direct = plan.solver.name == "eigh" and plan.n_centers is None
     if direct and not has_automatic_scale(problem.kernel):
