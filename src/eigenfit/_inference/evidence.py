@@ -131,6 +131,13 @@ class Evidence:
         of_trend = (trend(self.rows.X) ** 2).sum(axis=1, keepdims=True) / (trend.precision or 1e-6)
         return Cavities(mean, np.clip(variance, least, self._diagonal + of_trend))
 
+    def dimension(self, n_rows: int) -> float:
+        """The degrees of freedom of a latent function or, roughly, those on more such rows."""
+        m = len(self.rows)
+        dimension = float(np.mean([system.degrees_of_freedom for system in self.systems]))
+        # Where nearly every row has one to itself, they grow nearly as fast as the rows do.
+        return dimension * (n_rows / m) ** max(0.5, dimension / m)
+
     def approximate_cavities(self) -> CavityApproximation | None:
         """For other rows, where the likelihood needs any."""
         if self.sweep is None:
@@ -162,15 +169,18 @@ class Evidence:
 
         It frees the factors to make room for the blocks, so the systems can then solve no more.
         """
-        m, coef = len(self.rows), self.fit.coef.astype(self.systems[0].dtype)
+        m, coef = len(self.rows), self.fit.coef
         functions_each = coef.shape[1] / len(self.systems)
         if self.sweep and self.process.likelihood.shares_precision:
             functions_each = self.process.likelihood.count_functions(*self.sweep.cavities)
+        directions = [np.sqrt(functions_each) * system.trend_directions for system in self.systems]
+        vectors = np.hstack([coef, *directions], dtype=self.systems[0].dtype)
 
         def on_block(block: slice) -> Array | None:
-            weights = coef[block] @ coef[: block.stop].T
+            weights = vectors[block] @ vectors[: block.stop].T
             for system in self.systems:
-                weights -= functions_each * system.precision(block, slice(block.stop))
+                inverse = system.inverse(block, slice(block.stop))
+                weights -= inverse if functions_each == 1 else functions_each * inverse
             on_diagonal = np.arange(block.stop - block.start)
             weights[on_diagonal, block.start + on_diagonal] *= 1 + self._accuracy.jitter
             return function(block, weights)
