@@ -3,11 +3,12 @@
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
+from sklearn.linear_model import LogisticRegression
 
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
 from eigenfit._estimators.calibration import LOG_ODDS_PER_SCORE
-from eigenfit._input.targets import for_every_class, winning_codes
+from eigenfit._input.targets import class_shares, for_every_class, winning_codes
 
 # A smaller share does not pay for the time that its member takes to predict.
 _SMALLEST_WEIGHT = 0.08
@@ -41,3 +42,17 @@ def blend_weights(scores: Array, Y: Array, w: Array, n_independent: int, classes
     weights = softmax(minimize(loss, np.zeros(n_members + 1), method="L-BFGS-B").x[:-1])
     weights[weights < min(_SMALLEST_WEIGHT, weights.max())] = 0
     return weights / weights.sum()
+
+
+def even_odds_shift(scores: Array, Y: Array, w: Array) -> float:
+    """What to add to held-out scores (n, 1) of two classes, so that 0 means even odds.
+
+    Calibration only changes slopes. Scores that say next to nothing are not shifted.
+    """
+    masses = w[:, None] * class_shares(Y) / w.mean()
+    if not masses.sum(axis=0).all():
+        return 0.0
+    labels = np.repeat([0, 1], len(w))
+    line = LogisticRegression(C=100).fit(np.tile(scores, (2, 1)), labels, masses.T.ravel())
+    slope, intercept = line.coef_.item(), line.intercept_.item()
+    return intercept / slope if slope > LOG_ODDS_PER_SCORE / 3 else 0.0

@@ -4,11 +4,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._auto.design import LearnedKernels
-from eigenfit._auto.maps import TargetMap
 from eigenfit._auto.members import HeldOutScores, Member
 from eigenfit._auto.parameters import SMALLEST_NOISE, LearnedKernel
 from eigenfit._backends import Backend, CpuBackend
@@ -27,7 +25,7 @@ from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import CavityApproximation, Sites
 from eigenfit._input.batch import Batch
 from eigenfit._input.sources import Source
-from eigenfit._input.targets import Targets, class_shares
+from eigenfit._input.targets import Targets
 from eigenfit._solvers.centers import ridges_at_centers, sample_size
 from eigenfit._solvers.plan import Request, make_plan
 from eigenfit._solvers.problem import HeldOut, Problem
@@ -84,8 +82,6 @@ class Fitter:
             ids = np.flatnonzero(~np.isnan(scores[:, 0]))
             rows, member = scoring.rows(ids), fitted.member
             member.targets = member.targets.calibrated(scores[ids], rows.Y, rows.w)
-            if kernel.scaling.has_classes and scoring.n_targets == 1:
-                member.targets = _with_intercept(scores[ids], rows)
             members.append(fitted)
             held_out.append(self.at_positions(rows, member.targets.back(scores[ids])))
         return members, held_out
@@ -229,17 +225,6 @@ class Fitter:
         alpha = fitted.member.estimator.reg_ * self.training.data.n_rows
         result = self._solve(fitted.kernel, TrainingSet(data, None), alpha, searches=False)
         fitted.member.estimator = result.fit
-
-
-def _with_intercept(scores: Array, rows: Rows) -> TargetMap:
-    """A shift that makes a score of 0 mean even odds, since calibration only changes slopes."""
-    masses = rows.w[:, None] * class_shares(rows.Y) / rows.w.mean()
-    if not masses.sum(axis=0).all():
-        return TargetMap()
-    labels = np.repeat([0, 1], len(rows))
-    line = LogisticRegression(C=100).fit(np.tile(scores, (2, 1)), labels, masses.T.ravel())
-    slope, intercept = line.coef_.item(), line.intercept_.item()
-    return TargetMap(intercept / slope, np.ones(1)) if slope > 1 else TargetMap()
 
 
 def _observations(kernel: LearnedKernel, rows: Rows, sites: Sites | None) -> Rows:

@@ -15,11 +15,12 @@ from eigenfit import _displays as displays
 from eigenfit._auto import stream
 from eigenfit._auto.advice import advise_on_time
 from eigenfit._auto.background import Background
-from eigenfit._auto.blend import blend_weights
+from eigenfit._auto.blend import blend_weights, even_odds_shift
 from eigenfit._auto.candidates import Candidates, GivenEstimator, LearnedMembers
 from eigenfit._auto.design import learn_kernels
 from eigenfit._auto.effects import effects, importances
 from eigenfit._auto.fitting import Fitter
+from eigenfit._auto.maps import TargetMap
 from eigenfit._auto.members import Member
 from eigenfit._auto.nearby import fit_nearest_member, is_dense_stream
 from eigenfit._auto.novelty import FEWEST_JUDGED_ROWS, Novelty, complaint, judged_rows
@@ -428,7 +429,13 @@ class AutoModel(Estimator):
         kept = largest(weights)
         self._members_ = [self._members_[j] for j in kept]
         self._n_validation_rows_ = int(is_validation.sum())
-        held_out = Observations(self._blended(scores[kept]), Y, w, n_independent, positions)
+        blended = self._blended(scores[kept])
+        if self.estimator is None and is_classifier(self) and targets.is_single:
+            shift = even_odds_shift(blended, Y, w)
+            blended = blended + shift
+            for member in self._members_:
+                member.targets = TargetMap(member.targets.origin + shift, np.ones(1))
+        held_out = Observations(blended, Y, w, n_independent, positions)
         self._validate(held_out, data.X[positions], is_validation)
         tested = held_out[is_validation]
         self._validation_scores_ = self._score_held_out(tested.predictions, tested.Y, tested.w)
