@@ -159,7 +159,7 @@ class MemberLearner:
         self._parameters = TableParameters(
             recipe, table, scaling, rows[active[:_SCREENED_ROWS]], groups
         )
-        self._learner = Learner(self._parameters, rows, active, backend)
+        self._learner = Learner(self._parameters, rows, active, backend, scaling.level)
         self._learner.descent = replace(self._learner.descent, point=self._parameters.start)
 
     @property

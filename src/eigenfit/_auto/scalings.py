@@ -20,6 +20,7 @@ class Scaling(ABC):
 
     likelihood: Likelihood
     has_classes = False
+    level: Array | None = None  # of the latent values, where the rows to learn from may not show it
     longest_fall: float | None = None  # as in `Process`
     variance, noise = 1.0, 0.1  # rough guesses at the latent variance and at the process's noise
     targets = TargetMap()  # from `scores` to the units of y
@@ -86,11 +87,14 @@ class Classes(Scaling):
         self.likelihood = ModeratedLogistic() if self._k == 1 else ModeratedSoftmax()
         counts = shares.sum(axis=0)
         self._weights = np.where(counts > 1e-9, w @ shares / np.maximum(counts, 1e-9), w.mean())
-        logs = np.log(self._weights)
-        self._offsets = np.diff(logs) if self._k == 1 else logs - logs.mean()
+        self.level, self._offsets = self._log_odds(counts + 0.5), self._log_odds(self._weights)
         even = self.standardise(Y, w)[1]
         # Uneven weights tell less than as many rows.
         self._weights = self._weights * (even @ even) / even.sum()
+
+    def _log_odds(self, odds: Array) -> Array:
+        logs = np.log(odds)
+        return np.diff(logs) if self._k == 1 else logs - logs.mean()
 
     def standardise(self, Y: Array, w: Array) -> tuple[Array, Array]:
         masses = class_shares(Y) / self._weights

@@ -24,8 +24,8 @@ from eigenfit._inference.propagation import (
     sweep,
 )
 from eigenfit._solvers.factor import NotDefinite
+from eigenfit._solvers.kernel_system import KernelSystem, jitters
 from eigenfit._solvers.problem import Expansion, Fit
-from eigenfit._solvers.system import KernelSystem, jitters
 
 # float32 saves time from so many rows on, and resolves ridges between these shares of the diagonal.
 _FEWEST_FLOAT32_ROWS, _FLOAT32_RIDGES = 200, (1e-4, 1e20)

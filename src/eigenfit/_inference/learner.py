@@ -21,8 +21,8 @@ from eigenfit._inference.evidence import Accuracy, Evidence
 from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import CavityApproximation, Sites, first_sites
 from eigenfit._solvers.factor import NotDefinite
+from eigenfit._solvers.kernel_system import jitters
 from eigenfit._solvers.nearest.vecchia import Neighborhoods, VecchiaEvidence
-from eigenfit._solvers.system import jitters
 
 _LARGEST_STEP = 0.5  # of Adam, in a parameter's own units
 
@@ -57,15 +57,22 @@ class Learner:
     ----------
     active : ndarray of int
         The positions of the rows whose targets may be used, in random order.
+    level : ndarray, default=None
+        The latent values that the sites start from, if the rows are no fair sample.
     """
 
     def __init__(
-        self, parameters: Parameterization, rows: Rows, active: Array, backend: Backend
+        self,
+        parameters: Parameterization,
+        rows: Rows,
+        active: Array,
+        backend: Backend,
+        level: Array | None = None,
     ) -> None:
         self.parameters, self.rows, self.active, self._backend = parameters, rows, active, backend
         self.descent = bfgs.Descent(np.zeros(len(parameters.widths)))
         process = self.process
-        self._sites = None if process.likelihood.is_gaussian else first_sites(process, rows)
+        self._sites = None if process.likelihood.is_gaussian else first_sites(process, rows, level)
         self._is_matched = np.zeros(
             len(rows), bool
         )  # to a cavity that the approximation cannot beat

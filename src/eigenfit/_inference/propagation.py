@@ -78,9 +78,10 @@ class Sweep(NamedTuple):
     log_correction: float  # from the evidence of the pseudo-observations to that of the targets
 
 
-def first_sites(process: Process, rows: Rows) -> Sites:
-    """Those for a rough guess at the latent values, which is the same for all rows."""
-    level, variance, _ = process.likelihood.start(rows.Y, rows.w)
+def first_sites(process: Process, rows: Rows, level: Array | None = None) -> Sites:
+    """Those for a rough guess at the latent values: `level`, or else what suits these rows."""
+    usual_level, variance, _ = process.likelihood.start(rows.Y, rows.w)
+    level = usual_level if level is None else level
     n_variances = 1 if process.likelihood.shares_precision else rows.Y.shape[1]
     cavities = Cavities(
         level * np.ones_like(rows.Y), np.full((len(rows), n_variances), min(variance, 1.0))

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from eigenfit._common import Array
 from eigenfit._solvers.features import Features
 from eigenfit._solvers.problem import Expansion, Fit, Problem, Solution
-from eigenfit._solvers.systems import AllRows, FewerCenters, System
+from eigenfit._solvers.product_systems import AllRows, FewerCenters, System
 from eigenfit._solvers.validation import Validation, held_out_curve, with_hold_out
 from eigenfit.filters._iterations import Iteration
 

@@ -15,8 +15,8 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.dataset import tile_type
 from eigenfit._solvers.factor import NotDefinite
+from eigenfit._solvers.kernel_system import KernelSystem, jitters
 from eigenfit._solvers.problem import Expansion, Fit
-from eigenfit._solvers.system import KernelSystem, jitters
 from eigenfit._solvers.trend import Trend
 from eigenfit._state import (
     NOT_EMPTY,

@@ -18,7 +18,7 @@ from eigenfit._solvers.features import Features
 from eigenfit._solvers.fold_moments import FoldMoments
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Expansion, Problem
-from eigenfit._solvers.systems import AllRows, FewerCenters, System, by_column
+from eigenfit._solvers.product_systems import AllRows, FewerCenters, System, by_column
 from eigenfit.kernels._base import varying_leaves
 
 Inverse = Callable[[Array], Array]

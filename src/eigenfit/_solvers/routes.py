@@ -19,6 +19,7 @@ from eigenfit._solvers.nystrom import solve_nystrom
 from eigenfit._solvers.preconditioners import low_rank
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Problem, Solution
+from eigenfit._solvers.product_systems import gains_from_storing
 from eigenfit._solvers.solver import (
     Cost,
     Pilot,
@@ -29,7 +30,6 @@ from eigenfit._solvers.solver import (
     kernel_seconds,
     n_regs,
 )
-from eigenfit._solvers.systems import gains_from_storing
 from eigenfit._spectral.leave_one_out import has_exact_leave_one_out
 from eigenfit.filters import Tikhonov
 from eigenfit.filters._iterations import Iteration
@@ -127,11 +127,11 @@ class Cholesky(Solver):
         if problem.selection != "auto" or problem.folds or n_regs(problem.regs, 1) > 1:
             per_reg = 2 if problem.folds is None else _n_folds(problem) / 2 + 1
             return Cost(n_regs(problem.regs, 4) * per_reg * one_factor, 2 * m**2 + vectors)
-        refinement = kernel_seconds(problem, 3 * m**2)
+        refinement = kernel_seconds(problem, 5 * m**2)
         if pilot.dimension < m / 16 and problem.regs is None:  # A factor of low rank will do.
             one_factor = min(one_factor, algebra_seconds(m**3 / 14) + refinement)
         elif _alpha(problem, pilot) >= SMALLEST_REFINED_ALPHA:
-            one_factor = min(one_factor, one_factor / 2 + refinement)
+            one_factor = min(one_factor, 0.6 * one_factor + refinement)
         return Cost(one_factor, m**2 + vectors)
 
     def default_selection(self, problem: Problem, plan: Plan) -> str:
@@ -199,7 +199,7 @@ class Iterative(Solver):
         if plan.takes_all_rows:
             rank = low_rank(m)
             setup = algebra_seconds(2 * m * rank**2) + n_splits * 1.4 * eigh_seconds(rank)
-            entries, numbers = m**2 / 2 + 2 * m * rank, 8 * rank**2
+            entries, numbers = m**2 / 2, 8 * rank**2
         elif n <= thresholds.MOST_PIVOTED_CENTERS:
             setup = algebra_seconds((12 + n_regs(problem.regs, 3)) * n**3)
             rank, entries, numbers = np.inf, m * n, 10 * n**2
@@ -208,7 +208,7 @@ class Iterative(Solver):
             rank, entries, numbers = n / 2, (m + n) * n, n**2
         # The iterations must find the others, which takes longer with a smaller ridge.
         unresolved = max(1 - rank / np.clip(pilot.dimension, 1, m), 0)
-        n_passes = 6 + 16 * unresolved * min(_alpha(problem, pilot) ** -0.25, 6)
+        n_passes = 8 + 9 * unresolved * min(_alpha(problem, pilot) ** -0.25, 6)
         bytes_each = 4 if _alpha(problem, pilot) >= 2e-3 else 8  # A fair ridge allows float32.
         one_pass = kernel_seconds(problem, entries * bytes_each / 8)
         if (size := bytes_each * entries) < _MOST_STORED_BYTES and gains_from_storing(
@@ -216,6 +216,8 @@ class Iterative(Solver):
         ):
             setup, one_pass = setup + one_pass, size * _SECONDS_PER_STORED_BYTE
         one_pass += algebra_seconds(4 * entries * n_vectors)
+        if plan.takes_all_rows:  # Its preconditioner also takes two products with the kernel.
+            one_pass += 2 * m * rank * 8 * _SECONDS_PER_STORED_BYTE
         seconds = _choice_seconds(plan) + setup + n_passes * (one_pass + _reading_seconds(problem))
         numbers *= 3 if isinstance(problem.filter, Iteration) and not plan.takes_all_rows else 1
         return Cost(seconds, numbers + 10 * n * n_vectors + n * data.n_columns)

@@ -113,7 +113,7 @@ OPERATIONS_PER_SECOND, SECONDS_PER_ENTRY = 4.5e10, 0.65e-9
 
 def kernel_seconds(problem: Problem, n_entries: float) -> float:
     """The time to compute so many entries of the kernel matrix in float64."""
-    return n_entries * SECONDS_PER_ENTRY * (problem.n_terms + problem.data.n_columns / 16)
+    return n_entries * SECONDS_PER_ENTRY * (problem.n_terms + problem.data.n_columns / 8)
 
 
 def algebra_seconds(n_operations: float) -> float:
