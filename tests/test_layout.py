@@ -25,7 +25,8 @@ LAYERS = [
         "_cells",
         "_columns",
     ),
-    *("_files", "_input", "_estimators", "_auto", "_compress", "_export", "_certify"),
+    *("_files", "_input", "_uncertainty", "_explain", "_estimators"),
+    *("_auto", "_compress", "_export", "_certify"),
     *("_storage", "_report", "_cli"),
     "__main__",
 ]

@@ -31,6 +31,7 @@ FOLDERS = sorted(make.HERE.glob("format-*"))
 STORED = [path for folder in FOLDERS for path in catalogue.stored_in(folder)]
 FIRST = release_1.FOLDER
 
+MEMBER_ATTRIBUTES = ("estimators_", "weights_")
 COSTLY_TASKS = ("refit", "certify", "report", "compress")
 #: Models of each class and each kind of member, likelihood and column, which do the costly tasks.
 SAMPLES = {
@@ -77,6 +78,10 @@ def recorded_answers(path):
     if path == FIRST / "more" / "subclass.pickle.gz":
         # The first release centred intervals on an overridden `predict`, and the second did not.
         return {name: value for name, value in answers.items() if "interval" not in name}
+    if path.name.startswith(("Compressed", "small-")):
+        # A compressed model has no members. The manual never named the empty lists it inherited.
+        assert (answers["estimators_"], answers["weights_"]["shape"]) == ([], [0])
+        return {key: value for key, value in answers.items() if key not in MEMBER_ATTRIBUTES}
     if path.name.startswith("wide-sparse"):
         # Its rows are so coarse that most new ones equal a training row, which certify refuses.
         return {name: value for name, value in answers.items() if name != "certify"}

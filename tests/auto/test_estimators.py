@@ -73,13 +73,17 @@ def test_a_raw_table_is_learnt(model):
     assert 0.86 < covered(model, NEW, NEW_Y) < 0.95
     assert model.weights_.sum() == pytest.approx(1)
     assert len(model.weights_) == len(model.estimators_)
-    assert (model._target_name_, model._n_rows_, model._n_validation_rows_) == ("height", 250, 250)
+    assert (
+        model._record_.target_name,
+        model._record_.n_rows,
+        model._record_.n_validation_rows,
+    ) == ("height", 250, 250)
 
 
 def test_importances_and_effects_are_those_of_the_true_function(model):
     variances = np.array([np.var(np.sin(2 * NEW.x)), 0.09, 2 / 9, 0, 0, 0])
     np.testing.assert_allclose(model.feature_importances_, variances / variances.sum(), atol=0.08)
-    first = model._effects_[0]
+    first = model._record_.effects[0]
     assert first["name"] == "x"
     assert np.std(first["means"][:, 0] - np.sin(2 * first["values"])) < 0.1
 
@@ -137,7 +141,7 @@ def test_validation_groups_never_reach_the_kernel_that_they_judge(n, monkeypatch
         learned = results[-1][1]
         return (learned.trials[0] if learned.trials else learned.kernels)[0]
 
-    monkeypatch.setattr("eigenfit._auto.model.learn_kernels", spy)
+    monkeypatch.setattr("eigenfit._auto.procedure.learn_kernels", spy)
     before = judged_kernel(y)
     x, part = results[0][0], results[0][1].parts[0]
     assert part.any() and not set(x[part]) & set(x[~part])
@@ -174,7 +178,7 @@ def test_a_single_split_gives_the_error_on_its_test_rows(n):
     model = AutoRegressor(effort="fast", cv=[(past, future)]).fit(
         X.drop(columns="code"), y + 5 * (np.arange(n) > past[-1])
     )
-    assert model._n_validation_rows_ == len(future)
+    assert model._record_.n_validation_rows == len(future)
     assert model.validation_error_ == pytest.approx(5, rel=0.1)
 
 
@@ -269,7 +273,7 @@ def test_more_effort_weighs_more_kernels(monkeypatch):
     X, _, y = table(100)
     counts, weigh = [], blend.blend_weights
     spy = lambda scores, *others: counts.append(len(scores)) or weigh(scores, *others)  # noqa: E731
-    monkeypatch.setattr("eigenfit._auto.model.blend_weights", spy)
+    monkeypatch.setattr("eigenfit._auto.procedure.blend_weights", spy)
     for effort in ("fast", "default", "best"):
         assert rmse(AutoRegressor(effort=effort).fit(X, y).predict(NEW), NEW_CLEAN) < 0.35
     assert counts[0] < counts[1] < counts[2]
@@ -340,7 +344,7 @@ def test_a_few_settings_give_their_means_and_rare_classes_are_kept():
 def test_a_given_estimator_is_fitted_on_the_encoded_columns():
     X, _, y = table(150)
     spectral = AutoRegressor(SpectralRegressor("matern"), cv=3).fit(X, y)
-    Z = spectral._encoder_.transform(X)
+    Z = spectral._predictor_.encoder.transform(X)
     expected = SpectralRegressor("matern", cv=3).fit(Z, y).predict(Z)
     np.testing.assert_allclose(spectral.predict(X), expected)
     ridge = AutoRegressor(Ridge(), cv=KFold(4)).fit(X, y)
@@ -396,8 +400,10 @@ def test_a_sorted_stream_is_sampled_throughout_and_fitted_whole(cv, monkeypatch)
     X, _, y = table(2500)
     order = np.argsort(X.day if cv else X.colour.to_numpy())
     model = AutoRegressor(effort="fast", cv=cv).fit_batches(batches(X.iloc[order], y[order], 300))
-    assert model._n_rows_ == 2500
-    assert len(model.estimators_[0].centers_) + (0 if cv else model._n_validation_rows_) == 2500
+    assert model._record_.n_rows == 2500
+    assert (
+        len(model.estimators_[0].centers_) + (0 if cv else model._record_.n_validation_rows) == 2500
+    )
     assert rmse(model.predict(NEW), NEW_CLEAN) < 0.09
     assert 0.87 < covered(model, NEW, NEW_Y) < (1 if cv else 0.93)
 

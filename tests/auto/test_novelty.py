@@ -83,7 +83,9 @@ def test_a_percentage_typed_as_a_fraction_is_named(model, name):
 
 
 def test_a_batch_of_several_blocks_is_judged_once(model, monkeypatch):
-    monkeypatch.setattr("eigenfit._auto.model.blocks", lambda *_: [slice(900), slice(900, 2000)])
+    monkeypatch.setattr(
+        "eigenfit._estimators.predictor.blocks", lambda *_: [slice(900), slice(900, 2000)]
+    )
     with pytest.warns(UserWarning, match="combine in unusual ways") as said:
         model.predict(NEW.assign(income=X.income.quantile(0.9), amount=X.amount.quantile(0.1)))
     assert len(said) == 1
@@ -111,18 +113,18 @@ def test_a_few_rows(n):
 
 
 def test_no_row_is_kept(model):
-    Z, prototypes = model._encoder_.transform(X), model._novelty_.prototypes
+    Z, prototypes = model._predictor_.encoder.transform(X), model._predictor_.novelty.prototypes
     assert prototypes(Z).min() > 0.1
-    kept = [*prototypes.centers, *(values for values, _ in model._novelty_.margins.knots)]
+    kept = [*prototypes.centers, *(values for values, _ in model._predictor_.novelty.margins.knots)]
     assert not np.isin(Z, np.concatenate(kept)).all(axis=1).any()
-    assert len(pickle.dumps(model._novelty_)) < 15_000
+    assert len(pickle.dumps(model._predictor_.novelty)) < 15_000
 
 
 def test_the_model_file_keeps_and_checks_it(model, tmp_path):
     save(model, path := tmp_path / "model")
     assert_array_equal(load(path).novelty(NEW), model.novelty(NEW))
     tree, tensors, _ = read_file(path)
-    names = [name for name in tensors if "_novelty_" in name]
+    names = [name for name in tensors if ".novelty." in name]
     assert len(names) > 10
     for name in names:
         write_file(path, tree, tensors | {name: tensors[name] * np.nan})

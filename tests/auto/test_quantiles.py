@@ -14,8 +14,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mean_pinball_loss
 
 from eigenfit import AutoRegressor, load, save
-from eigenfit._auto.ramps import Scoring
 from eigenfit._storage.container import read_file, write_file
+from eigenfit._uncertainty.ramps import Scoring
 
 LEVELS = np.array([0.05, 0.5, 0.95])
 X, NEW = np.split(np.random.default_rng(0).uniform(-1, 1, (6000, 3)), [2000])
@@ -186,18 +186,18 @@ def arrays_in(value):
 def test_no_row_or_target_is_kept():
     y = LAWS["uneven"](X).rvs(random_state=1)
     model = fitted(pd.DataFrame(X), y)
-    kept = np.concatenate([array.ravel() for array in arrays_in(model._quantiles_)])
+    kept = np.concatenate([array.ravel() for array in arrays_in(model._predictor_.calibration)])
     assert not np.isin(y, kept).any()
     # A column's extremes are single cells.
-    assert np.isin(model._encoder_.transform(X), kept).sum(axis=1).max() < X.shape[1]
-    assert len(pickle.dumps(model._quantiles_)) < 12_000
+    assert np.isin(model._predictor_.encoder.transform(X), kept).sum(axis=1).max() < X.shape[1]
+    assert len(pickle.dumps(model._predictor_.calibration)) < 12_000
 
 
 def test_the_model_file_keeps_and_checks_them(model, tmp_path):
     save(model, path := tmp_path / "model")
     assert_array_equal(*(own.predict_quantiles(2 * NEW[:9], LEVELS) for own in (model, load(path))))
     tree, tensors, _ = read_file(path)
-    names = [name for name in tensors if "_quantiles_" in name]
+    names = [name for name in tensors if ".calibration." in name]
     assert len(names) > 10
     for name in names:
         write_file(path, tree, tensors | {name: tensors[name][..., 1:]})

@@ -110,7 +110,7 @@ def test_it_holds_no_training_row_or_target(briefly, tmp_path):
     X = np.repeat(random.normal(size=(150, 4)), 2, axis=0)
     y = X[:, 0] + np.repeat(random.normal(size=150), 2)
     model = AutoRegressor(effort="fast").fit(X, y)
-    assert model._repeats_ is not None
+    assert model._predictor_.function.repeats is not None
 
     def traces(model):
         """How many of the targets, and of the rows, have all their values in the pickle."""
@@ -119,16 +119,19 @@ def test_it_holds_no_training_row_or_target(briefly, tmp_path):
         def holds(value):
             return any(kind(value).tobytes() in content for kind in (np.float32, np.float64))
 
-        rows = [*X[::2], *model._encoder_.transform(X[::2])]
+        rows = [*X[::2], *model._predictor_.encoder.transform(X[::2])]
         return sum(map(holds, y[::2])), sum(all(map(holds, row)) for row in rows)
 
     assert min(traces(model)) >= 150
     with briefly():
         small = compress(model, n_centers=16)
     assert traces(small) == (0, 0)
-    Z = model._encoder_.transform(X)
-    assert np.abs(small._explainer_.estimates[0].walks.starts[:, None] - Z).max(axis=2).min() > 1e-3
-    assert not hasattr(small, "held_out_predictions_") and small.estimators_ == []
+    Z = model._predictor_.encoder.transform(X)
+    assert (
+        np.abs(small._predictor_.explainer.estimates[0].walks.starts[:, None] - Z).max(axis=2).min()
+        > 1e-3
+    )
+    assert not hasattr(small, "held_out_predictions_") and not hasattr(small, "estimators_")
     with pytest.raises(ValueError, match="Report on the full model"):
         report(small, tmp_path / "page.html")
 
@@ -147,12 +150,14 @@ def test_a_certificate_stays_with_the_full_model(loans, briefly):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_compiled_loop_is_the_function_that_was_fitted(small, loans, task):
-    X, network = loans(50, seed=5)[0], small[task]._network_
+    X, network = loans(50, seed=5)[0], small[task]._predictor_.function
     X.loc[0, "income"], X.loc[1, "town"] = 1e30, "Paris"
-    Z = small[task]._encoder_.transform(X)
+    Z = small[task]._predictor_.encoder.transform(X)
     expected = network.outputs(network.layers(network.features.contrasts.beside(Z)))
-    assert_allclose(network(Z), network.in_units(expected), atol=1e-4 * network(Z).std())
-    assert_allclose(network(Z[7:8]), network(Z)[7:8], rtol=1e-12)
+    assert_allclose(
+        network.evaluate(Z), network.in_units(expected), atol=1e-4 * network.evaluate(Z).std()
+    )
+    assert_allclose(network.evaluate(Z[7:8]), network.evaluate(Z)[7:8], rtol=1e-12)
 
 
 @lossy
@@ -172,8 +177,8 @@ def test_a_few_rows_are_read_as_many_are(loans, briefly):
 
 
 def test_the_gradients_are_those_of_differences(small, loans):
-    network = copy.deepcopy(small["three"]._network_)
-    Z, random = small["three"]._encoder_.transform(loans(40)[0]), np.random.default_rng(0)
+    network = copy.deepcopy(small["three"]._predictor_.function)
+    Z, random = small["three"]._predictor_.encoder.transform(loans(40)[0]), np.random.default_rng(0)
     values, pulls = network.features.contrasts.beside(Z), random.normal(size=(40, 3))
     gradients = network.gradients(values, network.layers(values), pulls)
     for part, gradient in zip(network.parameters, gradients, strict=True):
@@ -193,7 +198,7 @@ def test_an_edited_file_is_refused_or_still_answers(small, loans, task, tmp_path
     tree, tensors, _ = container.read_file(path)
     changes = [lambda a: a[:-1], lambda a: a[..., :-1], lambda a: a[None], lambda a: a + 1000]
     pick, n_refused = random.Random(0).choice, 0
-    for name in 2 * [name for name in tensors if "_network_" in name or "_explainer_" in name]:
+    for name in 2 * [name for name in tensors if ".function." in name or ".explainer." in name]:
         edited = np.ascontiguousarray(pick(changes)(tensors[name]))
         container.write_file(path, tree, tensors | {name: edited})
         try:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, softmax
 from sklearn.linear_model import LinearRegression
 
 from eigenfit import AutoRegressor, load, save
@@ -37,7 +38,8 @@ def by_definition(model, background, X):
 
 
 @pytest.mark.parametrize(
-    ("form", "task"), [("models", "amounts"), ("models", "three"), ("small", "numbers")]
+    ("form", "task"),
+    [("models", "amounts"), ("models", "two"), ("models", "three"), ("small", "numbers")],
 )
 def test_it_is_close_to_the_definition(form, task, loans, request):
     model, X = request.getfixturevalue(form)[task], loans(4, seed=2)[0]
@@ -64,9 +66,22 @@ def test_a_row_adds_up_and_depends_on_no_other(form, task, loans, request, tmp_p
     assert_array_equal(pickle.loads(pickle.dumps(model)).explain(X), found)
 
 
+@pytest.mark.usefixtures("short_serving")
+@pytest.mark.parametrize("task", ["two", "three"])
+@pytest.mark.parametrize("form", ["models", "small"])
+def test_a_classifiers_reasons_add_up_to_the_logits_of_its_probabilities(
+    form, task, loans, request, tmp_path
+):
+    save(request.getfixturevalue(form)[task], tmp_path / "model")
+    model, X = load(tmp_path / "model"), loans(20, seed=3)[0]
+    for logits in (model.decision_function(X), model.explain(X).sum(axis=-1)):
+        shares = expit(np.outer(logits, [-1, 1])) if task == "two" else softmax(logits, axis=1)
+        assert_allclose(shares, model.predict_proba(X), atol=1e-9)
+
+
 @pytest.mark.parametrize("d", [1, 12])
 def test_an_additive_model_is_measured_from_the_weighted_mean(d, monkeypatch):
-    monkeypatch.setattr("eigenfit._auto.shapley._CHOICE_ROWS", 60)
+    monkeypatch.setattr("eigenfit._explain.shapley._CHOICE_ROWS", 60)
     random = np.random.default_rng(0)
     X, slopes = random.integers(2, size=(200, d)), random.normal(size=d)
     w = 1 + 5 * X[:, 0]
@@ -87,10 +102,10 @@ def test_the_quick_scores_are_the_models_own(case, loans):
         X, y = X.iloc[np.arange(120) % 40], np.random.default_rng(0).normal(size=40).tolist() * 3
     options = {"effort": "best" if case == "best" else "fast", "likelihood": "gaussian"}
     model = AutoRegressor(**options).fit(X, np.maximum(y, 0) if case == "clipped" else y)
-    Z, quick = model._encoder_.transform(X), model._quick_scores()
+    Z, quick = model._predictor_.encoder.transform(X), model._predictor_.function.quick()
     steps = np.where(np.tri(Z.shape[1], dtype=bool), Z[0], Z[1])
     for rows, n_steps in ((Z, 1), (steps, len(steps))):
-        expected = model._with_repeats(rows, model._blend_at(rows))
+        expected = model._predictor_.function(rows, model._hardware)
         assert_allclose(quick(rows, n_steps), expected, atol=1e-3)
     if case in ("repeats", "clipped"):
         expected = by_definition(model, X.drop(columns="same"), X.drop(columns="same")[:3])[:, 0]

@@ -315,7 +315,7 @@ def test_a_date_that_repeats_a_training_row_is_found(serve):
     rows = pd.DataFrame({"at": dates[np.arange(240) % 80]})
     y = np.random.default_rng(1).normal(size=80)[np.arange(240) % 80]
     model = AutoRegressor(effort="fast").fit(rows, y)
-    assert np.abs(model._repeats_.shifts).mean() > 0.1
+    assert np.abs(model._predictor_.function.repeats.shifts).mean() > 0.1
     assert_agrees(serve, model, rows[:80])
 
 
@@ -335,7 +335,7 @@ def test_percentages_and_markers_of_missing_values(serve):
     rows = pd.DataFrame({"rate": [f"{x:.1f}%" for x in 20 + 3 * X[:, 0]], "size": X[:, 1]})
     rows["sold"] = pd.date_range("2020", periods=60)[np.argsort(np.argsort(Y))]
     model = AutoRegressor(effort="fast").fit(rows, Y)
-    model._encoder_.na_values = ["-999", "unknown", "1900-01-01"]
+    model._predictor_.encoder.na_values = ["-999", "unknown", "1900-01-01"]
     rows = pd.DataFrame({"rate": [15, 22.5, 25], "size": [0, -999, 1]})
     sold = ["2020-01-05", "2020-02-20", "1900-01-01"]
     found = serve(model, rows.assign(sold=pd.to_datetime(sold)))
@@ -347,7 +347,7 @@ def test_rows_that_repeat_a_training_row(serve, kind):
     rows = np.column_stack([X, np.arange(60) % 2, np.arange(60) % 3 - 1])[np.arange(180) % 60]
     y = np.random.default_rng(1).integers(2, size=60)[np.arange(180) % 60]
     model = kind(effort="fast").fit(rows, y)
-    assert np.abs(model._repeats_.shifts).mean() > 0.1
+    assert np.abs(model._predictor_.function.repeats.shifts).mean() > 0.1
     assert_agrees(serve, model, np.vstack([rows[:60], rows[:60] + 1e-3]))
 
 

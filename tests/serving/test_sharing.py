@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import make
+from sklearn.base import is_regressor
 
 from eigenfit import (
     AutoClassifier,
@@ -74,23 +75,27 @@ def numbers_in(value):
     if isinstance(value, dict | list | tuple):
         parts = value.values() if isinstance(value, dict) else value
         return [numbers for part in parts for numbers in numbers_in(part)]
-    is_part = dataclasses.is_dataclass(value) or hasattr(value, "_network_")
+    is_part = dataclasses.is_dataclass(value) or hasattr(value, "_predictor_")
     return numbers_in(vars(value)) if is_part else []
 
 
 def in_raw_units(small, j):
     """What the model holds of a numeric column, whether encoded or not."""
-    column = small._encoder_.columns[j]
+    column = small._predictor_.encoder.columns[j]
     if not isinstance(column.coding, NumberCoding) or not column.coding.spread:
         return np.empty(0)
-    at, features, margins = column.start, small._network_.features, small._novelty_.margins
+    at, features, margins = (
+        column.start,
+        small._predictor_.function.features,
+        small._predictor_.novelty.margins,
+    )
     halves = np.array([[-0.5], [0.5]]) / features.slopes
     encoded = [
-        small._explainer_.estimates[0].walks.starts[:, at],
+        small._predictor_.explainer.estimates[0].walks.starts[:, at],
         (features.middles + halves)[:, features.numbers == at].ravel(),
         margins.knots[margins.columns.tolist().index(at)][0],
     ]
-    if quantiles := getattr(small, "_quantiles_", None):
+    if quantiles := is_regressor(small) and small._predictor_.calibration:
         ramps = quantiles.residuals[0].ramps
         encoded.append(
             np.array([ramps.starts, ramps.starts + ramps.widths])[:, ramps.columns == at].ravel()
@@ -217,7 +222,7 @@ def test_a_stored_model_follows_the_rule(format, tmp_path):
         warnings.simplefilter("ignore")
         X = make.table(110)[0]
         small = compress(model, X if format == 1 else None, n_centers=8)
-    for j, column in enumerate(small._encoder_.columns):
+    for j, column in enumerate(small._predictor_.encoder.columns):
         assert column.kind != "text"
         if column.kind == "number" and (cells := X.get(column.name, pd.Series())).nunique() > 100:
             assert matches(in_raw_units(small, j), cells.astype(float)) == []

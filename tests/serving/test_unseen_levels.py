@@ -41,7 +41,7 @@ def test_full_and_compressed_models(shares, briefly):
 def test_no_average_is_paid_for_where_many_lone_levels_have_taught_the_model():
     rows, _, y = towns(np.ones(300))
     model = AutoRegressor(effort="fast").fit(rows, rows["size"] + np.sin(7 * y))
-    assert model._typical_levels_ is None
+    assert model._predictor_.function.typical_levels is None
     assert_allclose(model.predict(NEW), NEW["size"], atol=1)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import re
 
 import numpy as np
 import pytest
@@ -84,7 +85,11 @@ def test_an_edited_file_is_refused_or_still_predicts(fitted, name, path):
 def test_no_array_of_a_compiled_loop_may_lose_a_row_or_a_column(fitted, name, path):
     save(fitted[name], path)
     tree, tensors, _ = read_file(path)
-    chosen = [key for key in tensors if ".posterior." in key or "._network_." in key]
+    chosen = [
+        key
+        for key in tensors
+        if ".posterior." in key or re.search(r"function\.(?!members|repeats|typical)", key)
+    ]
     matrices = [key for key in chosen if tensors[key].ndim == 2 and tensors[key].size]
     assert len(matrices) >= 4
     for key in matrices:

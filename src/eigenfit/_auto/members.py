@@ -49,8 +49,8 @@ class Member(Stored):
     def fit(self, source: Source, census: Census) -> HeldOutScores:
         """Fit one of our estimators on the encoded rows as they are."""
         self.estimator = clone(self.estimator)
-        found = self.estimator._fit(source, census)
-        return found.positions, found.predictions
+        held_out = self.estimator._fit(source, census)
+        return held_out.positions, held_out.predictions
 
     def fit_foreign(self, batch: Batch, targets: Targets, training: TrainingSet) -> HeldOutScores:
         """Cross-validate and fit an estimator from another library."""
@@ -105,10 +105,10 @@ def _foreign_scores(model: Any, Z: Array, n_targets: int) -> Array:
     if hasattr(model, "predict_proba"):
         scores[:, model.classes_] = 2 * model.predict_proba(Z) - 1
     elif hasattr(model, "decision_function"):
-        found = model.decision_function(Z)
-        found = np.column_stack([-found, found]) if found.ndim == 1 else found
-        scores[:] = np.minimum(found.min(axis=1, keepdims=True), 0) - 1
-        scores[:, model.classes_] = found
+        margins = model.decision_function(Z)
+        margins = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
+        scores[:] = np.minimum(margins.min(axis=1, keepdims=True), 0) - 1
+        scores[:, model.classes_] = margins
     else:
         scores[np.arange(len(Z)), model.predict(Z)] = 1
     return scores[:, -n_targets:]

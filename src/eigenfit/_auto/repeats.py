@@ -12,10 +12,10 @@ import numpy as np
 
 from eigenfit._common import Array
 from eigenfit._data.stream import hash_rows
-from eigenfit._estimators.calibration import probabilities, scores_for
 from eigenfit._estimators.training_set import Observations
 from eigenfit._input.targets import class_shares
 from eigenfit._state import INCREASING, NOT_EMPTY, SHARE, Floats, Shape, Stored
+from eigenfit._uncertainty.probabilities import probabilities, scores_for
 
 _FEWEST_REPEATED_ROWS, _MOST_ROWS = 20, 100_000
 _PRIOR_WEIGHTS = np.geomspace(0.02, 20, 16)  # of the members' prediction, in rows
@@ -73,6 +73,10 @@ class Repeats(Stored):
         places = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return self.shifts[places] * (self.keys[places] == keys)[:, None]
 
+    def copied_share(self, shifts: Array) -> Array:
+        """A known target's share (n, 1) in the predictions that got these shifts."""
+        return np.where(shifts.any(axis=1, keepdims=True), self.trust, 0.0)
+
 
 def _sums(labels: Array, Y: Array, w: Array) -> tuple[Array, Array]:
     """Of each distinct row's weighted targets, and of its weights."""
@@ -80,26 +84,26 @@ def _sums(labels: Array, Y: Array, w: Array) -> tuple[Array, Array]:
 
 
 def _prior_weight(
-    own: Array, Y: Array, w: Array, fitted: Array, held_out: Array, classes: bool
+    labels: Array, Y: Array, w: Array, fitted: Array, held_out: Array, classes: bool
 ) -> float | None:
     """How many copies the members' prediction is worth, or None if copies add nothing to it.
 
-    Y (n, k) and w are those of copies, with shares for classes, and `own` numbers their distinct
+    Y (n, k) and w are those of copies, with shares for classes, and `labels` numbers their distinct
     rows. `fitted` and `held_out` are the predictions for those, with and without all their copies.
     """
     # Leave one copy out. The fit leans on the others by its leverage, less that copy's part.
-    (sums, totals), w = _sums(own, Y, w), w[:, None]
-    rest = np.maximum(totals[own] - w, 1e-9)
-    others, base = (sums[own] - w * Y) / rest, held_out[own]
-    gap = sums[own] / totals[own] - base
-    leverage = ((fitted[own] - base) * gap).sum(axis=1) / ((gap**2).sum(axis=1) + 1e-300)
+    (sums, totals), w = _sums(labels, Y, w), w[:, None]
+    rest = np.maximum(totals[labels] - w, 1e-9)
+    others, base = (sums[labels] - w * Y) / rest, held_out[labels]
+    gap = sums[labels] / totals[labels] - base
+    leverage = ((fitted[labels] - base) * gap).sum(axis=1) / ((gap**2).sum(axis=1) + 1e-300)
     leverage = np.clip(leverage, 0, 1)[:, None]
     base = base + leverage * rest / (rest + (1 - leverage) * w) * (others - base)
 
     def losses(prior_weight: float) -> Array:
         guess = (rest * others + prior_weight * base) / (rest + prior_weight)
         errors = -Y * np.log(np.maximum(guess, 1e-12)) if classes else (Y - guess) ** 2
-        return np.bincount(own, (w * errors).sum(axis=1))
+        return np.bincount(labels, (w * errors).sum(axis=1))
 
     best = min(_PRIOR_WEIGHTS, key=lambda weight: losses(weight).sum())
     gains = losses(1e12) - losses(best)

@@ -11,11 +11,11 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from eigenfit._auto.background import has_known_codes
 from eigenfit._auto.repeats import row_keys
 from eigenfit._columns import TableEncoder
 from eigenfit._columns.codings import CategoryCoding, quantiles
 from eigenfit._common import Array
+from eigenfit._explain.background import has_known_codes
 from eigenfit._state import NOT_EMPTY, Bounds, Floats, Integers, Sizes, Stored, require
 
 _N_STAND_INS = 16

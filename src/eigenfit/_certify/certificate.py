@@ -74,8 +74,9 @@ class Certificate(Stored):
 
 def certificate_of(model: Any) -> Certificate | None:
     """The one that covers this very model. A user may have a note under the same name."""
-    found = vars(model).get("certificate_")
-    return found if isinstance(found, Certificate) and found.estimator is model else None
+    certificate = vars(model).get("certificate_")
+    is_valid = isinstance(certificate, Certificate) and certificate.estimator is model
+    return certificate if is_valid else None
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Claim:
     class_bounds: dict[Any, float] | None = None
 
     def certificate(self, method: str, delta: float, draws: Draws) -> Certificate:
-        found = Certificate(
+        certificate = Certificate(
             estimator=self.estimator,
             bound=min(float(self.bound), 1.0),
             gibbs_bound=self.gibbs_bound,
@@ -104,22 +105,27 @@ class Claim:
             class_bounds=self.class_bounds,
         )
         warnings = (f"Warning: {doubt}" for doubt in draws.doubts)
-        sentences = [self._headline(found, draws), self.evidence, self._premises(draws), *warnings]
-        vars(found)["_wording_"] = " ".join(sentences)
-        return found
+        sentences = [
+            self._headline(certificate, draws),
+            self.evidence,
+            self._premises(draws),
+            *warnings,
+        ]
+        vars(certificate)["_wording_"] = " ".join(sentences)
+        return certificate
 
-    def _headline(self, found: Certificate, draws: Draws) -> str:
-        confidence = (100 - 100 * Decimal(str(found.delta))).normalize()
+    def _headline(self, certificate: Certificate, draws: Draws) -> str:
+        confidence = (100 - 100 * Decimal(str(certificate.delta))).normalize()
         risk = {
             "auto": f"{self.risk} of this estimator's predict",
             "class_error": "error rate of this estimator's predict within each class",
             "brier": "Brier score of this estimator's predict_proba",
         }[self.metric]
         new = "averaged over new groups" if draws.kind == "groups" else f"on new {draws.noun}s"
-        verdict = ", which is vacuous: it says nothing." if found.vacuous else "."
+        verdict = ", which is vacuous: it says nothing." if certificate.vacuous else "."
         return (
             f"With {confidence:f}% confidence, the {risk} {new} is at most "
-            f"{rounded_up(found.bound)}{verdict}"
+            f"{rounded_up(certificate.bound)}{verdict}"
         )
 
     def _premises(self, draws: Draws) -> str:

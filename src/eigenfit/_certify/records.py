@@ -9,10 +9,10 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
 
-from eigenfit._auto.model import AutoModel
 from eigenfit._columns import as_table, column_names
 from eigenfit._common import Array
 from eigenfit._estimators.base import Estimator
+from eigenfit._estimators.table_model import TableModel, predictor_of
 from eigenfit._input.batch import Batch
 from eigenfit._input.fingerprint import Fingerprint, KeySet, row_keys
 from eigenfit._state import NotKept
@@ -49,7 +49,7 @@ def records_of(model: Any, X: Any, y: Array) -> Iterator[Record]:
     elif isinstance(model, Pipeline):
         yield from records_of(model[-1], transformed(model.steps[:-1], X), y)
     elif isinstance(model, Estimator) or hasattr(model, "support_vectors_"):
-        yield from _own_records(model, X, y)
+        yield from _direct_records(model, X, y)
     elif (subsets := getattr(model, "estimators_features_", None)) is not None:  # bagging
         matrix = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
         for part, columns in zip(model.estimators_, subsets, strict=True):
@@ -77,7 +77,7 @@ def transformed(steps: list[tuple[str, Any]], X: Any) -> Any:
     return X
 
 
-def _own_records(model: Any, X: Any, y: Array) -> Iterator[Record]:
+def _direct_records(model: Any, X: Any, y: Array) -> Iterator[Record]:
     fingerprint, encoder = getattr(model, "_fingerprint_", None), _encoder_of(model)
     if fingerprint and fingerprint.n_read_columns in (None, encoder and len(encoder.kinds)):
         encoder = None if fingerprint.n_read_columns is None else encoder
@@ -114,9 +114,9 @@ def _count_training_rows(model: Any) -> float:
 
 def _encoder_of(model: Any) -> Any:
     """A mean of stages reads rows as its last stage does."""
-    if isinstance(model, Estimator) and not isinstance(model, AutoModel):
+    if isinstance(model, Estimator) and not isinstance(model, TableModel):
         model = getattr(model, "estimators_", [model])[-1]
-    return model._encoder_ if isinstance(model, AutoModel) else None
+    return predictor_of(model).encoder if isinstance(model, TableModel) else None
 
 
 def _readable(model: Any, X: Any, encoder: Any) -> Any:

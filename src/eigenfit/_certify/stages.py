@@ -20,7 +20,6 @@ from eigenfit._certify.leading_blocks import later_stages
 from eigenfit._certify.records import fingerprint_for
 from eigenfit._common import Array
 from eigenfit._estimators.base import Estimator
-from eigenfit._estimators.intervals import ResidualSizes
 from eigenfit._estimators.summary import FitSummary, MemberSummary
 from eigenfit._estimators.tasks import Classification, Regression
 from eigenfit._estimators.training_set import Observations
@@ -29,6 +28,7 @@ from eigenfit._input.checks import as_seed, on_host
 from eigenfit._input.targets import class_shares
 from eigenfit._options import option
 from eigenfit._state import SUMS_TO_ONE, Floats, Part, Size, Sizes, Where, require
+from eigenfit._uncertainty.conformal import SizeCalibrator
 
 #: The tenths of the draws that each stage is fitted on. It is tested on the next tenth.
 _TENTHS = np.arange(4, 11)
@@ -140,7 +140,7 @@ class Stages(Estimator):
     def _summary(self) -> FitSummary:
         """The errors are those of the tests. The rest describes the largest stage."""
         last = self.estimators_[-1]
-        found = FitSummary(
+        summary = FitSummary(
             estimator=f"Mean of {len(self.estimators_)} stages of {type(last).__name__}",
             n_columns=getattr(self, "n_features_in_", 0),
             column_names=tuple(getattr(self, "feature_names_in_", ())),
@@ -151,25 +151,25 @@ class Stages(Estimator):
             members=(MemberSummary(last),),
         )
         if not isinstance(last, Estimator):
-            return found
-        own = FitSummary.of(last)
+            return summary
+        of_last = FitSummary.of(last)
         names = ("members", "notes", "target_name", "target_unit", "effects")
-        return replace(found, encoder=self._encoder(), **{n: getattr(own, n) for n in names})
+        return replace(summary, encoder=self._encoder(), **{n: getattr(of_last, n) for n in names})
 
     def _encoder(self) -> Any:
         """The last stage's, with each column that only an earlier stage uses."""
-        *earlier, found = (copy(FitSummary.of(stage).encoder) for stage in self.estimators_)
+        *earlier, encoder = (copy(FitSummary.of(stage).encoder) for stage in self.estimators_)
         for other in filter(None, reversed(earlier)):
-            pairs = zip(found.columns, other.columns, strict=True)
-            found.columns = [own if own.coding or not old.coding else old for own, old in pairs]
-        return found
+            pairs = zip(encoder.columns, other.columns, strict=True)
+            encoder.columns = [new if new.coding or not old.coding else old for new, old in pairs]
+        return encoder
 
 
 class RegressionStages(Regression, Stages):
     """The mean of the stages' predictions, each clipped to `y_range`."""
 
     _method = "predict"
-    _residual_sizes_: ResidualSizes
+    _calibrator_: SizeCalibrator
     _limits_: Annotated[
         tuple[float, float], Size(2), Where(lambda ends: -np.inf < ends[0] < ends[1] < np.inf)
     ]

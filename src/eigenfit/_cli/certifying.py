@@ -42,20 +42,22 @@ def certify(
         note(f"Skipped {counted(n_missing, 'row')} without a target. The bound ignores such rows.")
     if claim["test_size"] >= 1 and claim["test_size"].is_integer():
         claim["test_size"] = int(claim["test_size"])
-    found = eigenfit.certify(
+    certificate = eigenfit.certify(
         model, X, y, prefit=bool(prefit), groups=groups, random_state=settings["seed"], **claim
     )
     if output:
-        for part in models_in(found.estimator):
+        for part in models_in(certificate.estimator):
             if getattr(part, "verbose", False):
                 part.set_params(verbose=False)
-        eigenfit.save(found.estimator, output)
+        eigenfit.save(certificate.estimator, output)
     if as_json:
-        classes = found.class_bounds and {str(k): v for k, v in found.class_bounds.items()}
-        about |= {name: getattr(found, name) for name in _CLAIM}
-        show_json(about | {"class_bounds": classes, "statement": str(found)})
+        classes = certificate.class_bounds and {
+            str(k): v for k, v in certificate.class_bounds.items()
+        }
+        about |= {name: getattr(certificate, name) for name in _CLAIM}
+        show_json(about | {"class_bounds": classes, "statement": str(certificate)})
     else:
-        show(str(found))
+        show(str(certificate))
     if output:
         note(f"Wrote {output}.")
 

@@ -205,7 +205,10 @@ def fit(**options: Any) -> None:
     novelty=dict(is_flag=True, help="Add how unusual the row is, from 0 to 1."),
 )
 @click.option(
-    "--reasons", type=click.IntRange(1), metavar="N", help="Add the N columns that count most."
+    "--reasons",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Add the N columns that count most, in the target's unit or, for classes, in log odds.",
 )
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column along. Repeatable.")
 @click.option("--device", **_device)

@@ -111,16 +111,16 @@ class LabelledTable:
             raise ValueError(f"{model_path} does not know the name of its target. Pass --target.")
         self.file = file = open_table(table, reading, trained_markers(model))
         self.target = target = file.find(target)
-        found = {role: file.find(name) for role, name in others.items() if name}
-        self.roles = {"target": target} | found
+        present = {role: file.find(name) for role, name in others.items() if name}
+        self.roles = {"target": target} | present
         self.features = features = ModelInputs(model, file, list(self.roles.values()))
-        if target in features.readings or target in found.values():
+        if target in features.readings or target in present.values():
             raise ValueError(
                 f"{target!r} is an input of the model or the {' or '.join(others)}, not the target."
             )
         numbers = replace(ANY_NUMBER, unit=fit.target_unit)
         kinds: dict[str, str | Reading] = {
-            name: "group" if role == "group" else "number" for role, name in found.items()
+            name: "group" if role == "group" else "number" for role, name in present.items()
         }
         kinds = {target: numbers if self.tally.kind == "number" else "labels", **kinds}
         kinds |= features.readings
@@ -216,11 +216,11 @@ class _Classes:
         self._n_unknown += int((~known).sum())
         self._wrong += w @ (~known | (predicted != self._classes[y]))
         self._loss += w[known] @ log_losses(y[known], shares[known])
-        found = class_rankings(y, shares, w * known)
-        most = _MOST_SCORES // len(found)
+        rankings = class_rankings(y, shares, w * known)
+        most = _MOST_SCORES // len(rankings)
         self._rankings = [
-            a.joined(b, most) for a, b in zip(self._rankings, found, strict=False)
-        ] or found
+            a.joined(b, most) for a, b in zip(self._rankings, rankings, strict=False)
+        ] or rankings
         if self._positive is not None:
             chosen = predicted == self._classes[self._positive]
             self._decisions = self._decisions.joined(

@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 
 import eigenfit
-from eigenfit._auto.novelty import complaint, judged_rows
 from eigenfit._cells.reading import Reading
 from eigenfit._cli.examples import require_cells
 from eigenfit._cli.terminal import note
@@ -17,6 +16,7 @@ from eigenfit._files import TableFile
 from eigenfit._files.totals import is_total_label
 from eigenfit._storage.classes import models_in
 from eigenfit._text import counted
+from eigenfit._uncertainty.novelty import complaint, judged_rows
 
 _MOST_NOTES = 10
 #: This many spreads from the training median, in most rows, suggest another unit or decimal mark.

@@ -17,6 +17,8 @@ from eigenfit._text import counted
 class Reasons:
     """For each reason the column's name, its cell as it is written, and its contribution.
 
+    That is in the unit of the target or, for classes, in log odds.
+
     `spellings` has the file's name for each column that the model uses, by its position there.
     """
 

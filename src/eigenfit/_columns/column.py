@@ -164,10 +164,10 @@ class EncodedColumn(Stored):
             missing = ~cells.filled
         else:
             missing = cells.lengths < 0 if isinstance(cells, Lists) else np.isnan(cells)
-        found = missing & self.never_missing
+        is_unprecedented = missing & self.never_missing
         if isinstance(cells, Categories) and not getattr(self.coding, "lone_share", 0):
-            found |= self.find_unseen(cells)
-        return found
+            is_unprecedented |= self.find_unseen(cells)
+        return is_unprecedented
 
     def fit(self, cells: Array | Categories | Lists, weights: Array, cap: int | None) -> None:
         """Set the coding and the description. A column that never varies gets no coding."""

@@ -178,10 +178,10 @@ class TableEncoder(Stored):
 
     def find_unprecedented(self, X: Any) -> Array:
         """Which rows (n,) hold a gap or a level that the encoded columns may not show as odd."""
-        found = np.zeros((X := frames.as_table(X)).shape[0], bool)
+        is_unprecedented = np.zeros((X := frames.as_table(X)).shape[0], bool)
         for column, cells in self._read(X):
-            found |= column.find_unprecedented(cells)
-        return found
+            is_unprecedented |= column.find_unprecedented(cells)
+        return is_unprecedented
 
     def _find_text_columns(self, text: Any, names: list[str] | None, n_columns: int) -> set[int]:
         """The positions of the columns that the option `text` names."""
@@ -368,3 +368,12 @@ def _naming_the_cell(X: Any, name: str, fitting: bool = False) -> Iterator[None]
             remedy += ', or give the column the type "category"'
         where = f"Column {name!r}, row {frames.row_label(X, error.row)}"
         raise ValueError(f"{where}: {error}. {remedy}.") from None
+
+
+def count_codes(encoder: TableEncoder) -> Array:
+    """For each encoded column the number of its codes, or 0 if it holds a number."""
+    counts = np.zeros(encoder.width, np.intp)
+    for column in encoder.columns:
+        if isinstance(coding := column.coding, CategoryCoding) and coding.has_code:
+            counts[column.start] = 1 + len(coding.levels) + len(coding.variants)
+    return counts

@@ -57,18 +57,18 @@ def find_identifiers(
     if not candidates:
         return set()
 
-    found, targets = set(), [] if y is None else list(y.T)
+    positions, targets = set(), [] if y is None else list(y.T)
     rows = _hash_rows([*columns, *targets], n_rows)
     for j, (count, filled) in candidates.items():
         if count >= _ALL_DIFFERENT * filled.sum():
-            found.add(j)
+            positions.add(j)
         elif count >= _ALL_DIFFERENT * len(pd.unique(rows[filled])):
             # The label repeats, but only in copies of a row. If the other columns do not tell
             # the rows apart, those are not copies: they are members of one category.
             others = _hash_rows((c for k, c in enumerate(columns) if k not in candidates), n_rows)
             if len(pd.unique(others)) >= 0.9 * count:
-                found.add(j)
-    return found
+                positions.add(j)
+    return positions
 
 
 def is_free_text(cells: Categories, name: str) -> bool:

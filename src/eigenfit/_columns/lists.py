@@ -92,8 +92,8 @@ class SummaryCoding(Stored):
 def summaries(cells: Lists) -> Array:
     """`SUMMARIES`, of shape (6, n). Missing numbers count only towards the length."""
     lists = pd.Series(cells.numbers).groupby(cells.rows)
-    found = [lists.mean(), lists.std(ddof=0), lists.min(), lists.max(), lists.last()]
-    table = pd.concat(found, axis=1).reindex(range(len(cells.lengths)))
+    statistics = [lists.mean(), lists.std(ddof=0), lists.min(), lists.max(), lists.last()]
+    table = pd.concat(statistics, axis=1).reindex(range(len(cells.lengths)))
     return np.vstack([np.where(cells.lengths < 0, np.nan, cells.lengths), table.to_numpy().T])
 
 

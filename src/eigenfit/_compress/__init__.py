@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from eigenfit._auto.novelty import MOST_MARGINS, Novelty
-from eigenfit._auto.shapley import Explainer
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_count
 from eigenfit._compress.distillation import distil
 from eigenfit._compress.intervals import quantiles_for
-from eigenfit._compress.losses import class_losses, own_scores, regression_losses
-from eigenfit._compress.models import CompressedClassifier, CompressedRegressor
+from eigenfit._compress.losses import class_losses, full_scores, regression_losses
+from eigenfit._compress.models import CompressedClassifier, CompressedRegressor, no_held_out_rows
 from eigenfit._compress.teacher import Teacher, teacher_of
 from eigenfit._compress.variation import Variation
-from eigenfit._estimators.calibration import PLAIN_SLOPES
+from eigenfit._estimators.predictor import Hardware, Predictor
 from eigenfit._estimators.quality import positive_class
+from eigenfit._estimators.table_model import FitRecord
+from eigenfit._explain.shapley import Explainer
+from eigenfit._uncertainty.novelty import MOST_MARGINS, Novelty
+from eigenfit._uncertainty.probabilities import ClassCalibration
 
 _MOST_CENTERS = 4096
 _TESTED_ROWS = 3000
@@ -71,38 +73,49 @@ def compress(model: Any, X: Any = None, *, n_centers: int = 256) -> Any:
     backend = get_backend("cpu", model.n_jobs, model.verbose)
     with backend.running(), backend.progress.stage("Compressing"):
         variation = Variation(teacher.rows, teacher.encoder, teacher.relevance(teacher.encoder))
-        small, sample = _shell(teacher), teacher.outline.sample(_clocks(teacher))
-        small._novelty_ = Novelty.fit(sample, small._encoder_, teacher.importances)
-        small._network_ = distil(teacher, variation, int(n_centers), backend)
+        encoder, hardware = deepcopy(teacher.encoding.encoder), Hardware("cpu", model.n_jobs)
+        sample = teacher.outline.sample(_clocks(teacher))
+        novelty = Novelty.fit(sample, encoder, teacher.importances)
+        network = distil(teacher, variation, int(n_centers), backend)
         Z = teacher.tests if len(teacher.tests) else variation.sample(_TESTED_ROWS)
-        full, found = teacher.label(Z, backend), small._blend_at(teacher.encoding.to_shared(Z))
-        if not teacher.has_classes:
-            small._quantiles_ = quantiles_for(teacher, Z, full, small, sample)
-        small._explainer_ = _explainer(small, teacher, backend)
-    _warn_of_omissions(small, teacher)
-    _measure(small, teacher, full, found)
+        full, imitated = teacher.label(Z, backend), network(teacher.encoding.to_shared(Z), hardware)
+        calibration = (
+            ClassCalibration.with_log_odds(teacher.calibration.slopes)
+            if isinstance(teacher.calibration, ClassCalibration)
+            else quantiles_for(teacher, Z, full, network, hardware, sample)
+        )
+        predictor = Predictor(encoder, network, calibration, novelty)
+        predictor.explainer = _explainer(predictor, teacher, backend)
+    _warn_of_omissions(teacher)
+    scores, compression = _measure(teacher, full, imitated)
+    small = _estimator(teacher, predictor, scores)
+    small.compression_ = {"n_centers": network.centers.shape[1], **compression}
     return small
 
 
-def _shell(teacher: Teacher) -> Any:
+def _estimator(teacher: Teacher, predictor: Predictor, scores: dict[str, float]) -> Any:
     """All that the small model takes over. Whatever is not named here stays behind."""
     model, fit = teacher.model, teacher.fit
-    small: Any = CompressedClassifier() if teacher.has_classes else CompressedRegressor()
-    small.n_jobs, small.feature_importances_ = model.n_jobs, teacher.importances.copy()
+    kind = CompressedClassifier if teacher.has_classes else CompressedRegressor
+    small = kind(n_jobs=model.n_jobs)
     small.n_features_in_, small._one_target_ = fit.n_columns, fit.is_single
     if fit.column_names:
         small.feature_names_in_ = model.feature_names_in_.copy()
-    small._fingerprint_ = model._fingerprint_.for_sharing() if model._fingerprint_ else None
-    small._n_targets_, small._target_unit_ = fit.n_targets, fit.target_unit
-    small._target_name_, small._weight_name_ = deepcopy(fit.target_name), fit.weight_name
-    small._encoder_ = deepcopy(teacher.encoding.encoder)
     if teacher.has_classes:
-        small.classes_, small._positive_ = teacher.sources.class_labels, positive_class(fit)
-        small._slopes_ = getattr(model, "_slopes_", PLAIN_SLOPES).copy()
-    else:
-        small.likelihood_, lowest = teacher.likelihood, getattr(model, "_lowest_", None)
-        floor = -np.inf if teacher.likelihood == "gaussian" else 0.0
-        small._lowest_ = np.full(fit.n_targets, floor if lowest is None else lowest)
+        small.classes_ = teacher.sources.class_labels
+    small._fingerprint_ = model._fingerprint_.for_sharing() if model._fingerprint_ else None
+    small._held_out_, small._warnings_ = no_held_out_rows(fit.n_targets), []
+    small._predictor_ = predictor
+    small._record_ = FitRecord(
+        importances=teacher.importances.copy(),
+        validation_scores=scores,
+        validation_error=scores["error_rate" if teacher.has_classes else "rmse"],
+        target_name=deepcopy(fit.target_name),
+        target_unit=fit.target_unit,
+        weight_name=fit.weight_name,
+        likelihood=None if teacher.has_classes else teacher.likelihood,
+        positive=positive_class(fit) if teacher.has_classes else None,
+    )
     return small
 
 
@@ -116,15 +129,16 @@ def _clocks(teacher: Teacher) -> Array:
     return is_clock
 
 
-def _explainer(small: Any, teacher: Teacher, backend: Backend) -> Explainer:
+def _explainer(predictor: Predictor, teacher: Teacher, backend: Backend) -> Explainer:
     """Against the training rows, by walks that start from none of them."""
-    background = getattr(teacher.model, "_background_", None)
-    rows = background.evenly_weighted() if background else teacher.rows
+    rows = teacher.background.evenly_weighted() if teacher.background else teacher.rows
     rows, starts = teacher.encoding.to_shared(rows), teacher.outline.made_up(_TESTED_ROWS)
-    return Explainer.fit(small._quick_scores(), rows, small._encoder_.sources, backend, starts)
+    return Explainer.fit(
+        predictor.quick_decisions(), rows, predictor.encoder.sources, backend, starts
+    )
 
 
-def _warn_of_omissions(small: Any, teacher: Teacher) -> None:
+def _warn_of_omissions(teacher: Teacher) -> None:
     """Of the two that the estimated error may not show."""
     messages = [
         f"The compressed model leaves out the text {column.name!r}, since this model did not count "
@@ -136,26 +150,28 @@ def _warn_of_omissions(small: Any, teacher: Teacher) -> None:
         messages += [
             f"Too few rows or groups are of the class {old!r}, so the compressed model calls it "
             f"{new!r}. To avoid that, merge it with another class and fit again."
-            for old, new in zip(teacher.fit.classes.tolist(), small.classes_.tolist(), strict=True)
+            for old, new in zip(
+                teacher.fit.classes.tolist(), teacher.sources.class_labels.tolist(), strict=True
+            )
             if old != new
         ]
     for message in messages:
         warnings.warn(message, UserWarning, stacklevel=3)
 
 
-def _measure(small: Any, teacher: Teacher, full: Array, found: Array) -> None:
-    known = own_scores(teacher.model)
-    if teacher.has_classes:
-        scores, name = class_losses(known, small, full, found), "log_loss"
+def _measure(
+    teacher: Teacher, full: Array, imitated: Array
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """The small model's estimated validation scores, and what it loses against the full one."""
+    known, calibration = full_scores(teacher.fit), teacher.calibration
+    if isinstance(calibration, ClassCalibration):
+        scores, name = class_losses(known, calibration, full, imitated), "log_loss"
+        full, imitated = calibration.probabilities(full), calibration.probabilities(imitated)
     else:
-        scores, name = regression_losses(known, full, found), "rmse"
-    small._validation_scores_ = scores
-    small.validation_error_ = scores["error_rate" if teacher.has_classes else name]
-    full, found = small._outputs(full), small._outputs(found)
-    deviation = float(np.sqrt(np.mean((found - full) ** 2)))
+        scores, name = regression_losses(known, full, imitated), "rmse"
+    deviation = float(np.sqrt(np.mean((imitated - full) ** 2)))
     rise = (scores[name] - known[name]) / max(known[name], 1e-300)
-    small.compression_ = {
-        "n_centers": small._network_.centers.shape[1],
+    compression = {
         "n_rows": len(full),
         "made_up": not len(teacher.tests),
         "deviation": deviation,
@@ -169,3 +185,4 @@ def _measure(small: Any, teacher: Teacher, full: Array, found: Array) -> None:
             UserWarning,
             stacklevel=3,
         )
+    return scores, compression

@@ -29,9 +29,9 @@ class _Steps:
     def __call__(self, gradient: Array, count: int) -> Array:
         if count < 16 or count % 4 == 0:
             for side, gram in self._grams.items():
-                own = gradient.T if side else gradient
+                oriented = gradient.T if side else gradient
                 gram *= _MEMORY
-                gram += own @ own.T
+                gram += oriented @ oriented.T
         if count in (1, 4, 16) or count % _STEPS_PER_BASIS == 0:
             self._turn()
         gradient = self._rotated(gradient)

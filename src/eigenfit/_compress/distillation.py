@@ -1,5 +1,6 @@
 """Fitting a small network to the scores that the full model gives to many rows."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from eigenfit._compress.network import Network
 from eigenfit._compress.outline import Outline
 from eigenfit._compress.teacher import Teacher
 from eigenfit._compress.variation import Variation
+from eigenfit._uncertainty.probabilities import ClassCalibration
 
 #: The work of labelling made-up rows, in kernel entries, and the fewest and most of those rows.
 _WORK, _MADE_UP_ROWS, _MOST_CELLS = 6e9, (30_000, 120_000), 2**24
@@ -51,7 +53,7 @@ def distil(teacher: Teacher, variation: Variation, n_centers: int, backend: Back
     network = Network.start(features, values[len(real) :][:2000], n_centers, Y.shape[1])
     n_steps = int(_STEPS * (1 + min(len(real) / _MANY_ROWS, 1)))
     descend(network, values, Y.astype(np.float32), W.astype(np.float32), chances, n_steps)
-    return replace(network, level=level, unit=unit, targets=targets)
+    return replace(network, level=level, unit=unit, targets=targets, lowest=copy(teacher.lowest))
 
 
 def _contrasts(outline: Outline) -> Contrasts:
@@ -64,8 +66,8 @@ def _contrasts(outline: Outline) -> Contrasts:
 
 def _goals(teacher: Teacher, scores: Array, n_real: int) -> tuple[Array, Array, TargetMap]:
     """What the outputs aim at, how much each entry matters, and the way back to scores."""
-    if teacher.has_classes:
-        shares = teacher.model._probabilities(scores)[:, -scores.shape[1] :]
+    if isinstance(teacher.calibration, ClassCalibration):
+        shares = teacher.calibration.probabilities(scores)[:, -scores.shape[1] :]
         # Between equal weights and those of the log loss, since ranking needs the tails too.
         return scores, (shares * (1 - shares)) ** 0.5 + 0.01, TargetMap()
     # The full model may follow one wild target, which the small one must not learn.

@@ -7,7 +7,8 @@ import numpy as np
 
 from eigenfit._auto.contrasts import Contrasts
 from eigenfit._auto.maps import CategoryPositions, NumberPositions, places_fit
-from eigenfit._auto.table import count_codes, piece_ends
+from eigenfit._auto.table import piece_ends
+from eigenfit._columns import count_codes
 from eigenfit._common import Array
 from eigenfit._compress.outline import Outline
 from eigenfit._state import POSITIVE, SORTED, Floats, Gives, Integers, Shape, Sizes, Stored, require
@@ -56,9 +57,9 @@ class Features(Stored):
         knots = [
             _knots(values[j], bounds[j], count) for j, count in zip(columns, counts, strict=True)
         ]
-        numbers = np.repeat(columns, [len(own) - 1 for own in knots])
+        numbers = np.repeat(columns, [len(points) - 1 for points in knots])
         low, high = (
-            np.concatenate([np.empty(0), *(own[part] for own in knots)])
+            np.concatenate([np.empty(0), *(points[part] for points in knots)])
             for part in (np.s_[:-1], np.s_[1:])
         )
         most = min(n_ramps // (len(sizes) or 1), _MOST_LEVEL_ENTRIES // (sizes.sum() or 1))

@@ -10,15 +10,20 @@ from typing import Any
 import numpy as np
 from scipy.special import logit, ndtr, ndtri
 
-from eigenfit._auto.prototypes import RowSample
-from eigenfit._auto.quantiles import WHOLES, Quantiles
-from eigenfit._auto.ramps import Ramps
-from eigenfit._auto.reach import Reach
-from eigenfit._auto.residuals import COLUMN_KNOTS, ResidualModel
-from eigenfit._auto.table import EncodedTable, count_codes
+from eigenfit._auto.table import EncodedTable
+from eigenfit._columns import count_codes
 from eigenfit._common import Array
+from eigenfit._compress.network import Network
 from eigenfit._compress.teacher import Teacher
+from eigenfit._estimators.predictor import Hardware
 from eigenfit._estimators.training_set import Observations
+from eigenfit._uncertainty.conformal import Calibrator
+from eigenfit._uncertainty.probabilities import ClassCalibration
+from eigenfit._uncertainty.prototypes import RowSample
+from eigenfit._uncertainty.quantiles import WHOLES, Quantiles
+from eigenfit._uncertainty.ramps import Ramps
+from eigenfit._uncertainty.reach import Reach
+from eigenfit._uncertainty.residuals import COLUMN_KNOTS, ResidualModel
 
 _MOST_STRETCH = 1.25  # Beyond it the difference would change the residuals' shape too.
 _STEPS_PER_DEVIATION = 16
@@ -26,12 +31,13 @@ _LIMIT_STEP = 0.25  # The limits of the log size are those of single rows, and a
 
 
 def quantiles_for(
-    teacher: Teacher, Z: Array, full: Array, small: Any, sample: RowSample
+    teacher: Teacher, Z: Array, full: Array, network: Network, hardware: Hardware, sample: RowSample
 ) -> Quantiles:
     """From rows Z of the full encoder that neither model was fitted on, and its predictions."""
-    held_out, known = teacher.model._held_out_, getattr(teacher.model, "_quantiles_", None)
+    held_out, known, lowest = teacher.fit.held_out, teacher.calibration, network.lowest
+    assert lowest is not None and not isinstance(known, ClassCalibration)
     outline, shared = teacher.outline, teacher.encoding.to_shared(Z)
-    predicted = small._blend_at(shared)
+    predicted = network(shared, hardware)
     residuals, w = held_out["targets"] - held_out["predictions"], held_out["weights"]
     errors, added = np.average(residuals**2, 0, w), ((predicted - full) ** 2).mean(axis=0)
     is_stretched = bool(known and (errors + added < _MOST_STRETCH**2 * errors).all())
@@ -44,15 +50,15 @@ def quantiles_for(
         fitted_on = Z
     else:  # They are learnt as in a fit, from targets that the full model would expect.
         picks = np.arange(2 * len(Z)) % len(Z)
-        Y = np.maximum(_draw(teacher, Z[picks], full[picks], residuals, w), small._lowest_)
+        Y = np.maximum(_draw(teacher, Z[picks], full[picks], residuals, w), lowest)
         drawn = Observations(predicted[picks], Y, np.ones(len(Y)), len(Y), picks)
         table = EncodedTable.of(shared[picks], outline.encoder, 0)
         ends = np.array([Y.min(axis=0), Y.max(axis=0)])
-        learnt = Quantiles.fit(table, drawn, np.ones(len(Y), bool), small._lowest_, ends)
+        learnt = Quantiles.fit(table, drawn, np.ones(len(Y), bool), lowest, ends)
         quantiles = known or replace(learnt, n_rows=len(Y) if teacher.quantiles else len(w))
         models, fitted_on = learnt.residuals, shared
 
-    at_known_rows, n_codes = small._blend_at(outline.rows), count_codes(outline.encoder)
+    at_known_rows, n_codes = network(outline.rows, hardware), count_codes(outline.encoder)
     for j, model in enumerate(models):
         columns = model.ramps.columns
         used = np.unique(columns[columns >= 0])
@@ -66,7 +72,8 @@ def quantiles_for(
         )
         ramps = Ramps.between(np.append(n_codes, 0), knots)
         before, after = (np.column_stack([rows, predicted[:, j]]) for rows in (fitted_on, shared))
-        models[j] = _with_pooled_scores(_on_ramps(model, before, ramps, after), teacher)
+        calibrator = _pooled(model.calibrator, teacher)
+        models[j] = replace(_on_ramps(model, before, ramps, after), calibrator=calibrator)
 
     reach = Reach.fit(sample, outline.encoder, teacher.importances)
     is_bounded = np.isfinite(outline.bounds[0])
@@ -95,27 +102,28 @@ def _on_ramps(model: ResidualModel, before: Array, ramps: Ramps, after: Array) -
     return replace(model, ramps=ramps, coef=coef, limits=limits, gaps=model.gaps.copy())
 
 
-def _with_pooled_scores(model: ResidualModel, teacher: Teacher) -> ResidualModel:
+def _pooled(calibrator: Calibrator, teacher: Teacher) -> Calibrator:
     """Each score becomes the mean of a run of enough sources, and the two outer runs are dropped.
 
-    `ResidualModel` continues the tails beyond its last levels.
+    The calibrator continues the tails beyond its last levels.
     """
-    sources = teacher.outline.sources
-    n_runs = int(min(1 / model.levels[0], len(sources.labels)) / sources.fewest_rows)
+    sources, known_levels = teacher.outline.sources, calibrator.levels
+    assert known_levels is not None
+    n_runs = int(min(1 / known_levels[0], len(sources.labels)) / sources.fewest_rows)
     n_runs -= 1 - n_runs % 2  # One of them is centred on the median.
 
     def score_at(levels: Array) -> Array:
-        return np.interp(logit(levels), logit(model.levels), model.scores)
+        return np.interp(logit(levels), logit(known_levels), calibrator.scores[:, 0])
 
     if n_runs < 5:  # Too few for a shape: only the mean and the deviation are kept.
         scores = score_at(np.linspace(0.005, 0.995, 100))
-        return replace(model, scores=scores.mean() + scores.std() * ndtri(model.levels))
+        return Calibrator(scores.mean() + scores.std() * ndtri(known_levels)[:, None], known_levels)
     middle = n_runs // 2
-    steps = ndtr(np.linspace(0, -ndtri(1.5 / n_runs), len(model.levels) // 2 + 1)) - 0.5
+    steps = ndtr(np.linspace(0, -ndtri(1.5 / n_runs), len(known_levels) // 2 + 1)) - 0.5
     offsets = np.unique(np.round(steps * n_runs))
     runs = middle + np.concatenate([-offsets[:0:-1], offsets])
     scores = score_at((runs[:, None] + np.linspace(0.05, 0.95, 10)) / n_runs).mean(axis=1)
-    return replace(model, levels=(runs + 0.5) / n_runs, scores=np.maximum.accumulate(scores))
+    return Calibrator(np.maximum.accumulate(scores)[:, None], (runs + 0.5) / n_runs)
 
 
 def _shareable_support(quantiles: Quantiles, teacher: Teacher) -> Array:

@@ -4,20 +4,19 @@ The full model is taken to be right on average. Its own error is then unrelated 
 difference from it, so squared errors add, and its probabilities can stand in for the true classes.
 """
 
-from typing import Any
-
 import numpy as np
 
 from eigenfit._common import Array
 from eigenfit._estimators.quality import class_scores, regression_scores
+from eigenfit._estimators.summary import FitSummary
 from eigenfit._input.targets import signed_targets
+from eigenfit._uncertainty.probabilities import ClassCalibration
 
 _LIKELIEST_CLASSES = 4
 
 
-def own_scores(model: Any) -> dict[str, float]:
+def full_scores(fit: FitSummary) -> dict[str, float]:
     """The full model's, on its held-out rows."""
-    fit = model._summary()
     score = regression_scores if fit.classes is None else class_scores
     return dict(fit.validation_scores or score(**fit.held_out))
 
@@ -34,16 +33,16 @@ def regression_losses(known: dict[str, float], full: Array, small: Array) -> dic
 
 
 def class_losses(
-    known: dict[str, float], model: Any, full: Array, small: Array
+    known: dict[str, float], calibration: ClassCalibration, full: Array, small: Array
 ) -> dict[str, float]:
     """The same for classes, from both models' scores."""
-    shares = model._probabilities(full)
+    shares = calibration.probabilities(full)
     likeliest = np.argsort(-shares, axis=1)[:, :_LIKELIEST_CLASSES]
     weights = np.take_along_axis(shares, likeliest, 1).ravel() + 1e-300
     targets = signed_targets(likeliest.ravel(), shares.shape[1])
     before, after = (
-        class_scores(model._probabilities(scores), scores, targets, weights)
-        for scores in (np.repeat(own, likeliest.shape[1], axis=0) for own in (full, small))
+        class_scores(calibration.probabilities(scores), scores, targets, weights)
+        for scores in (np.repeat(side, likeliest.shape[1], axis=0) for side in (full, small))
     )
     rises = {name: after[name] - before[name] for name in known}
     return {

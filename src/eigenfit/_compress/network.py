@@ -8,13 +8,18 @@ import numpy as np
 
 from eigenfit._auto.maps import TargetMap
 from eigenfit._backends import network_loops
+from eigenfit._backends.base import blocks
 from eigenfit._backends.memory import aligned_copy
 from eigenfit._common import Array
 from eigenfit._compress.features import Features
-from eigenfit._state import Floats, Gives, Stored
+from eigenfit._estimators.predictor import Function, Hardware, Lowest
+from eigenfit._explain.shapley import QuickScores
+from eigenfit._state import Floats, Gives
 
 #: A bump is flat from here on, since smaller numbers would slow the products down.
 _FLOOR = -30.0
+_BLOCK_ROWS = 2048
+_COST = 3000  # of a row, in kernel entries
 
 
 class Layers(NamedTuple):
@@ -25,7 +30,7 @@ class Layers(NamedTuple):
 
 
 @dataclass
-class Network(Stored):
+class Network(Function):
     """
     Attributes
     ----------
@@ -48,6 +53,7 @@ class Network(Stored):
     level: Annotated[Array, Floats("k")]
     unit: Annotated[Array, Floats("k")]
     targets: TargetMap
+    lowest: Lowest = None
 
     @classmethod
     def start(cls, features: Features, values: Array, n_centers: int, k: int) -> Self:
@@ -61,11 +67,20 @@ class Network(Stored):
         places = np.maximum(seen @ hinges[:-1] + hinges[-1], 0) @ axes
         mixing = random.normal(size=(n_centers, len(places))) / np.sqrt(len(places))
         centers = places.mean(axis=0) + mixing @ (places - places.mean(axis=0))
-        single = [own.astype(np.float32, "C") for own in (hinges, axes, centers.T)]
+        single = [part.astype(np.float32, "C") for part in (hinges, axes, centers.T)]
         coef, level = np.zeros((n_centers + n_hinges + 1, k), np.float32), np.zeros(k)
         return cls(features, single[0], single[1], single[2], coef, level, level + 1, TargetMap())
 
-    def __call__(self, Z: Array) -> Array:
+    def __call__(self, Z: Array, hardware: Hardware) -> Array:
+        if len(Z) <= _BLOCK_ROWS:
+            return self.evaluate(Z)
+        parts = [Z[part] for part in blocks(len(Z), _BLOCK_ROWS)]
+        return np.concatenate(hardware.backend().map(self.evaluate, parts))
+
+    def quick(self) -> QuickScores:
+        return QuickScores(lambda Z, _: self.evaluate(Z), _COST)
+
+    def evaluate(self, Z: Array) -> Array:
         """The scores (n, k) of encoded rows. The loop is a shortcut for `layers` and `outputs`."""
         features, out = self.features, np.empty((len(Z), len(self.level)))
         values = np.ascontiguousarray(features.contrasts.beside(Z))
@@ -77,14 +92,14 @@ class Network(Stored):
         features, rises = self.features, self.hinges[: len(self.features.numbers)]
         columns, firsts = np.unique(features.numbers, return_index=True)
         parts = np.split(rises.astype(np.float64), firsts[1:])
-        passed = np.vstack([own.cumsum(axis=0) - own - own.sum(axis=0) / 2 for own in parts])
+        passed = np.vstack([part.cumsum(axis=0) - part - part.sum(axis=0) / 2 for part in parts])
         lows = features.middles - 0.5 / features.slopes
         weights = passed, self.hinges, self.axes.T, self.centers, self.coef.T
         ramps = columns, np.append(firsts, len(rises)), lows, features.slopes
         return [*ramps, *(aligned_copy(part, np.float32) for part in weights)]
 
     def in_units(self, outputs: Array) -> Array:
-        return self.targets.back(self.level + self.unit * outputs)
+        return self.clipped(self.targets.back(self.level + self.unit * outputs))
 
     @property
     def parameters(self) -> list[Array]:

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
-from eigenfit._auto.prototypes import RowSample
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
 from eigenfit._data.disclosure import Sources
+from eigenfit._uncertainty.prototypes import RowSample
 
 _CORRELATED_ROWS = 2000
 #: The share of a made-up cell's variance that is its own, so that no row is a mix of few real ones.

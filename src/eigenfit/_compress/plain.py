@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from eigenfit._auto.contrasts import coding_of, stack
-from eigenfit._auto.novelty import FEWEST_JUDGED_ROWS
 from eigenfit._columns import TableEncoder
 from eigenfit._columns.codings import NumberCoding
 from eigenfit._common import Array
+from eigenfit._uncertainty.novelty import FEWEST_JUDGED_ROWS
 
 
 class PlainRows:

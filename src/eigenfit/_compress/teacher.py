@@ -10,9 +10,6 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from eigenfit._auto.effects import importances
-from eigenfit._auto.model import AutoModel
-from eigenfit._auto.quick import QuickScores
 from eigenfit._auto.repeats import row_keys
 from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
@@ -26,6 +23,12 @@ from eigenfit._data.disclosure import FEWEST_SOURCES
 from eigenfit._estimators.expansion import KernelModel
 from eigenfit._estimators.sources import FitSources, linked_sources
 from eigenfit._estimators.summary import FitSummary
+from eigenfit._estimators.table_model import TableModel, predictor_of
+from eigenfit._explain.background import Background
+from eigenfit._explain.effects import importances
+from eigenfit._explain.shapley import QuickScores
+from eigenfit._uncertainty.probabilities import PLAIN_SLOPES, ClassCalibration
+from eigenfit._uncertainty.quantiles import Quantiles
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 2**23
 #: Of the given rows that are new to the model, a share is set aside if that makes enough.
@@ -45,6 +48,11 @@ class Teacher:
     importances : ndarray of shape (n_columns,)
     quantiles : callable or None
         From encoded rows and levels to quantiles (n, k, n_levels), if the model has any.
+    lowest : ndarray of shape (k,) or None
+        What no numeric target is below.
+    calibration : ClassCalibration, Quantiles or None
+        The classes', or else the quantiles of an Auto model that has them.
+    background : Background or None
     encoding, outline
         The encoder and the rows, as far as they may be shared.
     """
@@ -57,6 +65,9 @@ class Teacher:
     importances: Array
     likelihood: str
     quantiles: Callable[[Array, Array], Array] | None
+    lowest: Array | None
+    calibration: ClassCalibration | Quantiles | None
+    background: Background | None
     sources: FitSources
     encoding: SharedEncoding
     outline: Outline
@@ -77,29 +88,33 @@ class Teacher:
     def label(self, Z: Array, backend: Backend) -> Array:
         """The scores (n, k) of many encoded rows."""
         parts = [Z[part] for part in blocks(len(Z), 1024)]
-        has_threads = not isinstance(self.model, AutoModel)
+        has_threads = not isinstance(self.model, TableModel)
         return np.concatenate(list((map if has_threads else backend.map)(self.scores, parts)))
 
 
 def teacher_of(model: Any, X: Any) -> Teacher:
     if isinstance(model, Compressed):
         raise ValueError("This model is compressed already. Compress the full one again.")
-    if not isinstance(model, AutoModel | KernelModel):
+    if not isinstance(model, TableModel | KernelModel):
         raise ValueError(
             f"compress takes a fitted Auto, Spectral or GP estimator; got a {type(model).__name__}."
         )
     check_is_fitted(model)
-    return _of_auto(model, X) if isinstance(model, AutoModel) else _of_single(model, X)
+    return (_of_table_model if isinstance(model, TableModel) else _of_single)(model, X)
 
 
-def _of_auto(model: Any, X: Any) -> Teacher:
-    own = [model._background_.rows] if model._background_ else []
-    _require_rows(own, given := [] if X is None else list(model._encoded_blocks(X)))
-    scores, known = model._quick_scores(), getattr(model, "_quantiles_", None)
-    quantiles = (lambda Z, levels: known(Z, scores(Z), levels)) if known else None
+def _of_table_model(model: TableModel, X: Any) -> Teacher:
+    predictor = predictor_of(model)
+    background: Any = predictor.background or None
+    calibration: Any = predictor.calibration or None
+    kept = [background.rows] if background else []
+    _require_rows(kept, given := [] if X is None else list(predictor.encoded_blocks(X)))
+    scores, has_quantiles = predictor.function.quick(), isinstance(calibration, Quantiles)
+    quantiles = (lambda Z, levels: calibration(Z, scores(Z), levels)) if has_quantiles else None
     about = model.feature_importances_, getattr(model, "likelihood_", "gaussian"), quantiles
-    rows, tests, shareable = _divide(model, model._encoder_, own, given)
-    return Teacher(model, model._encoder_, scores, rows, tests, *about, *shareable)
+    parts = predictor.function.lowest, calibration, background
+    rows, tests, shareable = _divide(model, predictor.encoder, kept, given)
+    return Teacher(model, predictor.encoder, scores, rows, tests, *about, *parts, *shareable)
 
 
 def _of_single(model: Any, X: Any) -> Teacher:
@@ -111,11 +126,11 @@ def _of_single(model: Any, X: Any) -> Teacher:
             f"{what} columns to place centres in. For a small model, fit with centers=256 instead "
             "of compressing."
         )
-    own = [] if model.centers_ is None else [model.centers_]
-    _require_rows(own, given := [] if X is None else [model._check_X(X)])
+    kept = [] if model.centers_ is None else [model.centers_]
+    _require_rows(kept, given := [] if X is None else [model._check_X(X)])
     given = [part.toarray() if sparse.issparse(part) else part for part in given]
     known, names = (
-        np.vstack(own + given, dtype=np.float64),
+        np.vstack(kept + given, dtype=np.float64),
         getattr(model, "feature_names_in_", None),
     )
     encoder = _number_encoder(known, names, type(model).__name__)
@@ -130,15 +145,18 @@ def _of_single(model: Any, X: Any) -> Teacher:
     def quantiles(Z: Array, levels: Array) -> Array:
         return model.predict_quantiles(raw(Z), levels).reshape(len(Z), -1, len(levels))
 
-    scores = QuickScores(lambda Z, _: model._scores(raw(Z)), 4 * len(own[0]) if own else 1)
-    encoded = ([encoder.transform(part) for part in side] for side in (own, given))
+    scores = QuickScores(lambda Z, _: model._scores(raw(Z)), 4 * len(kept[0]) if kept else 1)
+    encoded = ([encoder.transform(part) for part in side] for side in (kept, given))
     rows, tests, shareable = _divide(model, encoder, *encoded)
-    about = (
-        importances(scores, rows, encoder),
-        str(getattr(model, "_likelihood_", "gaussian")),
-        quantiles if hasattr(model, "predict_quantiles") else None,
-    )
-    return Teacher(model, encoder, scores, rows, tests, *about, *shareable)
+    likelihood, lowest, calibration = str(getattr(model, "_likelihood_", "gaussian")), None, None
+    if is_classifier(model):
+        calibration = ClassCalibration.with_log_odds(getattr(model, "_slopes_", PLAIN_SLOPES))
+    else:
+        lowest = np.full(shareable[0].fit.n_targets, -np.inf if likelihood == "gaussian" else 0.0)
+    has_quantiles = hasattr(model, "predict_quantiles")
+    about = importances(scores, rows, encoder), likelihood, quantiles if has_quantiles else None
+    parts = lowest, calibration, None
+    return Teacher(model, encoder, scores, rows, tests, *about, *parts, *shareable)
 
 
 def _number_encoder(X: Array, names: Array | None, owner: str) -> TableEncoder:
@@ -153,20 +171,20 @@ def _number_encoder(X: Array, names: Array | None, owner: str) -> TableEncoder:
     return encoder
 
 
-def _require_rows(own: list[Any], given: list[Any]) -> None:
-    if not own + given:
+def _require_rows(kept: list[Any], given: list[Any]) -> None:
+    if not kept + given:
         raise ValueError("This model has kept no rows to compress it on. Give a table of some.")
 
 
 def _divide(
-    model: Any, encoder: TableEncoder, own: list[Array], given: list[Array]
+    model: Any, encoder: TableEncoder, kept: list[Array], given: list[Array]
 ) -> tuple[Array, Array, tuple[FitSources, SharedEncoding, Outline]]:
     """The rows to learn from, those to test on, and what may be shared of the former.
 
     Given rows that are known add nothing.
     """
     known, new = (
-        np.vstack([(own + given)[0][:0], *side], dtype=np.float64) for side in (own, given)
+        np.vstack([(kept + given)[0][:0], *side], dtype=np.float64) for side in (kept, given)
     )
     random = np.random.default_rng(0)
     new = random.permutation(new[~np.isin(row_keys(new), row_keys(known))])

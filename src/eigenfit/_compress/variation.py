@@ -7,8 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from eigenfit._auto.repeats import row_keys
-from eigenfit._auto.table import count_codes
-from eigenfit._columns import TableEncoder
+from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._columns.codings import CategoryCoding, signs
 from eigenfit._common import Array
 
@@ -37,7 +36,7 @@ class Variation:
         self._is_level = np.array([isinstance(coding, CategoryCoding) for coding in codings])
         self._lone = np.array([getattr(coding, "lone_share", 0.0) for coding in codings])
         counts = np.count_nonzero(np.diff(np.sort(rows[:2000], axis=0), axis=0), axis=0)
-        self._glides = (counts >= _MOST_DISCRETE_VALUES) & ~self._is_level[self._sources]
+        self._is_continuous = (counts >= _MOST_DISCRETE_VALUES) & ~self._is_level[self._sources]
         self._neighbors = _neighbors(rows, count_codes(encoder) > 0, relevance**0.25)
 
     def sample(self, n: int) -> Array:
@@ -55,16 +54,16 @@ class Variation:
 
     def far(self, n: int) -> Array:
         """Rows with some cells of unrelated ones, or with a level that is new."""
-        own, other = (self._rows[self._random.integers(len(self._rows), size=n)] for _ in range(2))
-        rows = np.where(self._cells(n, 0.0, 0.5), other, own)
+        base, other = (self._rows[self._random.integers(len(self._rows), size=n)] for _ in range(2))
+        rows = np.where(self._cells(n, 0.0, 0.5), other, base)
         is_new = self._is_level & (self._random.random((n, len(self._lone))) < _UNSEEN + self._lone)
         return np.where(is_new[:, self._sources], 0, rows)
 
     def _family(self, n: int) -> list[Array]:
         """Some rows, and two neighbours of each."""
-        own = self._random.integers(len(self._rows), size=n)
+        base = self._random.integers(len(self._rows), size=n)
         ranks = self._random.integers(self._neighbors.shape[1], size=(2, n))
-        return [self._rows[which] for which in (own, *self._neighbors[own, ranks])]
+        return [self._rows[which] for which in (base, *self._neighbors[base, ranks])]
 
     def _cells(self, n: int, least: float, most: float) -> Array:
         """A mask (n, width) of whole raw columns, at a rate of its own in each row."""
@@ -73,14 +72,14 @@ class Variation:
 
     def _between(self, n: int) -> Array:
         """Numbers move together, which keeps the relations between them."""
-        own, first, second = self._family(n)
+        base, first, second = self._family(n)
         a, b = self._random.uniform(-0.3, 0.5, (2, n, 1))
-        moved = own + a * (first - own) + b * (second - own)
-        return np.where(self._glides, moved, np.where(self._cells(n, 0.1, 0.5), first, own))
+        moved = base + a * (first - base) + b * (second - base)
+        return np.where(self._is_continuous, moved, np.where(self._cells(n, 0.1, 0.5), first, base))
 
     def _crossed(self, n: int) -> Array:
-        own, first, second = self._family(n)
-        rows = np.where(self._cells(n, 0.1, 0.5), first, own)
+        base, first, second = self._family(n)
+        rows = np.where(self._cells(n, 0.1, 0.5), first, base)
         return np.where(self._cells(n, 0.0, 0.3), second, rows)
 
 

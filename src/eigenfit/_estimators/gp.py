@@ -13,7 +13,6 @@ from sklearn.utils import Tags, check_random_state
 
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count
-from eigenfit._estimators.intervals import check_coverage, check_quantiles
 from eigenfit._estimators.lazy import lazy_on_dask
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.summary import FitSummary
@@ -35,6 +34,7 @@ from eigenfit._input.targets import Extremes
 from eigenfit._solvers.nearest.kriging import is_stationary
 from eigenfit._solvers.posterior import central_differences
 from eigenfit._state import Where
+from eigenfit._uncertainty.conformal import central_levels, check_quantiles
 
 _MOST_MISS = 0.01  # of the targets' range, for a fit with no noise
 
@@ -306,8 +306,7 @@ class GPRegressor(ProcessModel, Regression):
         )
 
     def _predict_with_interval(self, X: Any, coverage: float) -> tuple[Array, Array]:
-        check_coverage(coverage)
-        return self._predict_with_quantiles(X, np.array([1 - coverage, 1 + coverage]) / 2)
+        return self._predict_with_quantiles(X, central_levels(coverage))
 
     def _summary(self) -> FitSummary:
         return replace(super()._summary(), predict_with_quantiles=self._predict_with_quantiles)

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from eigenfit._backends.threads import blas_threads
 from eigenfit._common import Array, is_dask
-from eigenfit._estimators.intervals import check_coverage, check_quantiles
 from eigenfit._estimators.summary import FitSummary
+from eigenfit._uncertainty.conformal import check_coverage, check_quantiles
 
 Method = TypeVar("Method", bound=Callable)
 

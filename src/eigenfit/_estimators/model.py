@@ -119,8 +119,8 @@ class Model(Estimator):
         held_out = training.observations(self._fit_training_set(training, kernel, targets, backend))
         self._calibrate(held_out)
         if held_out.in_order:
-            centers = self._dense_centers
-            self._source_records_ = record_sources(self, batch, targets, held_out, centers)
+            shown, centers = self._held_out_, self._dense_centers
+            self._source_records_ = record_sources(shown, batch, targets, held_out, centers)
         return held_out
 
     def _training_set(

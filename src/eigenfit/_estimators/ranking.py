@@ -32,7 +32,7 @@ class Ranking:
     def _summed(scores: Array, weights: Array) -> "Ranking":
         used = weights.any(axis=0)
         distinct, places = np.unique(scores[used], return_inverse=True)
-        return Ranking(distinct, np.array([np.bincount(places, own[used]) for own in weights]))
+        return Ranking(distinct, np.array([np.bincount(places, side[used]) for side in weights]))
 
     def joined(self, other: "Ranking", most: int) -> "Ranking":
         """That of both sets of rows. Beyond `most` scores, close ones become ties."""
@@ -74,5 +74,5 @@ def class_rankings(truth: Array, shares: Array, w: Array) -> list[Ranking]:
 
 def mean_auc(rankings: list[Ranking]) -> float:
     """Over the classes that have one, or NaN where all rows are of one class."""
-    found = [ranking.auc for ranking in rankings if ranking.has_both]
-    return float(np.mean(found)) if found else np.nan
+    areas = [ranking.auc for ranking in rankings if ranking.has_both]
+    return float(np.mean(areas)) if areas else np.nan

@@ -25,11 +25,16 @@ from eigenfit._input.targets import Targets, winning_codes
 
 
 def record_sources(
-    model: Any, data: Batch, targets: Targets, held_out: Observations | None, kept_rows: Any
+    shown: dict[str, Array],
+    data: Batch,
+    targets: Targets,
+    held_out: Observations | None,
+    kept_rows: Any,
 ) -> dict[str, Array]:
     """What `FitSummary.source_records` holds, for a model that has just been fitted on `data`.
 
-    The positions of `held_out` must be those in `data`. `kept_rows` are some of its rows.
+    The positions of `held_out` must be those in `data`, and `shown` is the model's sample of them.
+    `kept_rows` are some rows of `data`.
     """
     used, records = np.flatnonzero(data.w), {}
     groups = None if data.groups is None else pd.factorize(data.groups)[0]
@@ -43,8 +48,8 @@ def record_sources(
         places = _places(_keys(kept_rows), _keys(data.X)[used])
         records["kept"] = np.where(places < 0, -1, groups[used][places])
     if held_out is not None:
-        shown = np.hstack([model._held_out_["predictions"], model._held_out_["targets"]])
-        places = _places(_keys(shown), _keys(np.hstack([held_out.predictions, held_out.Y])))
+        sample = np.hstack([shown["predictions"], shown["targets"]])
+        places = _places(_keys(sample), _keys(np.hstack([held_out.predictions, held_out.Y])))
         rows = held_out.positions[places]
         if groups is not None and places.min() >= 0:
             records["held_out"] = groups[rows]

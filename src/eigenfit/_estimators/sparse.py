@@ -10,8 +10,6 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array, check_choice, check_flag
 from eigenfit._data.splits import Folds
 from eigenfit._estimators.advice import give_advice
-from eigenfit._estimators.calibration import Slopes
-from eigenfit._estimators.intervals import ResidualSizes
 from eigenfit._estimators.kernel_fit import RegPath
 from eigenfit._estimators.model import Model
 from eigenfit._estimators.tasks import Classification, Regression
@@ -22,6 +20,8 @@ from eigenfit._solvers.lasso import solve_lasso
 from eigenfit._solvers.plan import as_grid
 from eigenfit._solvers.problem import HeldOut, LeastSquares
 from eigenfit._state import Floats, Sizes, require
+from eigenfit._uncertainty.conformal import SizeCalibrator
+from eigenfit._uncertainty.probabilities import Slopes
 from eigenfit.kernels import Basis, Kernel
 from eigenfit.kernels._base import Columns
 from eigenfit.kernels._basis import stored_width
@@ -199,7 +199,7 @@ class SparseBasisRegressor(Regression, SparseModel):
     3
     """
 
-    _residual_sizes_: ResidualSizes
+    _calibrator_: SizeCalibrator
 
 
 class SparseBasisClassifier(Classification, SparseModel):

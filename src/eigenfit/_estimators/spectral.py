@@ -7,9 +7,7 @@ from numpy.typing import ArrayLike
 
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count, check_flag, check_positive
-from eigenfit._estimators.calibration import Slopes
 from eigenfit._estimators.expansion import KernelModel
-from eigenfit._estimators.intervals import ResidualSizes
 from eigenfit._estimators.spectral_fit import fit_spectral
 from eigenfit._estimators.tasks import Classification, Regression
 from eigenfit._estimators.training_set import TrainingSet
@@ -19,6 +17,8 @@ from eigenfit._input.targets import Extremes, Targets
 from eigenfit._selection import SELECTIONS
 from eigenfit._solvers.plan import Request, as_grid, solver_names
 from eigenfit._solvers.problem import HeldOut, Problem
+from eigenfit._uncertainty.conformal import SizeCalibrator
+from eigenfit._uncertainty.probabilities import Slopes
 from eigenfit.filters._names import as_filter
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._names import check_symmetric
@@ -205,7 +205,7 @@ class SpectralRegressor(Regression, SpectralModel):
     (42, 2)
     """
 
-    _residual_sizes_: ResidualSizes
+    _calibrator_: SizeCalibrator
 
     def predict_gradient(self, X: ArrayLike) -> Array:
         """The gradient of `predict` in the columns: (n, d), or (n, k, d) for k targets."""

@@ -13,13 +13,13 @@ from sklearn.utils import Tags, check_array
 from eigenfit._backends.torch_inputs import on_host
 from eigenfit._common import Array, is_dask
 from eigenfit._estimators.base import Estimator
-from eigenfit._estimators.calibration import fit_slopes, probabilities
-from eigenfit._estimators.intervals import around, half_width, residual_table
 from eigenfit._estimators.lazy import lazy_on_dask
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.training_set import Observations
 from eigenfit._input.targets import check_labels, plain_labels, signed_targets, winning_codes
 from eigenfit._state import Each, Shape, Sizes, require
+from eigenfit._uncertainty.conformal import Calibrator
+from eigenfit._uncertainty.probabilities import fit_slopes, probabilities
 
 
 class Regression(RegressorMixin, Estimator):
@@ -67,14 +67,14 @@ class Regression(RegressorMixin, Estimator):
 
     def _predict_with_interval(self, X: Any, coverage: float) -> tuple[Array, Array]:
         predicted = self._scores(X)
-        return predicted, around(predicted, half_width(self._residual_sizes_, coverage))
+        return predicted, self._calibrator_.interval(predicted, coverage)
 
     def _check_y(self, y: Any) -> Array:
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
     def _calibrate(self, held_out: Observations) -> None:
         residuals = held_out.Y - held_out.predictions
-        self._residual_sizes_ = residual_table(residuals, held_out.w, held_out.n_independent)
+        self._calibrator_ = Calibrator.of_sizes(residuals, held_out.w, held_out.n_independent)
         self._held_out_ = held_out.for_display()
 
     def _summary(self) -> FitSummary:

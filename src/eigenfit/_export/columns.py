@@ -11,6 +11,7 @@ from eigenfit._cells.reading import _may_be_fraction
 from eigenfit._columns import EncodedColumn
 from eigenfit._columns.codings import DateCoding
 from eigenfit._common import Array
+from eigenfit._estimators.table_model import TableModel, predictor_of
 from eigenfit._export.levels import encode_levels
 from eigenfit._export.refusal import refusal
 from eigenfit._export.special import cosine, sine
@@ -40,7 +41,8 @@ class Inputs:
         self.tensors: dict[str, Any] = {}
         self.is_invalid: Any = None
         self.n_unknown: Any = None
-        if (encoder := getattr(model, "_encoder_", None)) is None:
+        encoder = predictor_of(model).encoder if isinstance(model, TableModel) else None
+        if encoder is None:
             names = list(getattr(model, "feature_names_in_", []))
             names = names or [f"x{j}" for j in range(model.n_features_in_)]
             values: Any = np.column_stack([self._add(name, np.zeros(1)) for name in names])

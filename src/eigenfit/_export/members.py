@@ -12,9 +12,9 @@ from eigenfit._export.single import SingleModel, latent_mean, probabilities
 from eigenfit._export.tensor import tensor
 
 
-def blend(model: Any, Z: Any) -> Any:
+def mean_of_members(members: list[Member], Z: Any) -> Any:
     """The weighted mean (n, k) of the members' scores, for encoded rows."""
-    return sum(member.weight * _scores(member, Z) for member in model._members_)
+    return sum(member.weight * _scores(member, Z) for member in members)
 
 
 def _scores(member: Member, Z: Any) -> Any:

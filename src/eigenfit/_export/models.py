@@ -9,8 +9,10 @@ import numpy as np
 from onnx import ModelProto
 from sklearn.base import is_classifier
 
-from eigenfit._auto.model import AutoModel
-from eigenfit._compress.models import Compressed
+from eigenfit._auto.function import Blend
+from eigenfit._compress.network import Network
+from eigenfit._estimators.predictor import Predictor
+from eigenfit._estimators.table_model import TableModel, predictor_of
 from eigenfit._export.columns import Inputs
 from eigenfit._export.graph import write_model
 from eigenfit._export.intervals import (
@@ -20,12 +22,13 @@ from eigenfit._export.intervals import (
     quantile_ends,
     warn_of_no_interval,
 )
-from eigenfit._export.members import blend
+from eigenfit._export.members import mean_of_members
 from eigenfit._export.refusal import foreign
 from eigenfit._export.repeats import shifts_of
-from eigenfit._export.single import SingleModel, probabilities
-from eigenfit._export.tensor import checked, tensor
+from eigenfit._export.single import SingleModel
+from eigenfit._export.tensor import checked, softmax, tensor
 from eigenfit._export.unseen import averaged
+from eigenfit._uncertainty.probabilities import class_logits
 
 _NO_LABEL = (
     "Invalid input: a row has an infinity, a NaN that the model does not take, a percentage given "
@@ -33,29 +36,23 @@ _NO_LABEL = (
 )
 
 
-class TableModel:
-    """An Auto or compressed estimator at the encoded rows Z, as `SingleModel` is for the others."""
+class TracedPredictor:
+    """A predictor at the encoded rows Z, as `SingleModel` is for the other estimators."""
 
-    def __init__(self, model: Any, Z: Any) -> None:
-        if isinstance(model, Compressed):
-            scores = _network(model._network_, Z)
-        elif model._typical_levels_ is None:
-            scores = blend(model, Z)
-        else:
-            scores = averaged(model._typical_levels_, Z, partial(blend, model))
-        self._model, self._Z, self._copied, self.scores = model, Z, 0.0, model._supported(scores)
-        if model._repeats_ is not None:
-            shifts = shifts_of(model._repeats_, Z)
-            self._copied = model._repeats_.trust * shifts.any(axis=1, keepdims=True)
-            self.scores = model._supported(self.scores + shifts)
+    def __init__(self, predictor: Predictor, Z: Any) -> None:
+        self._calibration: Any = predictor.calibration
+        self._Z, function = Z, predictor.function
+        self.scores, self._copied = _TRACERS[type(function)](function, Z)
+
+    def probabilities(self, scores: Any) -> Any:
+        return softmax(class_logits(scores, self._calibration.slopes))
 
     def interval(self) -> Ends | None:
         """That of a regressor, or None with a warning."""
-        model = self._model
-        if model._quantiles_:
-            return quantile_ends(model._quantiles_, self._Z, self.scores, self._copied)
-        if (residual_sizes := model._quantiles_.constant_sizes) is not None:
-            return conformal_ends(residual_sizes, self.scores)
+        if self._calibration:
+            return quantile_ends(self._calibration, self._Z, self.scores, self._copied)
+        if (calibrator := self._calibration.of_constant_width) is not None:
+            return conformal_ends(calibrator, self.scores)
         warn_of_no_interval("the model has no quantiles", "For intervals, fit it again")
         return None
 
@@ -65,7 +62,11 @@ def as_onnx(model: Any, with_interval: bool) -> ModelProto:
     if not vars(type(model)).get("_stored_as"):  # A subclass may predict anything.
         raise foreign(model)
     inputs = Inputs(model)
-    fitted = (TableModel if isinstance(model, AutoModel) else SingleModel)(model, inputs.rows)
+    fitted = (
+        TracedPredictor(predictor_of(model), inputs.rows)
+        if isinstance(model, TableModel)
+        else SingleModel(model, inputs.rows)
+    )
     scores = fitted.scores
     is_invalid = np.isnan(scores).any(axis=1)  # as after an overflow
     if inputs.is_invalid is not None:
@@ -79,7 +80,7 @@ def as_onnx(model: Any, with_interval: bool) -> ModelProto:
         scores, labels = checked(scores, is_invalid, _NO_LABEL), _labels(model)
         codes = (scores[:, 0] > 0) if model._one_target_ else scores.argmax(axis=1)
         outputs = {"prediction": tensor(labels)[codes]}
-        outputs["probabilities"] = probabilities(model, scores)
+        outputs["probabilities"] = fitted.probabilities(scores)
         notes = {"classes": json.dumps(labels.tolist())}
     else:
         outputs, notes = {"prediction": numbers(scores)}, {}
@@ -98,7 +99,20 @@ def _labels(model: Any) -> Any:
     return np.array([str(label) for label in model.classes_], object)
 
 
-def _network(network: Any, Z: Any) -> Any:
+def _blend(blend: Blend, Z: Any) -> tuple[Any, Any]:
+    mean, typical = partial(mean_of_members, blend.members), blend.typical_levels
+    scores = blend.clipped(mean(Z) if typical is None else averaged(typical, Z, mean))
+    if blend.repeats is None:
+        return scores, 0.0
+    shifts = shifts_of(blend.repeats, Z)
+    return blend.clipped(scores + shifts), blend.repeats.copied_share(shifts)
+
+
+def _network(network: Any, Z: Any) -> tuple[Any, Any]:
     features = replace(network.features, vectors=tensor(network.features.vectors))
     layers = replace(network, features=features).layers(features.contrasts.beside(Z))
-    return network.in_units(network.outputs(layers))
+    return network.in_units(network.outputs(layers)), 0.0
+
+
+#: For each kind of function: its scores (n, k) in a graph, and its `copied_share`.
+_TRACERS: dict[type, Any] = {Blend: _blend, Network: _network}

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from eigenfit._estimators.calibration import class_logits
 from eigenfit._estimators.expansion import KernelModel
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._export.intervals import Ends, conformal_ends, process_ends, warn_of_no_interval
@@ -17,6 +16,7 @@ from eigenfit._export.tensor import Tensor, row_by_row, softmax
 from eigenfit._inference.likelihoods import Gaussian
 from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.posterior import ExpansionPosterior, as_linear
+from eigenfit._uncertainty.probabilities import class_logits
 
 #: An interval alone does not justify a variance of more than 200 MB, and as much work for each row.
 MOST_INTERVAL_CENTERS = 5000
@@ -39,11 +39,14 @@ class SingleModel:
             self._variance = latent_variance(self._posterior, X)
             self.scores = process_scores(likelihood, self._mean, self._variance)
 
+    def probabilities(self, scores: Any) -> Tensor:
+        return probabilities(self._model, scores)
+
     def interval(self) -> Ends | None:
         """That of a regressor, or None with a warning."""
         model, variance = self._model, self._variance
         if not isinstance(model, ProcessModel):
-            return conformal_ends(model._residual_sizes_, self.scores)
+            return conformal_ends(model._calibrator_, self.scores)
         if variance is None:
             if cause := _variance_obstacle(model):
                 remedy = "For intervals, export a compressed copy. Otherwise pass interval=False"
@@ -71,7 +74,7 @@ def latent_mean(posterior: Any, X: Any) -> tuple[Any, Any]:
 
 
 def probabilities(model: Any, scores: Any) -> Tensor:
-    """Those of any classifier."""
+    """Those of a Spectral or GP classifier."""
     if not isinstance(model, ProcessModel):
         return softmax(class_logits(scores, model._slopes_))
     return softmax(scores * np.arange(2.0) if model._one_target_ else scores)

@@ -154,7 +154,7 @@ def _thresholds(
     """What flagging the rows from some probability on would find. None if there is no choice."""
     # Weights that only balance the classes would overstate the precision on real rows.
     unweighted = weighs_classes and all(
-        np.allclose(own, own[:1], atol=0) for own in (w[in_class], w[~in_class])
+        np.allclose(weights, weights[:1], atol=0) for weights in (w[in_class], w[~in_class])
     )
     w = np.ones(len(w)) if unweighted else w
     ranking = Ranking.of(stated, in_class, w)

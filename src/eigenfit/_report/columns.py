@@ -10,7 +10,6 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.base import is_classifier
 
-from eigenfit._auto.effects import effects, importances
 from eigenfit._columns import EncodedColumn, TableEncoder
 from eigenfit._columns.codings import CategoryCoding, DateCoding
 from eigenfit._columns.decoding import decode_numbers, decode_ranks, with_common_terms
@@ -18,6 +17,7 @@ from eigenfit._common import Array, largest
 from eigenfit._estimators.quality import positive_class
 from eigenfit._estimators.sources import FitSources
 from eigenfit._estimators.summary import FitSummary
+from eigenfit._explain.effects import effects, importances
 from eigenfit._report import charts
 from eigenfit._report.text import output_names
 
@@ -32,8 +32,8 @@ def describe(model: Any, fit: FitSummary, sources: FitSources) -> dict[str, Any]
         columns = fit.encoder.columns
         lacks_rows = sources.fit.kept_rows is None
         curves = [] if lacks_rows else [_shareable(effect, sources) for effect in fit.effects]
-        found = _influence(fit, columns, model.feature_importances_, list(filter(None, curves)))
-        return found | {"source": "rows", "readings": columns, "lacks_rows": lacks_rows}
+        influence = _influence(fit, columns, model.feature_importances_, list(filter(None, curves)))
+        return influence | {"source": "rows", "readings": columns, "lacks_rows": lacks_rows}
     if hasattr(model, "coef_"):
         return _coefficients(model, fit)
     centers = model.centers_
@@ -113,7 +113,7 @@ def _column_names(fit: FitSummary) -> list[str]:
 
 
 def _influence(
-    fit: FitSummary, columns: list[EncodedColumn], shares: Array, found: list[dict]
+    fit: FitSummary, columns: list[EncodedColumn], shares: Array, dependences: list[dict]
 ) -> dict[str, Any]:
     shown = largest(shares, _MOST_BARS)
     return {
@@ -121,7 +121,7 @@ def _influence(
         "n_others": len(shares) - len(shown),
         "others_share": np.delete(shares, shown).sum(),
         "outputs": _outputs(fit)[0],
-        "effects": _panels(fit, found[:_MOST_EFFECTS]) if found else [],
+        "effects": _panels(fit, dependences[:_MOST_EFFECTS]) if dependences else [],
     }
 
 
@@ -132,10 +132,10 @@ def _outputs(fit: FitSummary) -> tuple[list[str], list[int]]:
     return [str(fit.classes[positive])], [positive]
 
 
-def _panels(fit: FitSummary, found: list[dict]) -> list[dict[str, Any]]:
+def _panels(fit: FitSummary, dependences: list[dict]) -> list[dict[str, Any]]:
     """A chart for each ordered column and rows of dots for each category, all on one scale."""
     (names, shown), probability = _outputs(fit), fit.classes is not None
-    curves = [effect["means"][:, shown] for effect in found]
+    curves = [effect["means"][:, shown] for effect in dependences]
     if len(names) > 1 and not probability:  # targets at different levels would hide the movement
         curves = [means - means.mean(axis=0) for means in curves]
     lines = [np.arange(len(names))] * len(curves)
@@ -146,7 +146,7 @@ def _panels(fit: FitSummary, found: list[dict]) -> list[dict[str, Any]]:
     low, high = charts.padded(everything)
 
     panels = []
-    for effect, means, chosen in zip(found, curves, lines, strict=True):
+    for effect, means, chosen in zip(dependences, curves, lines, strict=True):
         panel = {"name": effect["name"], "lines": [names[j] for j in chosen]}
         values, kind = effect["values"], effect["kind"]
         if kind in ("category", "boolean", "text"):

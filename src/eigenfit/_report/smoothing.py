@@ -39,13 +39,13 @@ def _spectrum(member: Any, regs: Array) -> dict[str, Any]:
     spectrum = member.spectrum_
     values = spectrum.eigenvalues[spectrum.eigenvalues != 0]
     values = values[np.argsort(-np.abs(values), kind="stable")]
-    found = {"exact": spectrum.exact, "n_rows": spectrum.n_samples, "n_patterns": len(values)}
+    facts = {"exact": spectrum.exact, "n_rows": spectrum.n_samples, "n_patterns": len(values)}
     if not len(values):
-        return found
+        return facts
     regs = np.maximum(regs, 1e-40 * abs(values[0]))  # a filter may divide by reg
     with np.errstate(all="ignore"):
         kept = np.transpose([1 - member.filter_.residual(values, reg) for reg in regs])
-    return found | {
+    return facts | {
         "n_negative": int((values < 0).sum()),
         "kept": kept[:, 0].sum() if len(regs) == 1 and np.isfinite(kept).all() else None,
         "chart": charts.spectrum(values, kept),

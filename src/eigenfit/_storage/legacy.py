@@ -9,13 +9,16 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from eigenfit._auto.function import Blend
 from eigenfit._auto.maps import ColumnMap
-from eigenfit._backends import Backend, get_backend
+from eigenfit._backends import Backend
 from eigenfit._certify.records import Record, kept_rows, records_of
 from eigenfit._columns.codings import CategoryCoding
 from eigenfit._common import Array
-from eigenfit._estimators.intervals import ResidualSizes, around, half_width
+from eigenfit._estimators.predictor import Hardware, Predictor
+from eigenfit._estimators.table_model import predictor_of
 from eigenfit._state import NOT_EMPTY, Floats, NotKept, Size, Stored, require
+from eigenfit._uncertainty.conformal import Calibrator, SizeCalibrator
 
 
 @dataclass(kw_only=True)
@@ -78,25 +81,34 @@ class NoiseModel(Stored):
 
 @dataclass
 class SymmetricIntervals(NotKept):
-    """In the place of `Quantiles`. It gives their intervals, and refuses all else."""
+    """In the place of `Quantiles`. It holds what intervals need, and refuses all else."""
 
-    residual_sizes: ResidualSizes
+    calibrator: SizeCalibrator
     noise: Annotated[list[NoiseModel | None], Size("k")]
 
     @property
-    def constant_sizes(self) -> Array | None:
-        """The residuals' sizes, if they give every row's interval."""
-        return None if any(self.noise) else self.residual_sizes
+    def of_constant_width(self) -> Calibrator | None:
+        """The calibrator, if it needs no scale."""
+        return None if any(self.noise) else self.calibrator
 
-    def interval(self, Z: Array, predicted: Array, coverage: float, model: Any) -> Array:
-        sizes, backend = np.ones_like(predicted), get_backend(model.device, model.n_jobs)
-        if any(self.noise):
-            gaps = np.tensordot(model.weights_, np.abs(model._member_scores(Z) - predicted), 1)
-            seen = model._members_[0].columns(Z)
-            for j, noise in enumerate(self.noise):
+
+@dataclass
+class SymmetricPredictor(Predictor):
+    """The scale of its intervals depends on how far the members disagree."""
+
+    function: Blend
+    calibration: SymmetricIntervals
+
+    def interval(self, Z: Array, predicted: Array, coverage: float, hardware: Hardware) -> Array:
+        scale, blend = np.ones_like(predicted), self.function
+        if any(self.calibration.noise):
+            weights = [member.weight for member in blend.members]
+            gaps = np.tensordot(weights, np.abs(blend.member_scores(Z, hardware) - predicted), 1)
+            seen = blend.members[0].columns(Z)
+            for j, noise in enumerate(self.calibration.noise):
                 if noise:
-                    sizes[:, j] = noise(seen, predicted[:, j], gaps[:, j], backend)
-        return around(predicted, sizes * half_width(self.residual_sizes, coverage))
+                    scale[:, j] = noise(seen, predicted[:, j], gaps[:, j], hardware.backend())
+        return self.calibration.calibrator.interval(predicted, coverage, scale)
 
 
 @dataclass
@@ -104,9 +116,10 @@ class RetainedRows(NotKept):
     """In the place of a blend's `Fingerprint`: the encoded rows that it holds for other ends."""
 
     def records(self, model: Any, X: Any, y: Array) -> Iterator[Record]:
-        Z = model._encoder_.transform(X, warn=False)
-        if model._background_:
-            yield kept_rows(model._background_.rows, Z, y, model._n_rows_)
+        predictor: Any = predictor_of(model)
+        Z = predictor.encoder.transform(X, warn=False)
+        if predictor.background:
+            yield kept_rows(predictor.background.rows, Z, y, model._record_.n_rows)
         else:
-            for member in model._members_:
+            for member in predictor.function.members:
                 yield from records_of(member.estimator, member.columns(Z), y)

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from eigenfit._estimators.calibration import probabilities
+from eigenfit._compress.models import no_held_out_rows
 from eigenfit._estimators.quality import class_scores, regression_scores
 from eigenfit._state import Fields, NotKept, Stored
 from eigenfit._storage import registry
 from eigenfit._storage.registry import find_class
+from eigenfit._uncertainty.probabilities import PLAIN_SLOPES, probabilities
 
 _AUTO = ("AutoRegressor", "AutoClassifier")
 
@@ -65,6 +66,16 @@ def _from_format_2(name: str, fields: Fields) -> str | None:
         _fill_in(fields, {"text": None, "_typical_levels_": None})
         if "_members_" in fields:
             _complete_blend(name, fields)
+    if name.startswith(("Auto", "Compressed")) and "_encoder_" in fields:
+        _gather_predictor(fields)
+        _gather_record(fields)
+    if "_residual_sizes_" in fields:
+        fields["_calibrator_"] = find_class("Calibrator")(fields.pop("_residual_sizes_"))
+    if name == "Network":
+        _fill_in(fields, {"lowest": None})  # The step of its estimator replaces that.
+    if name == "ResidualModel":
+        scores, levels = fields.pop("scores")[:, None], fields.pop("levels")
+        fields["calibrator"] = find_class("Calibrator")(scores, levels)
     if name == "EncodedColumn":
         _fill_in(fields, {"least_percentage": 0.0})
         if getattr(fields["coding"], "spellings", ()) is None:
@@ -114,10 +125,47 @@ def _complete_blend(name: str, fields: Fields) -> None:
         return
     if fields.get("_lowest_") is None:
         fields["_lowest_"] = np.full(rows[0].shape[1], -np.inf)
-    intervals = fields.pop("_residual_sizes_", None), fields.pop("_noise_", None)
+    sizes, noise = fields.pop("_residual_sizes_", None), fields.pop("_noise_", None)
     if fields.get("_quantiles_") is None:
         message = _too_little_for("quantiles", "Fit it again, or ask for an interval")
-        fields["_quantiles_"] = find_class("SymmetricIntervals")(message, *intervals)
+        calibrator = find_class("Calibrator")(sizes)
+        fields["_quantiles_"] = find_class("SymmetricIntervals")(message, calibrator, noise)
+
+
+def _gather_predictor(fields: Fields) -> None:
+    """The predictor of an Auto or compressed estimator lay spread over its attributes."""
+    n_targets, lowest = fields.pop("_n_targets_"), fields.pop("_lowest_", None)
+    if function := fields.pop("_network_", None):
+        function.lowest = lowest
+        fields["_held_out_"], fields["_warnings_"] = no_held_out_rows(n_targets), []
+    else:
+        corrections = fields.pop("_repeats_"), fields.pop("_typical_levels_")
+        function = find_class("Blend")(fields.pop("_members_"), n_targets, lowest, *corrections)
+    if "_slopes_" in fields:  # Its decisions and reasons stay in the unit of its scores.
+        calibration = find_class("ClassCalibration")(fields.pop("_slopes_"), PLAIN_SLOPES.copy())
+    else:
+        calibration = fields.pop("_quantiles_")
+    fields["_predictor_"] = find_class("Predictor" if calibration else "SymmetricPredictor")(
+        fields.pop("_encoder_"),
+        function,
+        calibration,
+        fields.pop("_novelty_"),
+        fields.pop("_background_", None),
+        fields.pop("_explainer_", None),
+    )
+
+
+def _gather_record(fields: Fields) -> None:
+    """The record of an Auto or compressed estimator's fit lay spread over its attributes."""
+    private = (
+        "validation_scores target_name target_unit weight_name positive effects notes "
+        "baseline_error n_rows n_validation_rows"
+    )
+    attributes = {name: f"_{name}_" for name in private.split()}
+    attributes |= {name: f"{name}_" for name in ("likelihood", "validation_error")}
+    attributes["importances"] = "feature_importances_"
+    known = {name: fields.pop(key) for name, key in attributes.items() if key in fields}
+    fields["_record_"] = find_class("FitRecord")(**known)
 
 
 def _spellings_of(column: str, coding: Any) -> list[str] | NotKept:
@@ -144,8 +192,8 @@ def _gather_kernel_fit(fields: Fields) -> None:
         fields.pop("_units_", 1.0),
     )
     if fields["solver_"] == "nearest":
-        own = fields.pop("_residuals_"), fields.pop("_trend_root_")
-        posterior = find_class("NearestPosterior")(*shared, *own)
+        neighbors = fields.pop("_residuals_"), fields.pop("_trend_root_")
+        posterior = find_class("NearestPosterior")(*shared, *neighbors)
     else:
         primal = (
             np.array(as_columns(fields.pop("coef_").T), order="C") if "coef_" in fields else None

@@ -11,14 +11,13 @@ from typing import Annotated
 
 import numpy as np
 
-from eigenfit._auto.margins import Margins
-from eigenfit._auto.prototypes import MOST_COLUMNS, Prototypes, RowSample
-from eigenfit._auto.table import count_codes
-from eigenfit._columns import TableEncoder
+from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._common import Array
 from eigenfit._data.disclosure import Sources
 from eigenfit._options import option
 from eigenfit._state import POSITIVE, SORTED, Floats, Stored
+from eigenfit._uncertainty.margins import Margins
+from eigenfit._uncertainty.prototypes import MOST_COLUMNS, Prototypes, RowSample
 
 MOST_MARGINS, _MOST_RANKS = 256, 500
 #: A novelty, and a tail's share, that most of even a few training-like rows never reach by chance.
@@ -60,19 +59,19 @@ class Novelty(Stored):
             prototypes = rows.prototypes(is_number, whiten=True)
             return cls(margins, prototypes, np.zeros(2), np.ones(2), np.empty(0))
 
-        found = fitted(sample)
+        novelty = fitted(sample)
         if tests := [fitted(train)._measures(test) for train, test in sample.splits()]:
             measures = np.concatenate(tests)
-            found.typical, high = np.quantile(measures, [0.5, 0.95], axis=0)
-            found.spreads = np.maximum(high - found.typical, 0.1 * found.typical + 1e-6)
-            larger = ((measures - found.typical) / found.spreads).max(axis=1)
+            novelty.typical, high = np.quantile(measures, [0.5, 0.95], axis=0)
+            novelty.spreads = np.maximum(high - novelty.typical, 0.1 * novelty.typical + 1e-6)
+            larger = ((measures - novelty.typical) / novelty.spreads).max(axis=1)
             if sample.unblurred is not None:
                 # The largest measure could be traced back to the most extreme cell.
                 blurred = Sources(sample.tested_units[: len(larger)]).blur(larger)
                 larger = np.nan_to_num(blurred, nan=larger.mean())
             levels = np.linspace(0, 1, min(len(larger), _MOST_RANKS))
-            found.ranks = np.quantile(larger, levels, method="nearest")
-        return found
+            novelty.ranks = np.quantile(larger, levels, method="nearest")
+        return novelty
 
     def __call__(self, Z: Array) -> Array:
         """Shape (n,), from 0 to 1."""

@@ -5,11 +5,10 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from eigenfit._auto.prototypes import Prototypes, RowSample
-from eigenfit._auto.table import count_codes
-from eigenfit._columns import TableEncoder
+from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._common import Array
 from eigenfit._state import NOT_NEGATIVE, Floats, Sizes, Stored, require
+from eigenfit._uncertainty.prototypes import Prototypes, RowSample
 
 _USUAL = 0.99  # the share of training-like rows that count as within reach
 _RARELY_UNSEEN = 0.01
@@ -50,11 +49,12 @@ class Reach(Stored):
             return rows.prototypes(scales * ~is_code, whiten=False)
 
         distances = [fitted(train)(test) for train, test in sample.splits()]
-        usual = float(np.quantile(np.concatenate(distances or [np.zeros(1)]), _USUAL))
+        usual = float(np.quantile(np.concatenate(distances or [np.zeros((1, 1))]), _USUAL))
         low, high = np.where(is_code, 1, Z.min(axis=0)), np.where(is_code, np.inf, Z.max(axis=0))
         return cls(fitted(sample), usual, low, high, scales)
 
     def __call__(self, Z: Array) -> Array:
-        """Shape (n,). It is 0 for nearly all training-like rows."""
-        outside = np.linalg.norm((Z - np.clip(Z, self.low, self.high)) * self.scales, axis=1)
-        return np.maximum(outside, self.prototypes(Z) - self.usual)
+        """Shape (n, 1). It is 0 for nearly all training-like rows."""
+        outside = (Z - np.clip(Z, self.low, self.high)) * self.scales
+        from_range = np.sqrt((outside * outside).sum(axis=1, keepdims=True))
+        return np.maximum(from_range, self.prototypes(Z) - self.usual)

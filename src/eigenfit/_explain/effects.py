@@ -27,10 +27,10 @@ def importances(predict: Predict, Z: Array, encoder: TableEncoder) -> Array:
     runs = blocks(n, 1 if n <= _MOST_SINGLE_COLUMNS else int(np.sqrt(n) / 2))
     n_rows = np.clip(_SHUFFLED_ROWS // len(runs), 64, 256)
     Z = Z[: int(np.clip(2**21 // (len(runs) * Z.shape[1]), 16, n_rows))]
-    found, sizes = _changes(predict, Z, encoder, runs), [run.stop - run.start for run in runs]
+    of_runs, sizes = _changes(predict, Z, encoder, runs), [run.stop - run.start for run in runs]
     is_used = np.array([column.stop > column.start for column in encoder.columns])
     n_used = np.add.reduceat(is_used, [run.start for run in runs], dtype=int)
-    changes = np.repeat(found / np.maximum(n_used, 1), sizes) * is_used
+    changes = np.repeat(of_runs / np.maximum(n_used, 1), sizes) * is_used
     if len(runs) < n:
         chosen = np.argsort(-changes, kind="stable")[:_MOST_SINGLE_COLUMNS]
         changes[chosen] = _changes(predict, Z, encoder, [slice(j, j + 1) for j in chosen])
@@ -43,8 +43,8 @@ def _changes(predict: Predict, Z: Array, encoder: TableEncoder, runs: list[slice
     for block in blocks(len(runs), 1 + 2**21 // Z.size):
         shuffled = np.repeat(Z[None], len(runs[block]), axis=0)
         for rows, run in zip(shuffled, runs[block], strict=True):
-            own = slice(encoder.columns[run.start].start, encoder.columns[run.stop - 1].stop)
-            rows[:, own] = others[:, own]
+            span = slice(encoder.columns[run.start].start, encoder.columns[run.stop - 1].stop)
+            rows[:, span] = others[:, span]
         moved = (shuffled != Z).any(axis=2)
         after = np.repeat(before[None], len(shuffled), axis=0)
         if moved.any():
@@ -63,7 +63,7 @@ def effects(
     the "means" (n_values, n_outputs) of the predictions. A text is set to single words, of which
     those that raise and lower the predictions most are kept. Lists have no entry.
     """
-    Z, found = Z[:_EFFECT_ROWS], []
+    Z, curves = Z[:_EFFECT_ROWS], []
     for j in largest(shares, _MOST_EFFECTS):
         column = encoder.columns[j]
         values, encoded = column.grid()
@@ -81,5 +81,5 @@ def effects(
             kept = np.delete(order, np.s_[_MOST_WORDS // 2 : -_MOST_WORDS // 2])
             values, means = [values[i] for i in kept], means[kept]
         about = {"name": column.name, "kind": column.kind, "importance": float(shares[j])}
-        found.append(about | {"values": values, "means": means})
-    return found
+        curves.append(about | {"values": values, "means": means})
+    return curves

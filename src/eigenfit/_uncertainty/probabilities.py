@@ -5,7 +5,8 @@ classes and passes through 0. So the likeliest class is always the predicted one
 scikit-learn's calibrators, fitted one class at a time, cannot promise.
 """
 
-from typing import Annotated
+from dataclasses import dataclass
+from typing import Annotated, Self
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -13,7 +14,7 @@ from scipy.special import log_softmax, softmax
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._input.targets import class_shares, for_every_class
-from eigenfit._state import Floats
+from eigenfit._state import Floats, Stored
 
 # Scores aim at -1 and +1.
 _EDGES = np.array([-np.inf, -0.9, -0.7, -0.4, 0.0, 0.4, 0.7, 0.9, np.inf])
@@ -23,6 +24,31 @@ _SMOOTHNESS = 8.0
 _PRIOR_PRECISION = 0.03
 
 Slopes = Annotated[Array, Floats(len(PLAIN_SLOPES))]
+
+
+@dataclass
+class ClassCalibration(Stored):
+    """The `slopes` from scores to logits, and those from scores to `decision_function`.
+
+    They differ only in a model of an earlier release, whose decisions are its plain scores.
+    """
+
+    slopes: Slopes
+    decision_slopes: Slopes
+
+    @classmethod
+    def with_log_odds(cls, slopes: Array) -> Self:
+        return cls(slopes.copy(), slopes.copy())
+
+    def probabilities(self, scores: Array) -> Array:
+        return probabilities(scores, self.slopes)
+
+    def decisions(self, scores: Array) -> Array:
+        """As `class_logits`, in the shape of the scores and with no more memory than theirs."""
+        slopes, decisions = self.decision_slopes, self.decision_slopes[0] * scores
+        for edge, bend in zip(_EDGES[1:-1], np.diff(slopes), strict=True):
+            decisions += bend * (np.maximum(scores, edge) - max(edge, 0))
+        return decisions
 
 
 def _pieces(scores: Array) -> Array:

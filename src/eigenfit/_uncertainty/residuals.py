@@ -3,30 +3,42 @@
 1. A regression under a Laplace likelihood gives the residual's size.
 2. Quantile regressions of the residual over that size give five anchors, and so the skew.
 3. A residual's place among its row's anchors is a score, which would be standard normal if all that
-   were exact. The scores' own quantiles calibrate every level, as in conformal prediction.
+   were exact. The `Calibrator` of the scores corrects every level.
 
 Both regressions are additive in the prediction and the columns, so no training row is kept.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Protocol, Self
 
 import numpy as np
-from scipy.special import expit, logit, ndtr, ndtri
+from scipy.special import expit, ndtr, ndtri
 
-from eigenfit._auto.ramps import Ramps, Scoring
-from eigenfit._auto.table import EncodedTable
 from eigenfit._common import Array
-from eigenfit._state import INCREASING, POSITIVE, SORTED, Bounds, Floats, Gives, Stored, Where
+from eigenfit._state import POSITIVE, Bounds, Floats, Gives, Stored
+from eigenfit._uncertainty.conformal import Calibrator, SignedCalibrator, weighted_quantiles
+from eigenfit._uncertainty.ramps import Ramps, Scoring
 
 ANCHORS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _ANCHOR_SCORES = ndtri(ANCHORS)
-_FEWEST_ROWS, _MOST_COLUMNS, _MOST_LEVELS = 50, 32, 101
+_FEWEST_ROWS, _MOST_COLUMNS = 50, 32
 # Between which quantiles the ramps run, and their coefficients' prior deviations.
 _PREDICTION_KNOTS, _PREDICTION_DEVIATION = [0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1], 3.0
 COLUMN_KNOTS, _COLUMN_DEVIATION = [0.01, 0.25, 0.5, 0.75, 0.99], 0.5
 _NARROWEST_RAMP = 0.2  # of the prediction, over the median residual there
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
+
+
+class Table(Protocol):
+    """Encoded rows, each column's number of codes, and a search for the columns that matter."""
+
+    @property
+    def values(self) -> Array: ...
+
+    @property
+    def n_codes(self) -> Array: ...
+
+    def screen(self, rows: Array, Y: Array, w: Array, most: int) -> tuple[Array, Array]: ...
 
 
 @dataclass
@@ -45,8 +57,6 @@ class ResidualModel(Stored):
         Of the log size.
     gaps : ndarray of shape (n_anchors - 1,)
         The least distances between anchors.
-    levels, scores : ndarray of shape (n_levels,)
-        The scores' quantiles.
     """
 
     ramps: Annotated[Ramps, Gives(n_ramps=lambda ramps: len(ramps.columns))]
@@ -54,13 +64,12 @@ class ResidualModel(Stored):
     unit: Annotated[float, Bounds(at_least=0, below=np.inf)]
     limits: Annotated[Array, Floats(2)]
     gaps: Annotated[Array, Floats(len(ANCHORS) - 1), POSITIVE]
-    levels: Annotated[Array, Floats("n_levels"), INCREASING, Bounds(above=0, below=1)]
-    scores: Annotated[Array, Floats("n_levels"), SORTED, Where(lambda scores: len(scores) > 1)]
+    calibrator: SignedCalibrator
 
     @classmethod
     def fit(
         cls,
-        table: EncodedTable,
+        table: Table,
         predicted: Array,
         y: Array,
         w: Array,
@@ -90,12 +99,12 @@ class ResidualModel(Stored):
             sizes = np.exp(np.clip(logs, *limits))
             residuals, room = residuals / sizes, (support[:, None] - predicted) / unit / sizes
             fits = [_fit_anchor(scoring, a, residuals, w, censored, room) for a in ANCHORS]
-            coef = np.column_stack([size_coef, *(own for own, _ in fits)])
+            coef = np.column_stack([size_coef, *(slopes for slopes, _ in fits)])
             anchors = np.column_stack([left_out for _, left_out in fits])
         else:  # The scores are then the residuals themselves.
             limits, coef = np.zeros(2), np.append(0, _ANCHOR_SCORES)[None]
             anchors, censored = np.tile(_ANCHOR_SCORES, (len(y), 1)), 0 * censored
-        gaps = 0.1 * np.diff(_quantiles(residuals, w, ANCHORS)) * bool(knots) + 1e-6
+        gaps = 0.1 * np.diff(weighted_quantiles(residuals, w, ANCHORS)) * bool(knots) + 1e-6
         scores = _scores(residuals, _in_order(anchors, gaps), censored)
 
         # All rows show the shape, but only the validation rows are sure not to be flattered.
@@ -106,21 +115,14 @@ class ResidualModel(Stored):
             )
             scores[~is_validation] *= max(1, validated / (other or 1))
         n = max(2, round(n_independent / is_validation.mean()))
-        end = -ndtri(1 / (n + 1))
-        levels = ndtr(np.linspace(-end, end, _MOST_LEVELS))
-        found = _quantiles(scores, w, (levels * (n + 1) - 0.5) / n)  # the conformal ranks
-        return cls(ramps, coef, unit, limits, gaps, levels, found)
+        return cls(ramps, coef, unit, limits, gaps, Calibrator.of_signed_scores(scores, w, n))
 
     def __call__(self, Z: Array, predicted: Array, levels: Array) -> Array:
         """Shape (n, n_levels). They never fall as the level rises."""
         values = self.ramps(np.column_stack([Z, predicted])) @ self.coef[:-1] + self.coef[-1]
         sizes = self.unit * np.exp(np.clip(values[:, :1], *self.limits))
         anchors = _in_order(values[:, 1:], self.gaps)
-        # Beyond the rows' own extremes, the tails are taken to be exponential.
-        odds, known = logit(levels), logit(self.levels)
-        middle = len(known) // 2
-        scores = np.interp(odds, known, self.scores - self.scores[middle])
-        scores = self.scores[middle] + scores * np.maximum(np.abs(odds) / known[-1], 1)
+        scores = self.calibrator.quantiles(levels)
         piece = np.searchsorted(_ANCHOR_SCORES[1:-1], scores)
         along = (scores - _ANCHOR_SCORES[piece]) / np.diff(_ANCHOR_SCORES)[piece]
         return sizes * (anchors[:, piece] + along * np.diff(anchors)[:, piece])
@@ -154,7 +156,7 @@ def _fit_anchor(
 ) -> tuple[Array, Array]:
     """Under a smoothed pinball loss. `room` (2, n) holds the support's ends as residuals."""
     tail = min(level, 1 - level)
-    below, start, above = _quantiles(residuals, w, level + tail * np.array([-0.5, 0, 0.5]))
+    below, start, above = weighted_quantiles(residuals, w, level + tail * np.array([-0.5, 0, 0.5]))
     sparsity = (above - below) / tail + 1e-9  # one over the density
     blur, actual, (low, high) = 0.15 * tail * sparsity, residuals[:, None], room[..., None]
 
@@ -188,9 +190,3 @@ def _scores(residuals: Array, anchors: Array, censored: Array) -> Array:
     inward = -side * scores[tied]
     scores[tied] = -side * np.minimum(inward, ndtri(shares * ndtr(np.maximum(inward, -8))))
     return scores
-
-
-def _quantiles(values: Array, w: Array, levels: Array) -> Array:
-    """Interpolated between the middles of the rows' weights."""
-    order = np.argsort(values)
-    return np.interp(levels, (np.cumsum(w[order]) - w[order] / 2) / w.sum(), values[order])

@@ -29,13 +29,13 @@ class Ramps(Stored):
     @classmethod
     def between(cls, n_codes: Array, knots: dict[int, Array]) -> Self:
         """`knots` names the columns to use, and their increasing values that the ramps join."""
-        found: list[tuple[int, float, float]] = []
-        for j, own in knots.items():
+        ramps: list[tuple[int, float, float]] = []
+        for j, points in knots.items():
             if n_codes[j]:
-                found += [(j, code, 0) for code in range(1, min(n_codes[j], _MOST_LEVELS + 1))]
+                ramps += [(j, code, 0) for code in range(1, min(n_codes[j], _MOST_LEVELS + 1))]
             else:
-                found += [(j, *ramp) for ramp in zip(own, np.diff(own), strict=False)]
-        columns, starts, widths = np.reshape(found, (-1, 3)).T.astype(np.float64, order="C")
+                ramps += [(j, *ramp) for ramp in zip(points, np.diff(points), strict=False)]
+        columns, starts, widths = np.reshape(ramps, (-1, 3)).T.astype(np.float64, order="C")
         return cls(columns.astype(np.intp), starts, widths)
 
     def __call__(self, Z: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Shapley values against the training rows, from a few weighted walks.
+"""Shapley values against the training rows, by weighted antithetic permutation sampling.
 
 A walk starts at a background row and takes over the columns of x one by one, once in some order
 and once in the reverse. The mean change at each column's turn is its Shapley value against that
@@ -10,17 +10,17 @@ Shapley values are linear in the model, so each term of each kernel gets walks o
 them go to the one or two terms in which columns act together.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
-from eigenfit._auto.background import has_known_codes
-from eigenfit._auto.quick import QuickScores
 from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
+from eigenfit._explain.background import has_known_codes
 from eigenfit._state import NOT_EMPTY, SUMS_TO_ONE, Floats, Gives, Integers, Sizes, Stored, require
 
 #: The work for one explained row, in kernel entries, and at least so many walks of the whole model.
@@ -31,6 +31,41 @@ _FEWEST_ROWS, _MOST_ROWS = 512, 4096  # of the background
 _CHOICE_ROWS = 600
 _GOOD_ENOUGH = 0.01  # the relative error at which no further walk is taken
 _RIDGE = 0.03  # keeps the weights from fitting the probes' accidents
+
+
+@dataclass(frozen=True)
+class QuickScores:
+    """From encoded rows (n, width) to scores (n, k), at about `cost` kernel entries a row.
+
+    Its `parts`, if it has any, add up to it but for a constant and the limits of the target.
+    """
+
+    function: Callable[[Array, int], Array]
+    cost: float
+    parts: tuple["QuickScores", ...] = ()
+
+    def __call__(self, Z: Array, n_steps: int = 1) -> Array:
+        """It is fastest for runs of `n_steps` rows that each differ little from the one before."""
+        return self.function(Z, n_steps)
+
+    def through(self, link: Callable[[Array], Array], slopes: Array) -> "QuickScores":
+        """Followed by a piecewise linear function of the scores, whose pieces have these slopes.
+
+        The parts are kept for its linear trend, and one more part holds what its bends add.
+        """
+        slope = float(np.diff(link(np.array([[-1.0], [1.0]]))[:, 0]).item()) / 2
+
+        def scaled(part: QuickScores) -> QuickScores:
+            return QuickScores(lambda Z, n_steps: slope * part(Z, n_steps), part.cost)
+
+        def bends(Z: Array, n_steps: int) -> Array:
+            scores = self(Z, n_steps)
+            return link(scores) - slope * scores
+
+        parts = list(map(scaled, self.parts))
+        if parts and np.ptp(slopes):
+            parts.append(QuickScores(bends, self.cost))
+        return QuickScores(lambda Z, n_steps: link(self(Z, n_steps)), self.cost, tuple(parts))
 
 
 @dataclass
@@ -79,8 +114,8 @@ class Walks(Stored):
         if d > 1:
             taken = turns[:, :, None, self.players] < np.arange(1, d)[:, None]
             rows = np.where(taken, Z[:, :, None, None], self.starts[:, None, None])
-            found = predict(rows.reshape(-1, Z.shape[2]), d - 1)
-            path[..., 1:d, :] = found.reshape(*rows.shape[:4], -1)
+            on_the_way = predict(rows.reshape(-1, Z.shape[2]), d - 1)
+            path[..., 1:d, :] = on_the_way.reshape(*rows.shape[:4], -1)
         return np.take_along_axis(np.diff(path, axis=3), turns[None, ..., None], 3).mean(axis=2)
 
     def batch(self, n_walks: int = 1) -> int:
@@ -126,8 +161,8 @@ class Estimate(Stored):
 
         total = np.sum(backend.map(summed, blocks(len(partners), everyone.batch())), axis=0)
         counts = np.bincount(partners, minlength=n_probes)
-        found = np.einsum("p,w,pwdk->dk", counts, weights, changes[:, chosen])
-        return cls(candidates[chosen], weights, (total - found) / len(partners))
+        estimated = np.einsum("p,w,pwdk->dk", counts, weights, changes[:, chosen])
+        return cls(candidates[chosen], weights, (total - estimated) / len(partners))
 
     def __call__(self, Z: Array, predict: QuickScores, backend: Backend) -> Array:
         """The columns' contributions (n, d, k)."""
@@ -177,7 +212,7 @@ class Explainer(Stored):
         rows, players = rows[:_MOST_ROWS], np.unique(sources, return_inverse=True)[1]
 
         def pilot(function: QuickScores) -> Array:
-            probes, walks = (Walks.of(own, players, function) for own in (rows[-8:], rows[:16]))
+            probes, walks = (Walks.of(some, players, function) for some in (rows[-8:], rows[:16]))
             return _to_probes(probes, function, backend, walks)
 
         parts, whole = predict.parts, pilot(predict)
@@ -189,17 +224,17 @@ class Explainer(Stored):
 
         # These shares of the work minimise the squared error, if chosen walks cut it as 1 / n².
         costs = max(2 * players.max(), 1) * np.array([part.cost for part in parts])
-        shares = (costs * [_size(_scatter(own) / sizes) + 1e-9 for own in trials]) ** (2 / 3)
-        work, found = max(_WORK, _LEAST_WORK * costs.sum()), {}
+        shares = (costs * [_size(_scatter(trial) / sizes) + 1e-9 for trial in trials]) ** (2 / 3)
+        work, by_part = max(_WORK, _LEAST_WORK * costs.sum()), {}
         n_rows = max(int(_CHOICE_ROWS / 2 * work / costs.sum()), _FEWEST_ROWS)
         setting = _Setting(rows[:n_rows], players, starts, sizes, backend)
         for j in np.argsort(shares):  # An easy part leaves some of its share to the others.
             most = int(np.clip(work * (shares[j] / shares.sum()) / costs[j] + 0.5, 1, _MOST_WALKS))
-            found[j] = Estimate.fit(parts[j], setting, most, _GOOD_ENOUGH / np.sqrt(len(parts)))
-            work, shares[j] = work - len(found[j].weights) * costs[j], 0
+            by_part[j] = Estimate.fit(parts[j], setting, most, _GOOD_ENOUGH / np.sqrt(len(parts)))
+            work, shares[j] = work - len(by_part[j].weights) * costs[j], 0
 
-        estimates = [found[j] for j in range(len(parts))]
-        base = sum(own.weights @ own.walks.scores - own.offset.sum(axis=0) for own in estimates)
+        estimates = [by_part[j] for j in range(len(parts))]
+        base = sum(each.weights @ each.walks.scores - each.offset.sum(axis=0) for each in estimates)
         constant = predict(rows[:64]) - sum(part(rows[:64]) for part in parts)
         return cls(estimates, base + np.median(constant, axis=0))
 
@@ -207,11 +242,11 @@ class Explainer(Stored):
         """Shape (n, k, d + 1), with the base value last, for encoded rows and their scores."""
         parts = predict.parts if len(self.estimates) > 1 else [predict]
         pairs = zip(self.estimates, parts, strict=True)
-        found = np.sum([own(Z, part, backend) for own, part in pairs], axis=0)
+        values = np.sum([estimate(Z, part, backend) for estimate, part in pairs], axis=0)
         # Rounding, or a limit of the target, leaves a rest. The columns share it by their sizes.
-        rest, sizes = scores - self.base - found.sum(axis=1), np.abs(found) + 1e-300
-        found += rest[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
-        return np.hstack([found, np.tile(self.base, (len(Z), 1, 1))]).transpose(0, 2, 1)
+        rest, sizes = scores - self.base - values.sum(axis=1), np.abs(values) + 1e-300
+        values += rest[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
+        return np.hstack([values, np.tile(self.base, (len(Z), 1, 1))]).transpose(0, 2, 1)
 
 
 def _scatter(changes: Array) -> Array:

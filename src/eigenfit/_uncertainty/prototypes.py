@@ -54,8 +54,8 @@ class Prototypes(Stored):
         return cls(columns, matrix, np.ascontiguousarray(centers))
 
     def __call__(self, Z: Array) -> Array:
-        """The distance (n,) to the nearest."""
-        return vq(Z[:, self.columns] @ self.matrix, self.centers, check_finite=False)[1]
+        """The distance (n, 1) to the nearest."""
+        return vq(Z[:, self.columns] @ self.matrix, self.centers, check_finite=False)[1][:, None]
 
 
 def _cluster(points: Array, smallest: int) -> Array:

@@ -51,13 +51,13 @@ class Margins(Stored):
 
     def __call__(self, Z: Array) -> Array:
         """Shape (n, p)."""
-        found = Z.T[self.columns]
-        for own, (values, surprises), (down, up) in zip(
-            found, self.knots, self.slopes.T, strict=True
+        by_column = Z.T[self.columns]
+        for cells, (values, surprises), (down, up) in zip(
+            by_column, self.knots, self.slopes.T, strict=True
         ):
-            beyond = np.maximum(down * (values[0] - own), up * (own - values[-1]))
-            own[:] = np.interp(own, values, surprises) + np.maximum(beyond, 0)
-        return found.T
+            beyond = np.maximum(down * (values[0] - cells), up * (cells - values[-1]))
+            cells[:] = np.interp(cells, values, surprises) + np.maximum(beyond, 0)
+        return by_column.T
 
 
 def _tails(ordered: Array, quantiles: Array) -> tuple[Array, Array]:

@@ -1,0 +1,105 @@
+"""The steps of an Auto fit that differ between numeric targets and classes."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from eigenfit._auto.scalings import (
+    Classes,
+    Scaling,
+    Standardised,
+    likely_likelihood,
+    numeric_scaling,
+)
+from eigenfit._auto.table import EncodedTable
+from eigenfit._columns import TableEncoder
+from eigenfit._common import Array
+from eigenfit._estimators.quality import class_scores, regression_scores
+from eigenfit._estimators.training_set import Observations
+from eigenfit._inference.likelihoods import NUMERIC
+from eigenfit._input.census import Census
+from eigenfit._input.targets import Extremes, signed_targets, winning_codes
+from eigenfit._uncertainty.probabilities import ClassCalibration, fit_slopes
+from eigenfit._uncertainty.quantiles import Quantiles
+
+
+class Validation(NamedTuple):
+    """What is learnt from the blend's held-out predictions."""
+
+    calibration: Quantiles | ClassCalibration
+    scores: dict[str, float]
+    baseline_error: float  # that of the best constant
+    rows: Observations  # those that had no part in learning the kernels
+
+
+class Task(ABC):
+    lowest: Array | None = None
+    likelihood: str | None = None
+
+    @abstractmethod
+    def scalings(self, Y: Array, w: Array) -> list[Scaling]:
+        """The one that suits these targets, and last the one of a recipe that keeps no link."""
+
+    @abstractmethod
+    def validate(
+        self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
+    ) -> Validation:
+        """From held-out predictions for the encoded rows Z."""
+
+
+class NumericTask(Task):
+    """Refuses targets that the named likelihood rules out. "auto" is settled by `scalings`."""
+
+    lowest: Array
+
+    def __init__(self, census: Census, named_likelihood: str, may_guess: bool) -> None:
+        totals = census.totals
+        assert isinstance(totals, Extremes)
+        values, _, counts = totals.ends[:, :2]
+        self._ends = np.where(counts > 0, values, values[0])  # A constant has only one end.
+        self._least, self._named, self._may_guess = totals.range[0], named_likelihood, may_guess
+        self.lowest = np.where(totals.ends[0, 0] >= 0, 0, -np.inf)
+        if named_likelihood not in ("auto", "gaussian"):
+            NUMERIC[named_likelihood].check(*totals.range)
+            if len(self.lowest) > 1:
+                raise ValueError(
+                    f"likelihood={named_likelihood!r} takes one target. Fit a model for each."
+                )
+
+    def scalings(self, Y: Array, w: Array) -> list[Scaling]:
+        if self._named != "auto":
+            self.likelihood = self._named
+            return [numeric_scaling(NUMERIC[self._named], Y, w)]
+        self.likelihood = likely_likelihood(Y, w, self._least) if self._may_guess else "gaussian"
+        # A long tail is no proof that effects multiply, so the blend also tries adding them.
+        return [numeric_scaling(NUMERIC[self.likelihood], Y, w), Standardised(Y, w)]
+
+    def validate(
+        self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
+    ) -> Validation:
+        table = EncodedTable.of(Z, encoder, 0)
+        quantiles = Quantiles.fit(table, held_out, is_validation, self.lowest, self._ends)
+        rows = held_out[is_validation]
+        Y, w = rows.Y, rows.w
+        baseline = regression_scores(np.average(Y, axis=0, weights=w), Y, w)["rmse"]
+        return Validation(quantiles, regression_scores(rows.predictions, Y, w), baseline, rows)
+
+
+class ClassTask(Task):
+    def __init__(self, classes: Array) -> None:
+        self._n_classes = len(classes)
+
+    def scalings(self, Y: Array, w: Array) -> list[Scaling]:
+        return [Classes(Y, w)]
+
+    def validate(
+        self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
+    ) -> Validation:
+        rows = held_out[is_validation]
+        scores, truth, w = rows.predictions, winning_codes(rows.Y), rows.w
+        slopes = fit_slopes(scores, signed_targets(truth, self._n_classes), w, rows.n_independent)
+        calibration = ClassCalibration.with_log_odds(slopes)
+        quality = class_scores(calibration.probabilities(scores), scores, rows.Y, w)
+        baseline = float(1 - np.bincount(truth, w).max() / w.sum())
+        return Validation(calibration, quality, baseline, rows)

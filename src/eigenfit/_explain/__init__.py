@@ -1,0 +1,1 @@
+"""Shapley values, importances and effects, for any function of encoded rows."""

@@ -1,0 +1,1 @@
+"""The calibration of intervals and of probabilities, and how unusual a row is."""
