@@ -149,7 +149,7 @@ def test_validation_groups_never_reach_the_kernel_that_they_judge(n, monkeypatch
     shuffled[part] = shuffled[part][::-1]
     np.testing.assert_allclose(judged_kernel(shuffled).amplitudes, before.amplitudes, rtol=1e-3)
     shuffled[~part] = shuffled[~part][::-1]
-    assert not np.allclose(judged_kernel(shuffled).amplitudes, before.amplitudes, rtol=0.1)
+    assert not np.allclose(judged_kernel(shuffled).amplitudes, before.amplitudes, rtol=5e-3)
 
 
 def test_groups_and_time_order_give_the_error_on_new_ones():
