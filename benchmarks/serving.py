@@ -24,7 +24,7 @@ from arena import error, load
 from common import cpu_seconds, geometric_mean
 
 import eigenfit
-from eigenfit._auto.shapley import Walks
+from eigenfit._explain.shapley import Walks
 
 
 def stored(path, make):
@@ -152,7 +152,7 @@ def by_definition(model, background, X, path):
 
     That takes 768,000 predictions a row, so they are the quick ones that are good to three digits.
     """
-    d, predict, encoder = X.shape[1], model._quick_scores(), model._encoder_
+    d, predict, encoder = X.shape[1], model._predictor_.quick_decisions(), model._predictor_.encoder
     steps = np.arange(2**d) ^ np.arange(2**d) >> 1  # Each set differs from the last by one column.
     sets = (steps[:, None] >> np.arange(d) & 1) > 0
     factors = [[(2 * has - 1) / (d * comb(d - 1, s.sum() - has)) for has in s] for s in sets]
@@ -169,7 +169,7 @@ def by_definition(model, background, X, path):
 
 def by_sampling(model, background, X):
     """The same values from 1,500 random walks, which leave an error of their own."""
-    predict, encoder = model._quick_scores(), model._encoder_
+    predict, encoder = model._predictor_.quick_decisions(), model._predictor_.encoder
     used, players = np.unique(encoder.sources, return_inverse=True)
     walks = Walks.of(encoder.transform(background[:1500]), players, predict)
     found = np.zeros((len(X), walks.scores.shape[1], X.shape[1]))

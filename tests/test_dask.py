@@ -226,7 +226,7 @@ def test_auto_estimators_make_their_final_fit_on_the_cluster(client, monkeypatch
     frame = dd.from_pandas(table, npartitions=4)
     member = SpectralClassifier if kind is AutoClassifier else SpectralRegressor
     model = kind(member(RBF(2.0), centers=100)).fit(frame.drop(columns="price"), frame.price)
-    assert (model._n_rows_, model._target_name_) == (N, "price")
+    assert (model._record_.n_rows, model._record_.target_name) == (N, "price")
     assert model.estimators_[0].path_["n_samples"][0] == N
     assert model.score(table.drop(columns="price"), table.price) > 0.93
     if kind is AutoClassifier:

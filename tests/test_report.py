@@ -214,7 +214,7 @@ def test_auto_regressor_on_dates_durations_and_categories(tmp_path):
     model = AutoRegressor(effort="fast").fit(table, Y)
     page = Page(model, tmp_path)
     assert f"misses by {model.validation_error_:.3g}" in page.text
-    assert f"rests on {model._n_validation_rows_} held-out" in page.text
+    assert f"rests on {model._record_.n_validation_rows} held-out" in page.text
     assert f"kind{text.percent(model.feature_importances_[2])}" in page.text.replace(" ", "")
     assert "2021-" in page.text and "hours" in page.text
     save(model, tmp_path / "model")
@@ -349,7 +349,7 @@ def test_shuffling_that_would_take_too_long_is_declined(tmp_path, monkeypatch):
 def test_several_targets_go_by_their_names(tmp_path):
     X = np.random.default_rng(0).normal(size=(30, 2))
     model = AutoRegressor(effort="fast").fit(X, X**2)
-    model._target_name_ = ["height", "<weight>"]
+    model._record_.target_name = ["height", "<weight>"]
     report(model, tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert page.count("&lt;weight&gt;") > 2 and "<weight>" not in page and "target 1" not in page

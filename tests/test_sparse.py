@@ -102,7 +102,7 @@ def test_residuals_without_folds_are_leave_one_out():
     model = SparseBasisRegressor(reg=0.01, selection="eric").fit(X, y)
     refits = [lasso(0.01 * 30 / 29).fit(np.delete(X, i, 0), np.delete(y, i)) for i in range(30)]
     expected = [abs(y[i] - refit.predict(X[[i]])[0]) for i, refit in enumerate(refits)]
-    assert_allclose(model._residual_sizes_[:, 0], np.sort(expected), atol=1e-7)
+    assert_allclose(model._calibrator_.scores[:, 0], np.sort(expected), atol=1e-7)
 
 
 def test_entropy_against_its_definition():

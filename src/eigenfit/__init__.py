@@ -9,8 +9,7 @@ from eigenfit._storage import registry as _registry
 
 if TYPE_CHECKING:
     from eigenfit import filters, kernels, theory
-    from eigenfit._auto.classifier import AutoClassifier
-    from eigenfit._auto.regressor import AutoRegressor
+    from eigenfit._auto.estimators import AutoClassifier, AutoRegressor
     from eigenfit._certify import Certificate, certify
     from eigenfit._compress import compress
     from eigenfit._estimators.gp import GPClassifier, GPRegressor
@@ -58,8 +57,8 @@ _HOMES = {
     "report": "_report",
     "SparseBasisClassifier": "_estimators.sparse",
     "SparseBasisRegressor": "_estimators.sparse",
-    "AutoClassifier": "_auto.classifier",
-    "AutoRegressor": "_auto.regressor",
+    "AutoClassifier": "_auto.estimators",
+    "AutoRegressor": "_auto.estimators",
     "SpectralClassifier": "_estimators.spectral",
     "SpectralRegressor": "_estimators.spectral",
     "GPClassifier": "_estimators.gp",

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import eigenfit
-from eigenfit._auto.model import AutoModel
+from eigenfit._auto.procedure import AutoFit
 
 pytestmark = pytest.mark.usefixtures("short_serving")
 
@@ -96,8 +96,8 @@ def test_fit_says_before_its_work_that_a_column_will_stop_an_export(run, houses,
         print("The work begins.", file=sys.stderr)
         return fit_table(*arguments)
 
-    fit_table = AutoModel._fit_table
-    monkeypatch.setattr(AutoModel, "_fit_table", announced)
+    fit_table = AutoFit._fit_table
+    monkeypatch.setattr(AutoFit, "_fit_table", announced)
     houses.assign(remark=houses["town"] + " is " + houses["band"]).to_csv("told.csv", index=False)
     options = "--target", "price", "--text", "remark", "--effort", "fast"
     said = run("fit", "told.csv", *options, "-o", "told.model").stderr

@@ -99,7 +99,11 @@ def test_workbooks_past_a_limit(run, houses, monkeypatch, rows, count, most_byte
 
 @pytest.mark.parametrize(
     "tensor",
-    ["feature_importances_", "_quantiles_.support", "_members_[0].estimator.posterior.coef"],
+    [
+        "_record_.importances",
+        "_predictor_.calibration.support",
+        "_predictor_.function.members[0].estimator.posterior.coef",
+    ],
 )
 def test_a_model_that_would_predict_nan(run, tensor):
     tree, tensors, _ = read_file("price.model")

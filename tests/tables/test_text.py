@@ -295,9 +295,8 @@ def test_a_model_uses_the_words_and_comes_back_from_its_file(model, tmp_path):
 def test_a_damaged_coding_is_refused(model, position, field, change, tmp_path):
     save(model, path := tmp_path / "model")
     tree, tensors, _ = container.read_file(path)
-    holder = tree["fields"]["_encoder_"]["fields"]["columns"][position]["fields"]["coding"][
-        "fields"
-    ]
+    encoder = tree["fields"]["_predictor_"]["fields"]["encoder"]
+    holder = encoder["fields"]["columns"][position]["fields"]["coding"]["fields"]
     if isinstance(holder[field], dict):
         holder, field = tensors, holder[field]["tensor"]
     holder[field] = change(holder[field])

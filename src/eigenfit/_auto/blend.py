@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression
 
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
-from eigenfit._estimators.calibration import LOG_ODDS_PER_SCORE
 from eigenfit._input.targets import class_shares, for_every_class, winning_codes
+from eigenfit._uncertainty.probabilities import LOG_ODDS_PER_SCORE
 
 # A smaller share does not pay for the time that its member takes to predict.
 _SMALLEST_WEIGHT = 0.08

@@ -7,10 +7,10 @@ import numpy as np
 from eigenfit._auto.maps import TargetMap
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
-from eigenfit._estimators.calibration import LOG_ODDS_PER_SCORE
 from eigenfit._inference.likelihoods import Gaussian, Likelihood, Numeric
 from eigenfit._inference.likelihoods.moderated import ModeratedLogistic, ModeratedSoftmax
 from eigenfit._input.targets import class_shares
+from eigenfit._uncertainty.probabilities import LOG_ODDS_PER_SCORE
 
 _LEAST_SKEWNESS = 0.7
 

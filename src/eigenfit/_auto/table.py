@@ -7,23 +7,14 @@ import numpy as np
 from scipy.special import chdtrc
 
 from eigenfit._auto.contrasts import Contrasts
-from eigenfit._columns import TableEncoder
-from eigenfit._columns.codings import CategoryCoding, signs
+from eigenfit._columns import TableEncoder, count_codes
+from eigenfit._columns.codings import signs
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
 
 N_PIECES = 8
 _FALSE_FINDS = 0.2  # the expected number of useless columns that pass for useful
 _DECIDING_TERM = 1e-10  # the p-value below which a term of a text counts apart from the others
-
-
-def count_codes(encoder: TableEncoder) -> Array:
-    """For each encoded column the number of its codes, or 0 if it holds a number."""
-    counts = np.zeros(encoder.width, np.intp)
-    for column in encoder.columns:
-        if isinstance(coding := column.coding, CategoryCoding) and coding.has_code:
-            counts[column.start] = 1 + len(coding.levels) + len(coding.variants)
-    return counts
 
 
 def comparable(Z: Array, encoder: TableEncoder) -> Array:
