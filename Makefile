@@ -49,7 +49,7 @@ test: $(TEST_READY) $(TEST)/compiled
 # It needs Linux, but no card.
 test-triton: $(TEST_READY)
 	$(INSTALL) --editable '.[gpu]' triton $(PINS)
-	$(TEST)/bin/python -m pytest tests/test_triton.py
+	$(TEST)/bin/python -m pytest tests/backends/test_triton.py
 
 # pip cannot choose the lowest versions, so uv does. The test tools stay at their newest.
 test-oldest:

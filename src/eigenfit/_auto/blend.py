@@ -23,7 +23,7 @@ def blend_weights(scores: Array, Y: Array, w: Array, n_independent: int, classes
     if n_members == 1:
         return np.ones(1)
     if classes:
-        logits = LOG_ODDS_PER_SCORE * np.array([for_every_class(own) for own in scores])
+        logits = LOG_ODDS_PER_SCORE * np.array([for_every_class(part) for part in scores])
         truth = np.arange(len(Y)), winning_codes(Y)
     else:  # Several targets have the same say, whatever their units.
         spread = Summary.of(Y, w).spread

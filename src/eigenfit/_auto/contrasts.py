@@ -40,14 +40,14 @@ class Contrasts(Stored):
     def fit(cls, Z: Array, columns: list[EncodedColumn], most: int) -> "Contrasts":
         """The most correlated pairs first, from encoded rows in random order."""
         Z = Z[:_MOST_ROWS]
-        found = {
+        by_position = {
             c.start: c.coding.trend if isinstance(c.coding, DateCoding) else c.coding
             for c in columns
             if c.coding
         }
         codings = {
             j: coding
-            for j, coding in found.items()
+            for j, coding in by_position.items()
             if isinstance(coding, NumberCoding) and len(coding.grid) > _FEWEST_VALUES
         }
         pairs = _correlated(Z, np.array(list(codings), np.intp), most)

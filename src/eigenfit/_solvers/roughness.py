@@ -81,26 +81,26 @@ def shared_error(problem: Problem, solution: Solution) -> float:
     scales = finest_scale(problem.kernel, problem.data.n_columns)
     nearest = _nearest(rows.X, np.arange(n), scales, np.arange(len(rows)) < n)
     around = solution.fit.residuals(rows[nearest.ravel()], problem.backend)
-    own = held.residuals[-n:]
-    left = _error_of_means(around.reshape(*nearest.shape, -1), own, capped(probes.w))
-    return 1 - left / (mean_square(own, capped(probes.w)) or left or 1)
+    at_probes = held.residuals[-n:]
+    left = _error_of_means(around.reshape(*nearest.shape, -1), at_probes, capped(probes.w))
+    return 1 - left / (mean_square(at_probes, capped(probes.w)) or left or 1)
 
 
 def _nearest(X: Array, probes: Array, units: Array, hidden: Array | None) -> Array:
     """The positions (n, 6) of other rows, of which the first two are the nearest."""
-    distances, found = euclidean(X, units), []
+    distances, nearest = euclidean(X, units), []
     for block in blocks(len(probes), max(4, 2**18 // len(X))):
         squares = distances(probes[block])
         if hidden is not None:
             squares[:, hidden] = np.inf
-        found.append(np.argpartition(squares, (1, 5))[:, :6].copy())
-    return np.vstack(found)
+        nearest.append(np.argpartition(squares, (1, 5))[:, :6].copy())
+    return np.vstack(nearest)
 
 
-def _error_of_means(around: Array, own: Array, w: Array) -> float:
+def _error_of_means(around: Array, at_probes: Array, w: Array) -> float:
     """That of the mean of two or of six neighbours' values (n, 6, k), whichever is less."""
     means = np.array([around[:, :count].mean(axis=1) for count in (2, 6)])
-    return float(np.average(((means - own) ** 2).mean(axis=2), axis=1, weights=w).min())
+    return float(np.average(((means - at_probes) ** 2).mean(axis=2), axis=1, weights=w).min())
 
 
 def patches(data: ArrayDataset, units: Array, n: int) -> Array:
@@ -109,5 +109,5 @@ def patches(data: ArrayDataset, units: Array, n: int) -> Array:
     They grow outwards, so any start of the result is made of such patches too.
     """
     squares = euclidean(data.rows().X, units)(anchors := data.order[:_N_PATCHES])
-    found = np.append(anchors, np.argsort(squares, axis=1)[:, :n].T)
-    return found[np.sort(np.unique(found, return_index=True)[1])[:n]]
+    positions = np.append(anchors, np.argsort(squares, axis=1)[:, :n].T)
+    return positions[np.sort(np.unique(positions, return_index=True)[1])[:n]]

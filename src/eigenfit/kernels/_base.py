@@ -151,12 +151,12 @@ class Kernel(Stored, BaseEstimator):
 
     def _row_gradient(self, X: Array, Z: Array, weights: Array) -> Array:
         """The gradient (n, d) of ``sum(weights * K)`` in X, by central differences."""
-        found = np.empty(X.shape)
+        gradient = np.empty(X.shape)
         for column, step in enumerate(1e-5 * np.where((size := Z.std(axis=0)) > 0, size, 1)):
             shift = step * np.eye(1, X.shape[1], column)
             change = self._matrix(X + shift, Z) - self._matrix(X - shift, Z)
-            found[:, column] = (weights * change).sum(axis=1) / (2 * step)
-        return found
+            gradient[:, column] = (weights * change).sum(axis=1) / (2 * step)
+        return gradient
 
     def _matrix(self, X: Any, Z: Any) -> Array:
         """On one thread of the processor, for rows that are checked."""
@@ -201,14 +201,14 @@ Visitor = Callable[[Kernel, Any], Kernel]
 
 def leaves(kernel: Kernel, values: Array | None = None) -> list[tuple[Kernel, Any]]:
     """The parts that `Kernel._map` visits, each with its values."""
-    found = []
+    pairs = []
 
-    def note(part: Kernel, own: Any) -> Kernel:
-        found.append((part, own))
+    def note(part: Kernel, values_seen: Any) -> Kernel:
+        pairs.append((part, values_seen))
         return part
 
     kernel._map(note, values)
-    return found
+    return pairs
 
 
 def varying_leaves(kernel: Kernel, values: Array | None = None) -> list[tuple[Kernel, Any]]:
@@ -222,12 +222,12 @@ def takes_sparse(kernel: Kernel) -> bool:
 
 def row_gradient(kernel: Kernel, X: Array, Z: Array, weights: Array) -> Array:
     """The gradient (n, d) of ``sum(weights * kernel(X, Z))`` in X."""
-    found = np.zeros(X.shape)
+    gradient = np.zeros(X.shape)
     for leaf, *seen, columns in kernel._shares(
         X, Z, weights, lambda _: True, np.arange(X.shape[1])
     ):
-        found[:, columns] += leaf._row_gradient(*seen)
-    return found
+        gradient[:, columns] += leaf._row_gradient(*seen)
+    return gradient
 
 
 class FunctionKernel(Kernel):
@@ -257,8 +257,8 @@ class Wrapper(Kernel):
     def _shares(
         self, X: Any, Z: Any, weights: Array, wanted: Callable[[Kernel], bool], columns: Any = ...
     ) -> Iterator[tuple[Kernel, Any, Any, Array, Any]]:
-        own = columns if columns is ... else self._view(columns[None])[0]
-        return self.kernel._shares(self._view(X), self._view(Z), weights, wanted, own)
+        viewed = columns if columns is ... else self._view(columns[None])[0]
+        return self.kernel._shares(self._view(X), self._view(Z), weights, wanted, viewed)
 
     def _diagonal(self, X: Array) -> Array:
         return self.kernel._diagonal(self._view(X))
@@ -290,8 +290,8 @@ class OnColumns(Wrapper):
             return self._view(X), Y
 
         count = len(np.arange(columns.count)[self.columns])
-        own = replace(columns, count=count, mean_and_spread=mean_and_spread, rows=rows)
-        return self._around(self.kernel._fit(own))
+        viewed = replace(columns, count=count, mean_and_spread=mean_and_spread, rows=rows)
+        return self._around(self.kernel._fit(viewed))
 
     def _map(self, function: Visitor, values: Array | None = None) -> Kernel:
         if values is None:
@@ -468,19 +468,19 @@ class Product(Combination):
 def positions(columns: Any, labels: Array, subject: str) -> Any:
     """A user's columns as a slice or a list of positions. `labels` has X's names, if it has any."""
     chosen, names = columns, labels.tolist() if labels.dtype == object else []
-    found = np.empty(0)
+    positions = np.empty(0)
     with suppress(IndexError, TypeError):
         if not isinstance(chosen, slice):
             if unknown := [name for name in chosen if isinstance(name, str) and name not in names]:
                 remedy = f"It has {names[:20]}" if names else "Fit a data frame, or give positions"
                 raise ValueError(f"{subject}: X has no column {unknown[0]!r}. {remedy}.")
             chosen = [names.index(name) if isinstance(name, str) else name for name in chosen]
-        found = np.arange(len(labels))[chosen]
-    if found.ndim != 1 or not found.size or len(np.unique(found)) < found.size:
+        positions = np.arange(len(labels))[chosen]
+    if positions.ndim != 1 or not positions.size or len(np.unique(positions)) < positions.size:
         raise ValueError(
             f"{subject}: give some of the {len(labels)} columns, each once; got {columns!r}."
         )
-    return chosen if isinstance(chosen, slice) else found.tolist()
+    return chosen if isinstance(chosen, slice) else positions.tolist()
 
 
 def _grouped(kernel: Kernel, looser: type) -> str:

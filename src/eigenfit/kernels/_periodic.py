@@ -106,16 +106,16 @@ class Periodic(Radial):
         return self._angles(cos * in_sin - sin * in_cos, np.zeros(1))
 
     def gradient(self, X: Array, Z: Array, weights: Array, names: list[str]) -> dict[str, Any]:
-        origin, found = origin_of(Z), {}
+        origin, gradient = origin_of(Z), {}
         if "length_scale" in names:
             circles = self._on_circles(X, origin), self._on_circles(Z, origin)
             slopes = self._plain.gradient(*circles, weights, ["length_scale"])["length_scale"]
-            found["length_scale"] = sum(np.split(slopes, 2)) if np.ndim(slopes) else slopes
+            gradient["length_scale"] = sum(np.split(slopes, 2)) if np.ndim(slopes) else slopes
         if "period" in names:  # A longer period acts as a shrinking of all rows does.
             slopes = -((X - origin) * self._row_gradient(X, Z, weights)).sum(axis=0)
             slopes -= ((Z - origin) * self._row_gradient(Z, X, weights.T)).sum(axis=0)
-            found["period"] = slopes if np.ndim(self.period) else slopes.sum()
-        return found
+            gradient["period"] = slopes if np.ndim(self.period) else slopes.sum()
+        return gradient
 
 
 def _find_period(x: Array, Y: Array, taken: list[tuple[Array, float]]) -> float:

@@ -60,14 +60,16 @@ class Radial(Kernel):
         if sparse.issparse(X):
             return super().gradient(X, Z, weights, names)
         if len(X) == 1:
-            found = scale_slopes((Z - X) * self._inverse_scale(), weights[0], self._profile)
+            by_scale = scale_slopes((Z - X) * self._inverse_scale(), weights[0], self._profile)
         else:
             X, Z = self._scaled(X, Z)
             slopes = Slopes(Z, self._profile, np.float64)
             pulls = slopes.pulls(X, weights)
             # A longer scale acts as a shrinking of all rows does.
-            found = -(X * slopes.sums(pulls, X, Z)).sum(0) - (Z * slopes.sums(pulls.T, Z, X)).sum(0)
-        return {"length_scale": found if np.ndim(self.length_scale) else found.sum()}
+            by_scale = -(X * slopes.sums(pulls, X, Z)).sum(0) - (
+                Z * slopes.sums(pulls.T, Z, X)
+            ).sum(0)
+        return {"length_scale": by_scale if np.ndim(self.length_scale) else by_scale.sum()}
 
     def _matrix(self, X: Any, Z: Any) -> Array:
         if sparse.issparse(X) or len(X) != 1:
@@ -131,8 +133,12 @@ def with_scale(kernel: Kernel, spread: Array, factor: float) -> Kernel:
     "auto" measures each column by its spread, and "shared" all by the same.
     """
 
-    def settle(part: Kernel, own: Array) -> Kernel:
-        return rescaled(part, part._automatic_scale(own, factor)) if is_automatic(part) else part
+    def settle(part: Kernel, spread_seen: Array) -> Kernel:
+        return (
+            rescaled(part, part._automatic_scale(spread_seen, factor))
+            if is_automatic(part)
+            else part
+        )
 
     return kernel._map(settle, spread)
 

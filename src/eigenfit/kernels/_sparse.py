@@ -50,8 +50,8 @@ class SparseRows(Wrapper):
         self.kernel._check(self.matrix.shape[1])
 
     def _fit(self, columns: Columns) -> Kernel:
-        own = Columns(self.matrix.shape[1], columns.mean_and_spread, columns.rows, False)
-        return self._around(self.kernel._fit(own))
+        stored = Columns(self.matrix.shape[1], columns.mean_and_spread, columns.rows, False)
+        return self._around(self.kernel._fit(stored))
 
     def _map(self, function: Visitor, values: Array | None = None) -> Kernel:
         """The values of the row numbers say nothing, so the parts get their columns' spreads."""

@@ -8,7 +8,7 @@ import pytest
 
 import eigenfit
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "papers.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\| (\w+ \(?\d\S*) \| .+ \| (.+) \| (.+) \|$", PAGE, re.MULTILINE)
 CITATION = r"`(tests/[\w/]+\.py)::(\w+)`"

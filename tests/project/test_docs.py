@@ -14,7 +14,7 @@ from in_process import run_eigenfit
 
 import eigenfit
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {"dask.md": "distributed", "serving.md": "onnx"}
 

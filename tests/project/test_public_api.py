@@ -9,8 +9,8 @@ from pathlib import Path
 
 import eigenfit
 
-LISTING = Path(__file__).with_name("public_api.txt")
-ROOT = Path(__file__).parent.parent
+LISTING = Path(__file__).parents[1] / "public_api.txt"
+ROOT = Path(__file__).parents[2]
 
 
 def signature(function):

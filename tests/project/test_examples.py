@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from eigenfit import SpectralRegressor, theory
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = (32, 64, 128, 256)
 
 
