@@ -18,7 +18,7 @@ MOST_PIVOTED_CENTERS = 4000  # beyond, pivoting costs more than the fit that it 
 # The GP estimators, with a Gaussian likelihood. Other likelihoods take fewer rows.
 MOST_LEARNING_ROWS = 3000  # on which the kernel is learnt
 MOST_EXACT_ROWS = 10_000
-FEWEST_NEAREST_ROWS = 2000  # up to here an exact fit is about as quick as one by the nearest rows
+FEWEST_NEAREST_ROWS = 1000  # up to here an exact fit is about as quick as one by the nearest rows
 NEIGHBORS = 60  # of a prediction with centers="nearest"; the evidence takes half as many
 NEAREST_SAMPLE = 4000  # rows that give its trend, its evidence and its held-out predictions
 

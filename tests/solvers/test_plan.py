@@ -96,6 +96,7 @@ def test_a_new_solver_serves_every_estimator_and_likelihood(monkeypatch, tmp_pat
         (SpectralRegressor(RBF(1.0), reg=1e-3), y, 1e-8),
         (GPRegressor("rbf"), y, 1e-6),
         (GPRegressor("rbf", likelihood="poisson"), counts, 0.05),
+        (GPRegressor("rbf", likelihood="gamma"), counts + 1.0, 0.05),
         (AutoRegressor(effort="fast", likelihood="poisson"), counts, 0.3),
     ]
     expected = [model.fit(X, target).predict(X) for model, target, _ in jobs]

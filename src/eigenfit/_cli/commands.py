@@ -119,8 +119,9 @@ _settings = _bundle(
         help="fast learns one kernel briefly; best takes up to ten times as long as default.",
     ),
     likelihood=dict(
-        type=click.Choice(["auto", "gaussian", "poisson", "gamma", "tweedie"]),
-        help="Of a numeric target. auto, the default, recognises counts and amounts.",
+        metavar="NAME",
+        help="Of a numeric target: gaussian, poisson, gamma or tweedie. auto, the default, "
+        "recognises counts and amounts.",
     ),
     kernel=dict(
         metavar="NAME",

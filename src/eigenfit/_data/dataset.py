@@ -269,6 +269,9 @@ class MappedDataset(Dataset):
     def sample(self, n: int) -> Rows:
         return self._mapped(self._data.sample(n))
 
+    def at_hand(self, n: int) -> Rows:
+        return self._mapped(self._data.at_hand(n))
+
     def _pool(self) -> tuple[Array, Callable[[Array], Rows]]:
         rows = self.sample(_MAPPED_POOL_ROWS)
         return rows.w, rows.__getitem__

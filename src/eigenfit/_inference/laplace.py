@@ -132,6 +132,8 @@ class _State:
     def step_toward(self, proposal: Fit, task: Task) -> "_State":
         """As far as is an improvement, by halving."""
         (trend, trend_coef), coef = self.fit.whole_trend(), self.fit.coef
+        if not np.array_equal(proposal.expansion.centers, self.fit.expansion.centers):  # type: ignore[arg-type]
+            raise RuntimeError("A solver must return the plan's centres, in their order.")
         for share in 0.5 ** np.arange(_MOST_HALVINGS):
             fit = Fit.with_trend(
                 proposal.expansion,

@@ -69,17 +69,26 @@ class NeighborhoodLearner:
         return learn(task.candidates, task.learns_noise, rows, units, self._host, finest)
 
     def errors(self, sample: Rows) -> tuple[float, float]:
-        """The sample's held-out error with neighbours from all rows, and from the sample alone."""
-        task, coarse, sample = self._task, self._coarse, self._task.in_units(sample)
+        """The sample's held-out error with neighbours from all rows, and from the sample alone.
+
+        The second is that of the coarse or the fine process, whichever suits so few rows better.
+        """
+        task, sample = self._task, self._task.in_units(sample)
         problem = replace(task.problem(self._learner.process), backend=self._host)
         dense = condition_on_neighbors(problem, self._search, thresholds.COARSE_ROWS)[0]
-        exact = condition(coarse, sample[: thresholds.COARSE_ROWS], self._host, None).fit
-        trend = exact.whole_trend()[1], np.zeros((1, len(dense.trend_coef)))
-        thinned = NearestPosterior.of(coarse.kernel, coarse.trend, coarse.noise, sample, *trend)
         positions, groups = np.arange(len(sample)), task.groups_of(sample)
+
+        def thinned_error(process: Process) -> float:
+            exact = condition(process, sample[: thresholds.COARSE_ROWS], self._host, None).fit
+            trend = exact.whole_trend()[1], np.zeros((1, len(dense.trend_coef)))
+            kriging = NearestPosterior.of(
+                process.kernel, process.trend, process.noise, sample, *trend
+            )
+            return held_out_error(sample, kriging.held_out(positions, groups, self._host))
+
         return (
             held_out_error(sample, dense.held_out(sample.ids, task.groups, self._host)),
-            held_out_error(sample, thinned.held_out(positions, groups, self._host)),
+            min(thinned_error(self._coarse), thinned_error(self._learner.process)),
         )
 
     def finish(self) -> Learner:
