@@ -21,11 +21,11 @@ from eigenfit._auto.parameters import TableParameters
 from eigenfit._auto.recipe import Recipe
 from eigenfit._auto.scalings import Standardised, likely_likelihood
 from eigenfit._auto.table import EncodedTable
-from eigenfit._auto.terms import Shape
+from eigenfit._auto.terms import TermShape
 from eigenfit._backends import get_backend, gradients
 from eigenfit._columns import TableEncoder
 from eigenfit._data.rows import Rows
-from eigenfit._inference.blocks import Stage, local_blocks
+from eigenfit._inference.blocks import BlockSteps, local_blocks
 from eigenfit._inference.evidence import Evidence
 from eigenfit._inference.likelihoods import Gaussian
 from eigenfit._inference.likelihoods.moderated import ModeratedLogistic
@@ -86,11 +86,11 @@ def table_parameters(most_columns=192, groups=None):
     Z = encoder.fit_transform(frame.rename(columns=str), Y, w)
     table, shapes = (
         EncodedTable.of(Z, encoder, 8),
-        [Shape(p, 1, 0.3, 0.5, p == "matern32") for p in DENSE],
+        [TermShape(p, 1, 0.3, 0.5, p == "matern32") for p in DENSE],
     )
     assert table.contrasts.pairs.size
     assert table.n_codes.any()
-    recipe = Recipe(tuple(shapes), (Stage(1, N),), most_columns=most_columns)
+    recipe = Recipe(tuple(shapes), (BlockSteps(1, N),), most_columns=most_columns)
     scaling = Standardised(Y, w)
     rows = Rows(np.empty((N, 0)), *scaling.standardise(Y, w), ROWS)
     return TableParameters(recipe, table, scaling, rows, groups), rows, Z

@@ -38,7 +38,7 @@ from eigenfit._backends import get_backend
 from eigenfit._data.copies import label_copies
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._inference import learner
-from eigenfit._inference.blocks import Stage
+from eigenfit._inference.blocks import BlockSteps
 from eigenfit._solvers import cholesky, iterative
 from eigenfit.kernels import (
     RBF,
@@ -399,7 +399,7 @@ def test_every_route_of_a_large_fit_runs_on_the_device(
     """With limits so low that these rows take centres, iterations, neighbours and local blocks."""
     shrink(**SMALL_LIMITS)
     monkeypatch.setattr("eigenfit._inference.blocks._BLOCK_ROWS", 60)
-    stages = Stage(2, 60), Stage(2, 60, 2, is_local=True)
+    stages = BlockSteps(2, 60), BlockSteps(2, 60, 2, is_local=True)
     monkeypatch.setattr(recipe, "_FAST", replace(recipe._FAST, stages=stages))
     X, smooth = make_data(400 if how == "stream" else 250, d=2)
     y = {

@@ -11,7 +11,7 @@ from eigenfit._auto.function import Blend
 from eigenfit._auto.members import Member
 from eigenfit._auto.procedure import AutoFit, Options
 from eigenfit._auto.recipe import EFFORTS
-from eigenfit._auto.tasks import ClassTask, NumericTask, Task
+from eigenfit._auto.tasks import AutoTask, ClassTask, NumericTask
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_choice
 from eigenfit._estimators.base import Estimator
@@ -92,7 +92,7 @@ class AutoModel(TableModel):
             raise ValueError("A precomputed kernel has no columns to encode. Fit it directly.")
         return get_backend(self.device, self.n_jobs, self.verbose)
 
-    def _task(self, census: Census) -> Task:
+    def _task(self, census: Census) -> AutoTask:
         raise NotImplementedError
 
     def _fit_source(
@@ -220,7 +220,7 @@ class AutoRegressor(TableRegressor, AutoModel):
             )
         return super()._check_options()
 
-    def _task(self, census: Census) -> Task:
+    def _task(self, census: Census) -> AutoTask:
         return NumericTask(census, self.likelihood, may_guess=self.estimator is None)
 
 
@@ -277,5 +277,5 @@ class AutoClassifier(TableClassifier, AutoModel):
         )
         self.class_weight = class_weight
 
-    def _task(self, census: Census) -> Task:
+    def _task(self, census: Census) -> AutoTask:
         return ClassTask(self.classes_)

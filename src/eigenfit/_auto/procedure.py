@@ -20,7 +20,7 @@ from eigenfit._auto.recipe import affordable, recipes
 from eigenfit._auto.repeats import Repeats
 from eigenfit._auto.scalings import Scaling, Standardised
 from eigenfit._auto.table import comparable
-from eigenfit._auto.tasks import Task, Validation
+from eigenfit._auto.tasks import AutoTask, BlendValidation
 from eigenfit._auto.unseen import TypicalLevels
 from eigenfit._backends import Backend
 from eigenfit._backends.memory import NotEnoughMemory
@@ -77,10 +77,10 @@ class AutoFit:
 
     _candidates: Candidates
     _blend: Blend
-    _validation: Validation
+    _validation: BlendValidation
 
     def __init__(
-        self, options: Options, task: Task, targets: Targets, backend: Backend, seed: int
+        self, options: Options, task: AutoTask, targets: Targets, backend: Backend, seed: int
     ) -> None:
         self._options, self._task, self._targets = options, task, targets
         self._backend, self._seed = backend, seed

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 from eigenfit import _thresholds as thresholds
-from eigenfit._auto.terms import Shape
-from eigenfit._inference.blocks import Stage
+from eigenfit._auto.terms import TermShape
+from eigenfit._inference.blocks import BlockSteps
 
 EFFORTS = ("fast", "default", "best")
 FEWEST_ROWS = 40  # with fewer, a kernel stays as it starts
@@ -18,8 +18,8 @@ _SECONDS_PER_MEMBER = 20.0
 class Recipe:
     """How one member's kernel is learnt."""
 
-    shapes: tuple[Shape, ...]
-    stages: tuple[Stage, ...]
+    shapes: tuple[TermShape, ...]
+    stages: tuple[BlockSteps, ...]
     rate: float = 0.35  # of the first step, as a share of a parameter's deviation under its prior
     most_contrasts: int = 192
     most_columns: int = 192  # that the shapes see; one more term sees all numbers
@@ -28,21 +28,23 @@ class Recipe:
     squares_classes: bool = False  # True fits classes as ±1 targets, by least squares
 
 
-_ROUGH = Shape("laplacian", 0.5, 0.3, evenness=0.5)
+_ROUGH = TermShape("laplacian", 0.5, 0.3, evenness=0.5)
 # At so short a distance the Laplacian is nearly a sum of one random walk for each column.
-_ADDITIVE = Shape("laplacian", 0.1, 3.0, evenness=1.0, keeps_distance=True)
-_MATERN = Shape("matern32", 1.0, 0.3, mixes=True)
-_GAUSSIAN = Shape("gaussian", 0.7, 0.3)
-_FREE_ROUGH = Shape("laplacian", 0.7, 0.5, evenness=0.3, freedom=1.5)
-_FREE_MATERN = Shape("matern32", 1.0, 0.3, evenness=1.0, mixes=True, freedom=1.5)
+_ADDITIVE = TermShape("laplacian", 0.1, 3.0, evenness=1.0, keeps_distance=True)
+_MATERN = TermShape("matern32", 1.0, 0.3, mixes=True)
+_GAUSSIAN = TermShape("gaussian", 0.7, 0.3)
+_FREE_ROUGH = TermShape("laplacian", 0.7, 0.5, evenness=0.3, freedom=1.5)
+_FREE_MATERN = TermShape("matern32", 1.0, 0.3, evenness=1.0, mixes=True, freedom=1.5)
 _MIXING, _SMOOTH = (_ROUGH, _MATERN, _ADDITIVE), (_ROUGH, _GAUSSIAN, _ADDITIVE)
 _FREE = _FREE_ROUGH, _FREE_MATERN
 
-_FAST = Recipe(_MIXING, (Stage(14, 500),), most_contrasts=32, most_columns=64, persists=False)
-_BRIEF = Stage(12, 600), Stage(14, 1100, 2, is_local=True)
+_FAST = Recipe(_MIXING, (BlockSteps(14, 500),), most_contrasts=32, most_columns=64, persists=False)
+_BRIEF = BlockSteps(12, 600), BlockSteps(14, 1100, 2, is_local=True)
 # Random blocks suit a noisy and smooth target, and blocks of neighbours one with fine detail.
-_BROAD = Recipe(_SMOOTH, (Stage(30, 700), Stage(14, 2000)), 0.55)
-_CLOSE = Recipe(_FREE, (Stage(24, 600), Stage(24, 1100, 2, is_local=True)), 0.2, keeps_link=False)
+_BROAD = Recipe(_SMOOTH, (BlockSteps(30, 700), BlockSteps(14, 2000)), 0.55)
+_CLOSE = Recipe(
+    _FREE, (BlockSteps(24, 600), BlockSteps(24, 1100, 2, is_local=True)), 0.2, keeps_link=False
+)
 _SMALL = [Recipe(_MIXING, _BRIEF), Recipe(_SMOOTH, _BRIEF, keeps_link=False)]
 _LARGE = [_BROAD, _CLOSE]
 

@@ -24,7 +24,7 @@ from eigenfit._uncertainty.probabilities import ClassCalibration, fit_slopes
 from eigenfit._uncertainty.quantiles import Quantiles
 
 
-class Validation(NamedTuple):
+class BlendValidation(NamedTuple):
     """What is learnt from the blend's held-out predictions."""
 
     calibration: Quantiles | ClassCalibration
@@ -33,7 +33,7 @@ class Validation(NamedTuple):
     rows: Observations  # those that had no part in learning the kernels
 
 
-class Task(ABC):
+class AutoTask(ABC):
     lowest: Array | None = None
     likelihood: str | None = None
 
@@ -44,11 +44,11 @@ class Task(ABC):
     @abstractmethod
     def validate(
         self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
-    ) -> Validation:
+    ) -> BlendValidation:
         """From held-out predictions for the encoded rows Z."""
 
 
-class NumericTask(Task):
+class NumericTask(AutoTask):
     """Refuses targets that the named likelihood rules out. "auto" is settled by `scalings`."""
 
     lowest: Array
@@ -77,16 +77,16 @@ class NumericTask(Task):
 
     def validate(
         self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
-    ) -> Validation:
+    ) -> BlendValidation:
         table = EncodedTable.of(Z, encoder, 0)
         quantiles = Quantiles.fit(table, held_out, is_validation, self.lowest, self._ends)
         rows = held_out[is_validation]
         Y, w = rows.Y, rows.w
         baseline = regression_scores(np.average(Y, axis=0, weights=w), Y, w)["rmse"]
-        return Validation(quantiles, regression_scores(rows.predictions, Y, w), baseline, rows)
+        return BlendValidation(quantiles, regression_scores(rows.predictions, Y, w), baseline, rows)
 
 
-class ClassTask(Task):
+class ClassTask(AutoTask):
     def __init__(self, classes: Array) -> None:
         self._n_classes = len(classes)
 
@@ -95,11 +95,11 @@ class ClassTask(Task):
 
     def validate(
         self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
-    ) -> Validation:
+    ) -> BlendValidation:
         rows = held_out[is_validation]
         scores, truth, w = rows.predictions, winning_codes(rows.Y), rows.w
         slopes = fit_slopes(scores, signed_targets(truth, self._n_classes), w, rows.n_independent)
         calibration = ClassCalibration.with_log_odds(slopes)
         quality = class_scores(calibration.probabilities(scores), scores, rows.Y, w)
         baseline = float(1 - np.bincount(truth, w).max() / w.sum())
-        return Validation(calibration, quality, baseline, rows)
+        return BlendValidation(calibration, quality, baseline, rows)

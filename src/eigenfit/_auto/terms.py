@@ -37,7 +37,7 @@ class Priors:
 
 
 @dataclass(frozen=True)
-class Shape:
+class TermShape:
     """Where a term starts."""
 
     profile: str
@@ -94,7 +94,7 @@ class Selection:
 class StretchedTerm(Term):
     """Learns a monotone stretch of each number, and a length for each level of a category."""
 
-    def __init__(self, shape: Shape, seen: Selection, priors: Priors, variance: float) -> None:
+    def __init__(self, shape: TermShape, seen: Selection, priors: Priors, variance: float) -> None:
         super().__init__(priors, shape.amplitude * variance)
         d, c, pieces = len(seen.numbers), len(seen.categories), seen.pieces
         self.kernel, self.width = mixed_kernel(shape.profile, d, c), d + 2 * c

@@ -14,7 +14,7 @@ from eigenfit._cells.reading import CellError, Reading, to_floats
 from eigenfit._cells.survey import Survey
 from eigenfit._cells.words import is_prose
 from eigenfit._common import Array
-from eigenfit._files.source import ReadOptions, Source
+from eigenfit._files.source import FileSource, ReadOptions
 from eigenfit._options import option
 from eigenfit._text import counted, shown
 
@@ -43,7 +43,7 @@ class Column:
 
     def __init__(
         self,
-        source: Source,
+        source: FileSource,
         options: ReadOptions,
         name: str,
         position: int,

@@ -22,7 +22,7 @@ import pyarrow.csv
 
 from eigenfit._files.encoding import detect_encoding
 from eigenfit._files.header import find_header
-from eigenfit._files.source import HEAD_ROWS, Batch, ReadOptions, Source
+from eigenfit._files.source import HEAD_ROWS, FileBatch, FileSource, ReadOptions
 from eigenfit._options import option
 from eigenfit._text import counted, shown
 
@@ -34,7 +34,7 @@ _DELIMITERS = ["\t", ";", "|", ","]
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-class DelimitedSource(Source):
+class DelimitedSource(FileSource):
     """A text file under any extension, gzipped or not."""
 
     row_word = "line"
@@ -74,7 +74,7 @@ class DelimitedSource(Source):
         self._header_end = records[n_above - 1][1] if n_above else skipped
         self.schema = [pa.field(str(j), pa.string()) for j in range(len(self.header))]
 
-    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, positions: Sequence[int]) -> Iterator[FileBatch]:
         with self._open_text() as stream:
             rest = self._lines(stream)
             n_read = sum(1 for _ in islice(rest, self._header_end))
@@ -83,7 +83,10 @@ class DelimitedSource(Source):
                 block += _up_to_a_filled_line(rest) if len(self.header) == 1 else next(rest, "")
                 if columns := self._split_regular(block):
                     lines = n_read + 1 + np.arange(len(columns[0]))
-                    batch, n_read = Batch.of_filled_rows(columns, lines, positions), int(lines[-1])
+                    batch, n_read = (
+                        FileBatch.of_filled_rows(columns, lines, positions),
+                        int(lines[-1]),
+                    )
                 else:
                     batch, n_read = self._split_irregular(block, rest, n_read, positions)
                 yield batch
@@ -119,7 +122,7 @@ class DelimitedSource(Source):
 
     def _split_irregular(
         self, block: str, rest: Iterator[str], n_read: int, positions: Sequence[int]
-    ) -> tuple[Batch, int]:
+    ) -> tuple[FileBatch, int]:
         """A block's rows, and their last line. A quoted cell may run on into the `rest`."""
         width, end = len(self.header), n_read + _count_lines(block.encode())
         skip_spaces = self._is_padded(block) or block.count('"') % 2 == 1
@@ -136,7 +139,7 @@ class DelimitedSource(Source):
                 break
         del rows[n_up_to_last_value:], lines[n_up_to_last_value:]
         columns = [pa.array([row[j] or None for row in rows], pa.string()) for j in positions]
-        return Batch(columns, np.array(lines, int), n_records - len(rows)), last
+        return FileBatch(columns, np.array(lines, int), n_records - len(rows)), last
 
     def _is_padded(self, block: str) -> bool:
         """Whether spaces align the columns, or stand before a quote that opens a cell."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from eigenfit._cells.reading import Reading
 from eigenfit._files.delimited import DelimitedSource
 from eigenfit._files.parquet import ParquetSource
-from eigenfit._files.source import ReadOptions, Source
+from eigenfit._files.source import FileSource, ReadOptions
 from eigenfit._files.table import Table
 
 
@@ -47,7 +47,7 @@ class TableFile:
         return Table(self.source, self.options, columns, kinds or {}, keep_totals)
 
 
-def _open_source(path: str, options: ReadOptions) -> Source:
+def _open_source(path: str, options: ReadOptions) -> FileSource:
     if not os.path.exists(path):
         raise FileNotFoundError(f"{path} does not exist.")
     magic = b"PAR1"

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from eigenfit._files.source import ReadOptions, Source
+from eigenfit._files.source import FileSource, ReadOptions
 from eigenfit._options import option
 from eigenfit._text import shown
 
@@ -14,7 +14,7 @@ _WHOLE = re.compile(r"-?\d{1,18}")
 
 
 def find_header(
-    source: Source, rows: list[tuple[int, list[str]]], options: ReadOptions
+    source: FileSource, rows: list[tuple[int, list[str]]], options: ReadOptions
 ) -> tuple[list[str], int]:
     """The names, and how many of the first rows, given as (line, cells), precede the data."""
     filled = {

@@ -16,7 +16,7 @@ import pyarrow.parquet
 
 from eigenfit._cells.convert import is_nested, on_clock
 from eigenfit._cells.lists import is_list_type
-from eigenfit._files.source import Batch, Source
+from eigenfit._files.source import FileBatch, FileSource
 from eigenfit._options import option
 
 _BATCH_CELLS, _BATCH_BYTES = 1 << 20, 1 << 26
@@ -32,7 +32,7 @@ _TRANSACTION_LOGS = {
 _INT96_AS_MICROSECONDS = {"coerce_int96_timestamp_unit": "us"}
 
 
-class ParquetSource(Source):
+class ParquetSource(FileSource):
     """Typed columns. No row counts as empty, since none got there by accident.
 
     Attributes
@@ -87,11 +87,11 @@ class ParquetSource(Source):
                     f"{option('drop')} {field.name!r}."
                 )
 
-    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, positions: Sequence[int]) -> Iterator[FileBatch]:
         line = 0
         for part in self.parts:
             for n_rows, columns in self.read_part(part, positions):
-                yield Batch(columns, np.arange(line + 1, line + 1 + n_rows))
+                yield FileBatch(columns, np.arange(line + 1, line + 1 + n_rows))
                 line += n_rows
 
     def read_part(

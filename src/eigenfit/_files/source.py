@@ -43,7 +43,7 @@ class ReadOptions:
             raise ValueError(f"{option('skip_rows')} cannot be negative; got {self.skip_rows}.")
 
 
-class Batch(NamedTuple):
+class FileBatch(NamedTuple):
     """Raw columns, the line on which each row starts, and the count of empty rows left out."""
 
     columns: list[pa.Array]
@@ -51,7 +51,9 @@ class Batch(NamedTuple):
     n_empty: int = 0
 
     @staticmethod
-    def of_filled_rows(columns: list[pa.Array], lines: Array, positions: Sequence[int]) -> "Batch":
+    def of_filled_rows(
+        columns: list[pa.Array], lines: Array, positions: Sequence[int]
+    ) -> "FileBatch":
         """Those at `positions` of all a file's text columns, without the rows that are blank.
 
         In a file of one column, a blank row is a missing value, and stays.
@@ -59,14 +61,14 @@ class Batch(NamedTuple):
         blank = np.arange(len(lines) if len(columns) > 1 else 0)
         for column in columns:
             if not len(blank):
-                return Batch([columns[j] for j in positions], lines)
+                return FileBatch([columns[j] for j in positions], lines)
             cells = column if len(blank) == len(lines) else column.take(blank)
             blank = blank[to_numpy(pc.utf8_is_space(cells).fill_null(True))]
         filled = np.delete(np.arange(len(lines)), blank)
-        return Batch([columns[j].take(filled) for j in positions], lines[filled], len(blank))
+        return FileBatch([columns[j].take(filled) for j in positions], lines[filled], len(blank))
 
 
-class Source(ABC):
+class FileSource(ABC):
     """One file format. It finds the header when made, and can then be read many times."""
 
     #: What messages call a position in the file.
@@ -126,7 +128,7 @@ class Source(ABC):
         return f"{self.path}, {self.row_word} {line}, column {column!r}"
 
     @abstractmethod
-    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, positions: Sequence[int]) -> Iterator[FileBatch]:
         """Yield the columns at these positions, for every row that holds data."""
 
     def check_width(self, n_columns: int) -> None:

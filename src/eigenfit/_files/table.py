@@ -19,7 +19,7 @@ from eigenfit._cells.reading import Reading, Readings
 from eigenfit._cells.survey import Survey
 from eigenfit._common import Array
 from eigenfit._files.column import Column
-from eigenfit._files.source import ReadOptions, Source
+from eigenfit._files.source import FileSource, ReadOptions
 from eigenfit._files.totals import Totals, ends_in_totals
 
 #: A file's cells are kept in memory after the first pass, if their text takes no more than this.
@@ -56,7 +56,7 @@ class Table:
 
     def __init__(
         self,
-        source: Source,
+        source: FileSource,
         options: ReadOptions,
         names: Sequence[str],
         kinds: Mapping[str, str | Reading],

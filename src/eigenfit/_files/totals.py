@@ -12,7 +12,7 @@ import pyarrow as pa
 from eigenfit._cells.names import name_key
 from eigenfit._cells.parsing import parse_numbers, tidy
 from eigenfit._common import Array
-from eigenfit._files.source import Batch
+from eigenfit._files.source import FileBatch
 
 _WORDS = frozenset({"total", "totals", "subtotal", "sum", "summe", "gesamt"})
 #: A spreadsheet adds up exact values, and then saves them rounded.
@@ -45,7 +45,7 @@ class Totals:
         self._is_below_total = False
 
     @np.errstate(all="ignore")
-    def add(self, batch: Batch, numbers: Array) -> None:
+    def add(self, batch: FileBatch, numbers: Array) -> None:
         """`numbers` has a column for each of the file's, with NaN for any other cell."""
         start, window = 0, _FIRST_WINDOW
         while start < len(numbers):
@@ -58,7 +58,7 @@ class Totals:
             window = _FIRST_WINDOW if self._is_below_total else min(4 * window, _LONGEST_WINDOW)
             start += self._search(batch, numbers[start : start + window], start)
 
-    def _search(self, batch: Batch, numbers: Array, start: int) -> int:
+    def _search(self, batch: FileBatch, numbers: Array, start: int) -> int:
         """Take in rows up to the first total, and return how many that was."""
         terms = np.where(np.isfinite(numbers), numbers, 0)
         sizes = np.abs(terms)
@@ -89,7 +89,7 @@ class Totals:
         self._largest_terms = np.maximum(self._largest_terms, sizes.max(axis=0, initial=0))
 
     def _judge(
-        self, batch: Batch, start: int, i: int, values: Array, errors: Array, ratios: Array
+        self, batch: FileBatch, start: int, i: int, values: Array, errors: Array, ratios: Array
     ) -> bool:
         """Record row `start + i` if its sums are no accident. `ratios` are to the largest terms."""
         row, agree = start + i, errors <= _TOLERANCE
@@ -117,7 +117,7 @@ def is_total_label(text: str) -> bool:
     return name_key(text).removeprefix("grand ").removesuffix(":") in _WORDS
 
 
-def ends_in_totals(batch: Batch) -> bool:
+def ends_in_totals(batch: FileBatch) -> bool:
     """Whether the last row is a label such as "Total", new to its column, and then only numbers.
 
     This finds a total that no longer adds up, because rows were edited or filtered out.
@@ -139,7 +139,7 @@ def _digits(value: float, error: float, ratio: float) -> float:
     return float(np.log10(min(written, 0.5 / error)) + 3 * np.log10(ratio))
 
 
-def _cells(batch: Batch, row: int) -> list[str]:
+def _cells(batch: FileBatch, row: int) -> list[str]:
     return [(column[row].as_py() or "").strip() for column in batch.columns]
 
 

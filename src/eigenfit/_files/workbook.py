@@ -17,7 +17,7 @@ from eigenfit._cells.names import name_key
 from eigenfit._common import Array
 from eigenfit._files.header import find_header
 from eigenfit._files.sheet import SheetParser, cell_text
-from eigenfit._files.source import HEAD_ROWS, SHEET_ROWS, Batch, ReadOptions, Source
+from eigenfit._files.source import HEAD_ROWS, SHEET_ROWS, FileBatch, FileSource, ReadOptions
 from eigenfit._files.totals import is_total_label
 from eigenfit._options import option
 
@@ -30,7 +30,7 @@ _DAYS_FROM_1900_TO_1904 = 1462
 _CELL = pa.struct({"row": pa.int32(), "column": pa.int32(), "text": pa.string()})
 
 
-class WorkbookSource(Source):
+class WorkbookSource(FileSource):
     """One sheet of an xlsx file."""
 
     point_columns: set[int]
@@ -56,12 +56,12 @@ class WorkbookSource(Source):
             self._fill_merged_cells(parser.merged_areas())
             self._refuse_unsaved_formulas(parser, archive)
 
-    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+    def batches(self, positions: Sequence[int]) -> Iterator[FileBatch]:
         n_rows = 1 + _BATCH_CELLS // len(self.header)
         for start in range(self._header_end + 1, len(self._grid), n_rows):
             grid = self._grid[start : start + n_rows]
             columns = [self._texts.take(pa.array(cells, mask=cells < 0)) for cells in grid.T]
-            yield Batch.of_filled_rows(columns, start + np.arange(len(grid)), positions)
+            yield FileBatch.of_filled_rows(columns, start + np.arange(len(grid)), positions)
 
     def _choose_sheet(self, sheets: list[Any], wanted: str | None) -> Any:
         if not sheets:

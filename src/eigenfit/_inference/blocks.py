@@ -24,7 +24,7 @@ _BLOCK_ROWS, _MOST_SWEPT_ROWS = 1000, 200_000
 _FIRST_SWEEPS, _LOCAL_SWEEPS = 7, 2
 
 
-class Stage(NamedTuple):
+class BlockSteps(NamedTuple):
     """Steps of learning, each on one random block or on several blocks of neighbours."""
 
     n_steps: int

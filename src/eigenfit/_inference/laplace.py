@@ -17,7 +17,7 @@ from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import least_precision
 from eigenfit._inference.task import ProcessFit, Task
 from eigenfit._solvers.centers import choose_centers, ridges_at_centers
-from eigenfit._solvers.features import Features
+from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.posterior import ExpansionPosterior
 from eigenfit._solvers.problem import Expansion, Fit, Problem, Solution
 from eigenfit._solvers.solver import Pilot, Plan
@@ -153,7 +153,7 @@ def _only_reg(problem: Problem) -> float:
 
 def _projected(fit: Fit, problem: Problem, centers: Array) -> Fit:
     """The expansion in these centres that has the same values there."""
-    features, backend = Features.of(problem, centers), problem.backend
+    features, backend = CenterFeatures.of(problem, centers), problem.backend
     assert features.expansion.centers is not None
     values = fit.expansion.tiles(backend).times(features.expansion.centers, fit.coef)
     whiten = partial(features.whiten, backend=backend)

@@ -16,7 +16,7 @@ from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._inference import adam, bfgs
-from eigenfit._inference.blocks import BLOCK_ACCURACY, Stage, is_one_block, local_blocks
+from eigenfit._inference.blocks import BLOCK_ACCURACY, BlockSteps, is_one_block, local_blocks
 from eigenfit._inference.evidence import Accuracy, Evidence
 from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import CavityApproximation, Sites, first_sites
@@ -131,7 +131,11 @@ class Learner:
         return self
 
     def descend_on_blocks(
-        self, stages: Sequence[Stage], rate: float, random: np.random.Generator, pace: float = 1.0
+        self,
+        stages: Sequence[BlockSteps],
+        rate: float,
+        random: np.random.Generator,
+        pace: float = 1.0,
     ) -> None:
         """By Adam. The first steps are `pace` times `rate` deviations of the prior long."""
         steps = (blocks for stage in stages for blocks in self._draw_blocks(stage, random))
@@ -154,7 +158,7 @@ class Learner:
         point = adam.descend(gradient, self.descent.point, rates, n_steps)
         self.descent = bfgs.Descent(point, n_steps=self.descent.n_steps + n_steps)
 
-    def _draw_blocks(self, stage: Stage, random: np.random.Generator) -> Iterator[list[Array]]:
+    def _draw_blocks(self, stage: BlockSteps, random: np.random.Generator) -> Iterator[list[Array]]:
         """Each step's blocks, as positions of rows."""
         active = self.active
         queue: list[Array] = []

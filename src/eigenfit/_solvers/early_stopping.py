@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from eigenfit._common import Array
-from eigenfit._solvers.features import Features
+from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.problem import Expansion, Fit, Problem, Solution
 from eigenfit._solvers.product_systems import AllRows, FewerCenters, System
 from eigenfit._solvers.validation import Validation, held_out_curve, with_hold_out
@@ -17,7 +17,7 @@ from eigenfit.filters._iterations import Iteration
 MAX_STEPS = 2000
 
 
-def stop_early(problem: Problem, features: Features | None) -> Solution:
+def stop_early(problem: Problem, features: CenterFeatures | None) -> Solution:
     """Step, with and without the held-out rows, until their error has stopped falling."""
     problem = with_hold_out(problem)
     filter, backend = problem.filter, problem.backend

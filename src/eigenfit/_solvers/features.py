@@ -17,7 +17,7 @@ _LEAST_WORK_TO_SPLIT = 2e10
 
 
 @dataclass(frozen=True)
-class Features:
+class CenterFeatures:
     """An expansion F, whitened to ``L⁻¹ F(x)`` by the lower factor L of its penalty matrix.
 
     Whitening each row costs as much as computing the moments. Whitening the moments instead is
@@ -33,26 +33,34 @@ class Features:
     _sent: dict[Backend, DeviceArray] = field(default_factory=dict)
 
     @staticmethod
-    def of(problem: Problem, centers: Array | None) -> "Features":
+    def of(problem: Problem, centers: Array | None) -> "CenterFeatures":
         kernel, backend = problem.kernel, problem.backend
         if centers is None:
-            return Features(Expansion(kernel, None), kernel._penalty_factor(kernel.n_functions_))
+            return CenterFeatures(
+                Expansion(kernel, None), kernel._penalty_factor(kernel.n_functions_)
+            )
         expansion = Expansion(kernel, centers)
         L = expansion.tiles(backend).matrix(centers, lower=True)
         negligible = NEGLIGIBLE * float(L.diagonal().max())
         # Pivoting is slow and runs on the host, so it is kept for centres that need it.
         if backend.cholesky(L) and _inverse_trace(L, np.ones(len(L)), backend) * negligible < 0.01:
-            return Features(expansion, backend.to_numpy(L), _sent={backend: L})
+            return CenterFeatures(expansion, backend.to_numpy(L), _sent={backend: L})
         K = backend.to_numpy(expansion.tiles(backend).matrix(centers, lower=True))
         kept, factor = pivoted_cholesky(K, negligible)
         if not len(kept):  # the kernel is zero, so any one centre will do
             kept, factor = np.zeros(1, dtype=np.intp), np.ones((1, 1))
-        return Features(Expansion(kernel, centers[kept]), factor, kept)
+        return CenterFeatures(Expansion(kernel, centers[kept]), factor, kept)
 
     def __reduce__(self) -> tuple:
-        return Features, (self.expansion, self.factor, self.kept, self.n_late, self.late_error)
+        return CenterFeatures, (
+            self.expansion,
+            self.factor,
+            self.kept,
+            self.n_late,
+            self.late_error,
+        )
 
-    def for_reg(self, problem: Problem, reg: float) -> "Features":
+    def for_reg(self, problem: Problem, reg: float) -> "CenterFeatures":
         """The cheapest split of the whitening whose error is negligible beside this reg."""
         if self.factor is None or problem.data.n_rows * self.factor.size <= _LEAST_WORK_TO_SPLIT:
             return self

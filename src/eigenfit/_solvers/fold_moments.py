@@ -7,7 +7,7 @@ from eigenfit._backends import Backend
 from eigenfit._data.dataset import add
 from eigenfit._data.rows import Rows
 from eigenfit._data.splits import Split
-from eigenfit._solvers.features import Features
+from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.moments import Moments, moments_of
 from eigenfit._solvers.problem import LeastSquares
 from eigenfit._solvers.validation import require_training_rows
@@ -18,7 +18,7 @@ MOST_STORED_FOLDS = 10
 class FoldMoments:
     total: Moments
 
-    def __init__(self, problem: LeastSquares, features: Features) -> None:
+    def __init__(self, problem: LeastSquares, features: CenterFeatures) -> None:
         self._problem, self._features = problem, features
         self._held: dict[int, Moments | None] = {}
         folds = problem.folds
@@ -49,7 +49,7 @@ class FoldMoments:
         return moments
 
     def whitened(self, moments: Moments) -> Moments:
-        """The moments per unit of weight, with the remaining whitening of `Features` applied.
+        """The moments per unit of weight, with the remaining whitening of `CenterFeatures` applied.
 
         The Gram matrix is full and on the device.
         """
@@ -73,7 +73,9 @@ class FoldMoments:
         return self._problem.data.reduce(work, self._problem.backend)
 
 
-def _moments_of_parts(features: Features, selectors: list, rows: Rows, backend: Backend) -> tuple:
+def _moments_of_parts(
+    features: CenterFeatures, selectors: list, rows: Rows, backend: Backend
+) -> tuple:
     tiles = features.tiles(backend)
     subsets = (select(rows) if select else rows for select in selectors)
     return tuple(moments_of(tiles, subset, backend) if len(subset) else None for subset in subsets)

@@ -15,7 +15,7 @@ from eigenfit._common import EPS, Array
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.rows import Rows, Summary
 from eigenfit._selection import sparse_eric
-from eigenfit._solvers.features import Features
+from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.fold_moments import MOST_STORED_FOLDS, FoldMoments
 from eigenfit._solvers.moments import Moments
 from eigenfit._solvers.problem import (
@@ -138,7 +138,7 @@ def _systems(problem: LeastSquares, expansion: Expansion) -> Iterator[_System]:
             yield _System.of_rows(F[split.train_counts(rows.ids) > 0], train, problem.intercept)
         return
 
-    moments = FoldMoments(problem, Features(expansion))
+    moments = FoldMoments(problem, CenterFeatures(expansion))
     yield _System.of_moments(moments.total, problem.intercept)
     for split in splits:
         yield _System.of_moments(moments.training(split), problem.intercept)

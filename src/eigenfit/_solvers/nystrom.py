@@ -8,7 +8,7 @@ import numpy as np
 from eigenfit._backends import Backend, DeviceArray, Tiles
 from eigenfit._common import EPS, Array
 from eigenfit._solvers.factor import NotDefinite
-from eigenfit._solvers.features import Features
+from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.fold_moments import FoldMoments
 from eigenfit._solvers.moments import Moments
 from eigenfit._solvers.problem import Fit, Problem, Solution
@@ -17,7 +17,7 @@ from eigenfit._solvers.validation import Validation, held_out_curve, with_hold_o
 
 
 @dataclass(frozen=True)
-class _WithTrend(Features):
+class _WithTrend(CenterFeatures):
     """The trend's columns, followed by the centres' features."""
 
     trend: Trend | None = None
@@ -43,7 +43,7 @@ def solve_nystrom(problem: Problem, centers: Array) -> Solution:
     """For the problem's one reg. The constant of a trend gets a flat prior, whatever its own."""
     problem, trend = with_hold_out(problem), problem.trend or Trend.constant(problem.intercept)
     assert problem.regs is not None and problem.folds is not None
-    features = _WithTrend(**vars(Features.of(problem, centers)), trend=trend)
+    features = _WithTrend(**vars(CenterFeatures.of(problem, centers)), trend=trend)
     reg = max(problem.regs[0], 100 * EPS * problem.kappa2)
     late = features.for_reg(problem, reg)
     moments, validation = FoldMoments(problem, late), Validation(problem, 1)
@@ -58,7 +58,7 @@ def solve_nystrom(problem: Problem, centers: Array) -> Solution:
 
 
 def _solve(
-    features: Features, trend: Trend, noise: float, backend: Backend, moments: Moments
+    features: CenterFeatures, trend: Trend, noise: float, backend: Backend, moments: Moments
 ) -> tuple[Fit, float]:
     """The fit and its log volume. Overwrites the Gram matrix."""
     n_slopes, reg = len(trend.columns), noise / moments.weight

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from eigenfit._backends.base import DeviceArray
 from eigenfit._common import EPS, Array
 from eigenfit._solvers.centers import Centers
-from eigenfit._solvers.features import Features
+from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.fold_moments import FoldMoments
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Expansion, Problem
@@ -59,7 +59,7 @@ class LowRank(Preconditioner):
         self.smallest_reg = fair_reg / 10 if single else 0.0
         expansion = Expansion(problem.kernel, table.rows().X, np.float32 if single else np.float64)
         self.system = AllRows(problem, expansion)
-        features = Features.of(problem, table.sample(rank).X)
+        features = CenterFeatures.of(problem, table.sample(rank).X)
         primal = Primal(problem, features, smallest_reg)
         self._decompositions = [primal.fold(split)[1] for split in self.system.splits] + [
             primal.whole
@@ -123,7 +123,7 @@ class SampleMoments(Preconditioner):
     """For up to a few thousand centres: solve the problem on a sample, and start from there."""
 
     def __init__(self, problem: Problem, centers: Array, smallest_reg: float) -> None:
-        self._features = Features.of(problem, centers)
+        self._features = CenterFeatures.of(problem, centers)
         self.kept = self._features.kept
         self.system = FewerCenters(problem, self._features.expansion)
         rows = problem.data.weighted_sample(max(6 * len(centers), 4000))

@@ -10,7 +10,7 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._data.splits import Split
-from eigenfit._solvers.features import Features
+from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.fold_moments import FoldMoments
 from eigenfit._solvers.moments import Moments
 from eigenfit._solvers.problem import Expansion, Problem
@@ -34,7 +34,7 @@ class Primal(SpectralRoute):
     def __init__(
         self,
         problem: Problem,
-        features: Features,
+        features: CenterFeatures,
         likely_reg: float = 0.0,
         center_ids: Array | None = None,
     ) -> None:

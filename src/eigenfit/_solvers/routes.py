@@ -12,7 +12,7 @@ from eigenfit._solvers.centers import choose_centers
 from eigenfit._solvers.cholesky import SMALLEST_ALPHA, SMALLEST_REFINED_ALPHA, solve_cholesky
 from eigenfit._solvers.dual import Dual
 from eigenfit._solvers.early_stopping import stop_early
-from eigenfit._solvers.features import Features
+from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.fold_moments import MOST_STORED_FOLDS
 from eigenfit._solvers.iterative import solve_iteratively
 from eigenfit._solvers.nystrom import solve_nystrom
@@ -88,9 +88,9 @@ class Eigh(Solver):
         if plan.takes_all_rows:
             return Dual(problem).solve()
         if plan.n_centers is None:
-            return Primal(problem, Features.of(problem, None)).solve()
+            return Primal(problem, CenterFeatures.of(problem, None)).solve()
         centers = choose_centers(problem, plan.centers, pilot.reg)
-        features = Features.of(problem, centers.points)
+        features = CenterFeatures.of(problem, centers.points)
         ids = centers.rows.ids if centers.rows else None
         power = problem.filter._alpha
         likely_reg = pilot.reg if problem.regs is None else problem.regs[-1] ** power
@@ -229,7 +229,7 @@ class Iterative(Solver):
             return solve_iteratively(problem, pilot.reg, centers)
         if centers is None:
             return stop_early(problem, None)
-        features = Features.of(problem, centers.points)
+        features = CenterFeatures.of(problem, centers.points)
         solution = stop_early(problem, features)
         return replace(solution, fit=solution.fit.on_centers(centers.points, features.kept))
 

@@ -22,7 +22,7 @@ from eigenfit._solvers import roughness
 from eigenfit._solvers.cholesky import SMALLEST_ALPHA, curve_of, search_reg, try_reg
 from eigenfit._solvers.dual import Dual
 from eigenfit._solvers.factor import NotDefinite
-from eigenfit._solvers.features import Features
+from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.line_search import curvature_at, descend, vertex
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Curve, Problem
@@ -290,7 +290,7 @@ class _Search:
         def score(octave: float) -> float:
             trial = replace(sample, kernel=self.kernel(octave))
             reg = self.alpha(start) / sample.data.n_distinct
-            curve = Primal(trial, Features.of(trial, points), reg).curve()[0]
+            curve = Primal(trial, CenterFeatures.of(trial, points), reg).curve()[0]
             # All rows pay less for each degree of freedom than the sample does.
             on_sample, on_all = (1 - curve.dimensions / n for n in (curve.n_samples, m))
             return (curve.scores[:, 0] * np.maximum(on_sample, 0.5) / np.maximum(on_all, 0.5)).min()

@@ -11,13 +11,13 @@ from eigenfit._data.rows import Summary
 from eigenfit._state import NOT_NEGATIVE, POSITIVE, Floats, Size, Sizes, Stored, require
 from eigenfit._uncertainty.conformal import central_levels, conformal_rank
 from eigenfit._uncertainty.reach import Reach
-from eigenfit._uncertainty.residuals import ResidualModel, Table
+from eigenfit._uncertainty.residuals import ResidualModel, ResidualTable
 
 _FEWEST_TIES, _LEAST_TIED_SHARE = 5, 0.01
 WHOLES = (1.0, 100.0)  # of shares and of percentages
 
 
-class HeldOut(Protocol):
+class HeldOutRows(Protocol):
     """Held-out predictions and targets (n, k), their weights, and how many are independent."""
 
     @property
@@ -64,8 +64,8 @@ class Quantiles(Stored):
     @classmethod
     def fit(
         cls,
-        table: Table,
-        held_out: HeldOut,
+        table: ResidualTable,
+        held_out: HeldOutRows,
         is_validation: Array,
         lowest: Array,
         ends: Array,

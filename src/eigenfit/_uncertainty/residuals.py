@@ -29,7 +29,7 @@ _NARROWEST_RAMP = 0.2  # of the prediction, over the median residual there
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
 
 
-class Table(Protocol):
+class ResidualTable(Protocol):
     """Encoded rows, each column's number of codes, and a search for the columns that matter."""
 
     @property
@@ -69,7 +69,7 @@ class ResidualModel(Stored):
     @classmethod
     def fit(
         cls,
-        table: Table,
+        table: ResidualTable,
         predicted: Array,
         y: Array,
         w: Array,
