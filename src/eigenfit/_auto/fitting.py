@@ -49,6 +49,7 @@ class FittedMember:
     member: Member
     kernel: LearnedKernel
     cavities: CavityApproximation | None
+    least_alpha: float | None  # the floor that leave-one-out has set, where it was asked
     warnings: list[str]
 
 
@@ -72,7 +73,7 @@ class Fitter:
             for part, trial in zip(
                 learned.parts, learned.trials[j] if learned.trials else [], strict=False
             ):
-                _, ids, latent = self._fit(trial, part)
+                _, ids, latent = self._fit(trial, part, least_alpha=fitted.least_alpha)
                 if kernel.scaling.has_classes:
                     # Calibration must see scores of the final kernel's size, which is larger.
                     gain = final.std() / max(latent.std(), 1e-12)
@@ -104,7 +105,11 @@ class Fitter:
         return Member(fit), self.at_positions(held_out.rows, held_out.rows.Y - held_out.residuals)
 
     def _fit(
-        self, kernel: LearnedKernel, is_validation: Array, is_judged: bool = True
+        self,
+        kernel: LearnedKernel,
+        is_validation: Array,
+        is_judged: bool = True,
+        least_alpha: float | None = None,
     ) -> tuple[FittedMember, Array, Array]:
         """Also returns the ids of held-out rows, with all validation rows, and their scores."""
         data, scaling, m = self.training.array, kernel.scaling, self.training.array.n_rows
@@ -132,10 +137,11 @@ class Fitter:
             alpha /= max(data.n_targets - 1, 1) * np.interp(m, *_SHARPENING)
         # Leave-one-out chooses the ridge where that costs nothing more.
         searches = sites is None and m <= thresholds.EIGH_ROWS
-        if sites is None and not searches:
+        if sites is None and not searches and least_alpha is None:
             few = data.order[:_CHECKED_ROWS]
             weights = (rows.w if scoring is None else scoring)[few]
-            alpha = self._checked_alpha(kernel, rows[few], weights, alpha)
+            least_alpha = self._least_alpha(kernel, rows[few], weights, alpha)
+        alpha = max(alpha, least_alpha or 0)
 
         table = ArrayDataset(
             X,
@@ -149,13 +155,13 @@ class Fitter:
         searches |= training.folds is not None
         fit, held_out, warnings = self._solve(kernel, training, alpha, searches)
         member = Member(fit, kernel.columns, scaling.targets)
-        fitted = FittedMember(member, kernel, cavities, warnings)
+        fitted = FittedMember(member, kernel, cavities, least_alpha, warnings)
         return fitted, held_out.rows.ids, held_out.rows.Y - held_out.residuals
 
-    def _checked_alpha(
+    def _least_alpha(
         self, kernel: LearnedKernel, rows: Rows, weights: Array, alpha: float
     ) -> float:
-        """The evidence's alpha, or a larger one whose leave-one-out error is clearly lower.
+        """An alpha whose leave-one-out error is clearly lower than that of the evidence's, or 0.
 
         Where the noise differs much between rows, the evidence explains the loud ones by a rough
         function and learns the noise of the quiet ones.
@@ -169,10 +175,10 @@ class Fitter:
 
         alphas = [alpha, *(larger for larger in _LARGER_ALPHAS if larger > 2 * alpha)]
         if len(alphas) == 1:
-            return alpha
+            return 0.0
         errors = np.array(self.backend.map(error, alphas))
         errors[1:] /= _CLEARLY_LOWER
-        return alphas[int(errors.argmin())]
+        return [0.0, *alphas[1:]][int(errors.argmin())]
 
     def _problem(self, training: TrainingSet, kernel: Kernel, alpha: float | None) -> Problem:
         """Ridge regression with the ridge alpha for a row of mean weight. None searches for it."""
