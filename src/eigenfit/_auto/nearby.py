@@ -17,7 +17,7 @@ from eigenfit._data.weights import mean_square
 from eigenfit._estimators.process_fit import SMOOTHNESSES, describe_process, process_task
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._inference.fit import fit_nearest
-from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_process
+from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_learner
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.targets import Targets
@@ -69,7 +69,7 @@ def fit_nearest_member(
     host, process = CpuBackend(fitter.backend.n_jobs), (list(SMOOTHNESSES), Trend.constant())
     task = process_task(numbers, *process, scaling.likelihood, None, host, fitter.seed)
     with fitter.backend.progress.stage("Learning from the nearest rows"), host.running():
-        neighborhoods = NeighborhoodLearner(task, coarse_process(task))
+        neighborhoods = NeighborhoodLearner(task, coarse_learner(task).process)
         errors = neighborhoods.errors(table.rows(pilot.ids))
         result = fit_nearest(task, neighborhoods)
     fit = describe_process(result, task, numbers, fitter.targets.is_single)

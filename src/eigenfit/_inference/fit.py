@@ -11,7 +11,7 @@ from eigenfit._data.rows import Rows
 from eigenfit._inference.evidence import condition
 from eigenfit._inference.laplace import fit_by_newton
 from eigenfit._inference.learner import Learner
-from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_process, held_out_error
+from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_learner, held_out_error
 from eigenfit._inference.process import Process
 from eigenfit._inference.starts import learn
 from eigenfit._inference.task import ProcessFit, Task, count_solves, rows_of_equal_cost
@@ -35,17 +35,18 @@ def fit_process(task: Task, centers: object) -> ProcessFit:
     is_word, stage = isinstance(centers, str), task.backend.progress.stage
     if is_word and centers == "nearest":
         with stage("Learning from the nearest rows"), CpuBackend().running():
-            return fit_nearest(task, NeighborhoodLearner(task, coarse_process(task)))
+            return fit_nearest(task, NeighborhoodLearner(task, coarse_learner(task).process))
     request, problem = _request(task, centers), task.problem(task.candidates[0])
     make_plan(problem, request)  # It refuses before any work.
-    rival = None
+    rival = coarse = None
     is_dense = roughness.can_use_neighbors(task.data) and not Nearest().obstacle(problem, _NEAREST)
     if is_word and centers == "auto" and is_dense:
         with stage("Learning from the nearest rows"), CpuBackend().running():
-            rival, stands_alone = _try_nearest(task, can_take_all_rows(problem, request))
+            coarse, affords_exact = coarse_learner(task), can_take_all_rows(problem, request)
+            rival, stands_alone = _try_nearest(task, coarse.process, affords_exact)
         if rival and stands_alone:
             return rival
-    fit = _fit_expansion(task, request)
+    fit = _fit_expansion(task, request, coarse)
     if rival and isinstance(rival.posterior, NearestPosterior):
         rows = fit.held_out
         predicted = rival.posterior.held_out(rows.ids, task.groups, task.backend)
@@ -70,11 +71,13 @@ def _request(task: Task, centers: object) -> Request:
     return Request(centers, counts=(most // 2, most), other_seconds=learning, needs_spectrum=False)
 
 
-def _try_nearest(task: Task, affords_exact: bool) -> tuple[ProcessFit | None, bool]:
+def _try_nearest(
+    task: Task, coarse: Process, affords_exact: bool
+) -> tuple[ProcessFit | None, bool]:
     """The fit by the nearest rows if it may be the best, and whether no other need be tried."""
     data = task.data
     assert isinstance(data, ArrayDataset)
-    coarse, sample = coarse_process(task), roughness.pilot_rows(data)
+    sample = roughness.pilot_rows(data)
     error = _exact_error(task, coarse, task.in_units(sample))
     units = data.spread, finest_scale(coarse.kernel, data.n_columns)
     if affords_exact and not roughness.is_rough(data, task.folds, error, *units):
@@ -92,10 +95,12 @@ def _exact_error(task: Task, process: Process, rows: Rows) -> float:
     return held_out_error(rows, evidence.held_out(task.groups_of(rows)).mean)
 
 
-def _fit_expansion(task: Task, request: Request) -> ProcessFit:
+def _fit_expansion(task: Task, request: Request, coarse: Learner | None) -> ProcessFit:
     data, backend = task.data, task.backend
     with backend.progress.stage("Learning the kernel"), CpuBackend().running():
-        learner = learn(task.candidates, task.learns_noise, task.sample, data.spread, backend)
+        learner = learn(
+            task.candidates, task.learns_noise, task.sample, data.spread, backend, earlier=coarse
+        )
         process = learner.process
         if can_take_all_rows(task.problem(process), request):
             process = _with_fine_detail(task, process)

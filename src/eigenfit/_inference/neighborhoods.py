@@ -13,7 +13,7 @@ from eigenfit._data.weights import capped, mean_square
 from eigenfit._inference.evidence import condition
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.process import Process
-from eigenfit._inference.starts import learn
+from eigenfit._inference.starts import FIRST_ROWS, learn
 from eigenfit._inference.task import Task
 from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.nearest.search import Search
@@ -25,10 +25,10 @@ _MOST_DISTORTION = 1.5  # of the scales against those that chose the neighbours
 _MOST_SEARCHES = 3
 
 
-def coarse_process(task: Task) -> Process:
+def coarse_learner(task: Task) -> Learner:
     """The first candidate, learnt exactly from a few rows."""
-    few, host = task.sample[: thresholds.COARSE_ROWS], CpuBackend(task.backend.n_jobs)
-    return learn(task.candidates[:1], task.learns_noise, few, task.data.spread, host).process
+    few, host = task.sample[:FIRST_ROWS], CpuBackend(task.backend.n_jobs)
+    return learn(task.candidates[:1], task.learns_noise, few, task.data.spread, host)
 
 
 def held_out_error(rows: Rows, predicted: Array) -> float:
@@ -41,7 +41,7 @@ class NeighborhoodLearner:
     Parameters
     ----------
     coarse : Process
-        From `coarse_process`. Its scales choose the first neighbours.
+        That of `coarse_learner`. Its scales choose the first neighbours.
     """
 
     def __init__(self, task: Task, coarse: Process) -> None:

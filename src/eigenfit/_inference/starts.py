@@ -19,7 +19,7 @@ from eigenfit._inference.learner import Learner
 from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.process import Process
 
-_FIRST_ROWS, _GROWTH = 240, 2.6
+FIRST_ROWS, _GROWTH = 240, 2.6
 _MOST_STARTS = 6
 _MOST_LOSS_PER_ROW = 1.0  # of log evidence, from one sample to the next
 
@@ -31,21 +31,29 @@ def learn(
     spread: Array,
     backend: Backend,
     finest: float = -3.5,
+    earlier: Learner | None = None,
 ) -> Learner:
     """The best of processes that differ in smoothness. The rows must be in random order.
 
-    `finest` is the log of the shortest length scale to start from, over a typical distance.
+    `finest` is the log of the shortest length scale to start from, over a typical distance. An
+    `earlier` learner of the first candidate has tried the starts already, on some of these rows.
     """
     variance = candidates[0].likelihood.start(rows.Y, capped(rows.w))[1]
     sizes = [len(rows)]
-    while sizes[0] > 1.3 * _FIRST_ROWS:
-        sizes.insert(0, max(int(sizes[0] / _GROWTH), _FIRST_ROWS))
+    while sizes[0] > 1.3 * FIRST_ROWS:
+        sizes.insert(0, max(int(sizes[0] / _GROWTH), FIRST_ROWS))
     learners: list[Learner] = []
     for process in candidates:
         parameters = KernelParameters(process, learns_noise, rows.X[:200], spread, variance)
         learner = Learner(parameters, rows, np.arange(sizes[0]), backend)
         if not len(parameters.widths):
             return learner
+        if earlier and not learners:
+            learner = learner.restarted(earlier.descent)
+            learner.active = earlier.active
+            learner.use_rows(np.arange(sizes[0]))
+            learners.append(learner.descend(100))
+            continue
         learners.append(_from_several_starts(learner, learners[0] if learners else None, finest))
     for size in sizes[1:]:
         # Few rows cannot show a function to be rough, so a close second gets another chance.

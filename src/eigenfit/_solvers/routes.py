@@ -128,7 +128,7 @@ class Cholesky(Solver):
             per_reg = 2 if problem.folds is None else _n_folds(problem) / 2 + 1
             return Cost(n_regs(problem.regs, 4) * per_reg * one_factor, 2 * m**2 + vectors)
         refinement = kernel_seconds(problem, 5 * m**2)
-        if pilot.dimension < m / 16 and problem.regs is None:  # A factor of low rank will do.
+        if pilot.dimension < m / 10 and problem.regs is None:  # A factor of low rank will do.
             one_factor = min(one_factor, algebra_seconds(m**3 / 14) + refinement)
         elif _alpha(problem, pilot) >= SMALLEST_REFINED_ALPHA:
             one_factor = min(one_factor, 0.6 * one_factor + refinement)
@@ -198,7 +198,7 @@ class Iterative(Solver):
         rank: float
         if plan.takes_all_rows:
             rank = low_rank(m)
-            setup = algebra_seconds(2 * m * rank**2) + n_splits * 1.4 * eigh_seconds(rank)
+            setup = algebra_seconds(3 * m * rank**2) + n_splits * 2 * eigh_seconds(rank)
             entries, numbers = m**2 / 2, 8 * rank**2
         elif n <= thresholds.MOST_PIVOTED_CENTERS:
             setup = algebra_seconds((12 + n_regs(problem.regs, 3)) * n**3)
