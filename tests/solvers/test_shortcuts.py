@@ -116,16 +116,20 @@ def test_a_split_whitening_gives_the_fit_of_the_whole_one(intercept, device, mon
     X, y = sine_data(3000, d=5)
     monkeypatch.setattr(features, "_LEAST_WORK_TO_SPLIT", 0)
     options = {"reg": 1e-8, "centers": X[:300], "fit_intercept": intercept, "device": device}
-    model, chosen, for_reg = SpectralRegressor(RBF(3), **options), [], features.Features.for_reg
+    model, chosen, for_reg = (
+        SpectralRegressor(RBF(3), **options),
+        [],
+        features.CenterFeatures.for_reg,
+    )
 
     def recorded(*arguments):
         chosen.append(for_reg(*arguments))
         return chosen[-1]
 
-    monkeypatch.setattr(features.Features, "for_reg", recorded)
+    monkeypatch.setattr(features.CenterFeatures, "for_reg", recorded)
     found = model.fit(X, y).predict(X[-100:])
     assert 0 < chosen[-1].n_late < 300
-    monkeypatch.setattr(features.Features, "for_reg", lambda self, *_: self)
+    monkeypatch.setattr(features.CenterFeatures, "for_reg", lambda self, *_: self)
     assert_allclose(found, model.fit(X, y).predict(X[-100:]), atol=1e-5)
 
 
