@@ -22,7 +22,7 @@ def hash_rows(X: Array, seed: int) -> Array:
 
 def hash_words(words: Array, seed: int) -> Array:
     odd = np.random.default_rng(seed).integers(2**63, size=words.shape[1], dtype=np.uint64) * 2 + 1
-    return _scramble((words ^ (words >> np.uint64(32))) @ odd)
+    return scramble((words ^ (words >> np.uint64(32))) @ odd)
 
 
 def hash_groups(groups: Array, seed: int) -> Array:
@@ -33,7 +33,7 @@ def hash_groups(groups: Array, seed: int) -> Array:
     return hash_rows(np.array([[zlib.crc32(str(name).encode())] for name in names]), seed)[codes]
 
 
-def _scramble(words: Array) -> Array:
+def scramble(words: Array) -> Array:
     for multiplier in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
         words = (words ^ (words >> np.uint64(33))) * np.uint64(multiplier)
     return words ^ (words >> np.uint64(33))

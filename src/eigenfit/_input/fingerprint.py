@@ -16,7 +16,7 @@ from scipy import sparse
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.dataset import add
-from eigenfit._data.stream import _scramble
+from eigenfit._data.stream import scramble
 from eigenfit._input.batch import Batch
 from eigenfit._input.sources import Source
 from eigenfit._state import NOT_EMPTY, Shape, Stored
@@ -160,22 +160,22 @@ def row_keys(X: Any, y: Array | None, encoder: Any = None) -> Array:
     else:
         sums = np.zeros(X.shape[0], np.uint64)
         for column, cells in encoder._read(X):
-            sums = _scramble(sums + _cell_words(cells, column.kind))
-    keys = _scramble(sums) & INPUT_BITS
+            sums = scramble(sums + _cell_words(cells, column.kind))
+    keys = scramble(sums) & INPUT_BITS
     if y is None:
         return keys
     if y.dtype.kind in "biuf":
         target_sums = _number_sums(y.reshape(len(y), -1))
     else:
         target_sums = _words_by_value(y.ravel(), _class_word).reshape(len(y), -1).sum(axis=1)
-    return keys | (_scramble(target_sums) & ~INPUT_BITS)
+    return keys | (scramble(target_sums) & ~INPUT_BITS)
 
 
 def label_keys(groups: Array) -> Array:
     """A key for each row's group. The label 7 is also 7.0, "7" and "007"."""
     if groups.dtype.kind in "biuf":
-        return _scramble((groups.astype(np.float64) + 0.0).view(np.uint64))
-    return _scramble(_words_by_value(groups, _group_word))
+        return scramble((groups.astype(np.float64) + 0.0).view(np.uint64))
+    return scramble(_words_by_value(groups, _group_word))
 
 
 def repeated(keys: Array) -> Array:
@@ -190,7 +190,7 @@ def _of_numbered_batch(encoder: Any, _: int, batch: Batch) -> Fingerprint | None
 
 def _ballots(keys: Array, n_buckets: int) -> tuple[Array, Array]:
     """Each key's bucket and vote."""
-    mixed = _scramble(keys)
+    mixed = scramble(keys)
     return (mixed % np.uint64(n_buckets)).astype(np.intp), np.where(mixed >> np.uint64(63), 1, -1)
 
 
@@ -212,7 +212,7 @@ def _sums_between(words: Array, bounds: Array) -> Array:
 
 
 def _multipliers(columns: Array) -> Array:
-    return _scramble(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
+    return scramble(columns.astype(np.uint64) + np.uint64(1)) | np.uint64(1)
 
 
 def _number_words(values: Array) -> Array:
