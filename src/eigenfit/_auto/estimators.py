@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 
 from eigenfit._auto.function import Blend
 from eigenfit._auto.members import Member
-from eigenfit._auto.procedure import AutoFit, Options
+from eigenfit._auto.procedure import AutoFit
 from eigenfit._auto.recipe import EFFORTS
-from eigenfit._auto.tasks import AutoTask, ClassTask, NumericTask
+from eigenfit._auto.table_fit import Options
+from eigenfit._auto.tasks import ClassTask, NumericTask, TableTask
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_choice
 from eigenfit._estimators.base import Estimator
@@ -92,7 +93,7 @@ class AutoModel(TableModel):
             raise ValueError("A precomputed kernel has no columns to encode. Fit it directly.")
         return get_backend(self.device, self.n_jobs, self.verbose)
 
-    def _task(self, census: Census) -> AutoTask:
+    def _task(self, census: Census) -> TableTask:
         raise NotImplementedError
 
     def _fit_source(
@@ -101,15 +102,9 @@ class AutoModel(TableModel):
         # The splits are read many times.
         cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
         given = None if self.estimator is None else self._given_estimator(cv)
-        options = Options(type(self).__name__, given, self.effort, self.text, cv, self._hardware)
-        procedure = AutoFit(options, self._task(census), targets, backend, seed)
-        result = procedure.run(source, census, self._warnings_)
-        self._predictor_, self._record_ = result.predictor, result.record
-        self._held_out_, self._source_records_ = result.shown_held_out, result.source_records
-        self._fingerprint_, self._warnings_ = result.fingerprint, result.warnings
-        if result.column_names is not None:
-            self.feature_names_in_ = np.array(result.column_names, dtype=object)
-        return result.held_out
+        options = Options(type(self).__name__, self.text, cv, self._hardware)
+        procedure = AutoFit(options, given, self.effort, self._task(census), targets, backend, seed)
+        return procedure.run(source, census, self._warnings_).hand_to(self)
 
     def _given_estimator(self, cv: Any) -> Any:
         """A clone of `estimator`. One of ours takes over the options that were set."""
@@ -220,7 +215,7 @@ class AutoRegressor(TableRegressor, AutoModel):
             )
         return super()._check_options()
 
-    def _task(self, census: Census) -> AutoTask:
+    def _task(self, census: Census) -> TableTask:
         return NumericTask(census, self.likelihood, may_guess=self.estimator is None)
 
 
@@ -277,5 +272,5 @@ class AutoClassifier(TableClassifier, AutoModel):
         )
         self.class_weight = class_weight
 
-    def _task(self, census: Census) -> AutoTask:
+    def _task(self, census: Census) -> TableTask:
         return ClassTask(self.classes_)

@@ -250,7 +250,7 @@ def _streamed_sites(
     batch: Batch,
 ) -> Rows:
     """An encoded batch as the rows that a member's solver gets."""
-    rows = as_rows(targets, seed, batch)
+    rows = as_rows(targets, seed, replace(batch, groups=None))
     if not len(rows):
         return replace(rows, X=kernel.columns(batch.X[:1])[:0].astype(np.float32))
     X = kernel.columns(rows.X).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The steps of fitting an Auto estimator on more rows than it collects."""
+"""The steps of fitting a table that has more rows than are collected."""
 
 from dataclasses import replace
 from typing import Any
@@ -16,12 +16,15 @@ from eigenfit._input.checks import is_count
 _MOST_HELD_BACK, _FEWEST_HELD_BACK = 4000, 1000
 
 
-def check_options(estimator: Any, cv: Any, n_rows: int) -> None:
+def check_estimator(estimator: Any, n_rows: int) -> None:
     if not (estimator is None or Member(estimator).is_spectral):
         raise ValueError(
             f"These {n_rows:,} rows are too many to collect, and only a spectral estimator "
             "can be fitted on a stream. Call fit on a sample."
         )
+
+
+def check_cv(cv: Any) -> None:
     if not (cv is None or is_count(cv) or hasattr(cv, "split")):
         raise ValueError("Streamed rows have no fixed positions. Give cv as a splitter.")
 
@@ -43,11 +46,11 @@ def divide(sample: Batch, classes: bool, hold_back: bool, seed: int) -> tuple[Ar
     return pilot, spare, hashes[spare]
 
 
-def encode(encoder: TableEncoder, held_back: Array, seed: int, grouped: bool, raw: Batch) -> Batch:
-    """A raw batch as the members get it. Rows whose hash is in `held_back` have no weight."""
+def encode(encoder: TableEncoder, held_back: Array, seed: int, raw: Batch) -> Batch:
+    """A raw batch as the function gets it. Rows whose hash is in `held_back` have no weight."""
     Z = encoder.transform(raw.X, warn=False)
     w = np.where(np.isin(hash_rows(Z, seed), held_back), 0.0, raw.w)
-    return replace(raw, X=Z, w=w, groups=raw.groups if grouped else None)
+    return replace(raw, X=Z, w=w)
 
 
 def carried_options(fitted: Any, n_pilot_rows: int, n_rows: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The steps of an Auto fit that differ between numeric targets and classes."""
+"""The steps of fitting a table that differ between numeric targets and classes."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -24,8 +24,8 @@ from eigenfit._uncertainty.probabilities import ClassCalibration, fit_slopes
 from eigenfit._uncertainty.quantiles import Quantiles
 
 
-class BlendValidation(NamedTuple):
-    """What is learnt from the blend's held-out predictions."""
+class Validation(NamedTuple):
+    """What is learnt from the function's held-out predictions."""
 
     calibration: Quantiles | ClassCalibration
     scores: dict[str, float]
@@ -33,23 +33,26 @@ class BlendValidation(NamedTuple):
     rows: Observations  # those that had no part in learning the kernels
 
 
-class AutoTask(ABC):
+class TableTask(ABC):
     lowest: Array | None = None
-    likelihood: str | None = None
+
+    def likelihood_for(self, Y: Array, w: Array) -> str | None:
+        """The name of the likelihood to start with, for numeric targets."""
+        return None
 
     @abstractmethod
-    def scalings(self, Y: Array, w: Array) -> list[Scaling]:
+    def scalings(self, Y: Array, w: Array, likelihood: str | None) -> list[Scaling]:
         """The one that suits these targets, and last the one of a recipe that keeps no link."""
 
     @abstractmethod
     def validate(
         self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
-    ) -> BlendValidation:
+    ) -> Validation:
         """From held-out predictions for the encoded rows Z."""
 
 
-class NumericTask(AutoTask):
-    """Refuses targets that the named likelihood rules out. "auto" is settled by `scalings`."""
+class NumericTask(TableTask):
+    """Refuses targets that the named likelihood rules out."""
 
     lowest: Array
 
@@ -67,39 +70,41 @@ class NumericTask(AutoTask):
                     f"likelihood={named_likelihood!r} takes one target. Fit a model for each."
                 )
 
-    def scalings(self, Y: Array, w: Array) -> list[Scaling]:
+    def likelihood_for(self, Y: Array, w: Array) -> str:
         if self._named != "auto":
-            self.likelihood = self._named
-            return [numeric_scaling(NUMERIC[self._named], Y, w)]
-        self.likelihood = likely_likelihood(Y, w, self._least) if self._may_guess else "gaussian"
+            return self._named
+        return likely_likelihood(Y, w, self._least) if self._may_guess else "gaussian"
+
+    def scalings(self, Y: Array, w: Array, likelihood: str | None) -> list[Scaling]:
+        scaling = numeric_scaling(NUMERIC[str(likelihood)], Y, w)
         # A long tail is no proof that effects multiply, so the blend also tries adding them.
-        return [numeric_scaling(NUMERIC[self.likelihood], Y, w), Standardised(Y, w)]
+        return [scaling, Standardised(Y, w)] if self._named == "auto" else [scaling]
 
     def validate(
         self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
-    ) -> BlendValidation:
+    ) -> Validation:
         table = EncodedTable.of(Z, encoder, 0)
         quantiles = Quantiles.fit(table, held_out, is_validation, self.lowest, self._ends)
         rows = held_out[is_validation]
         Y, w = rows.Y, rows.w
         baseline = regression_scores(np.average(Y, axis=0, weights=w), Y, w)["rmse"]
-        return BlendValidation(quantiles, regression_scores(rows.predictions, Y, w), baseline, rows)
+        return Validation(quantiles, regression_scores(rows.predictions, Y, w), baseline, rows)
 
 
-class ClassTask(AutoTask):
+class ClassTask(TableTask):
     def __init__(self, classes: Array) -> None:
         self._n_classes = len(classes)
 
-    def scalings(self, Y: Array, w: Array) -> list[Scaling]:
+    def scalings(self, Y: Array, w: Array, likelihood: str | None) -> list[Scaling]:
         return [Classes(Y, w)]
 
     def validate(
         self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
-    ) -> BlendValidation:
+    ) -> Validation:
         rows = held_out[is_validation]
         scores, truth, w = rows.predictions, winning_codes(rows.Y), rows.w
         slopes = fit_slopes(scores, signed_targets(truth, self._n_classes), w, rows.n_independent)
         calibration = ClassCalibration.with_log_odds(slopes)
         quality = class_scores(calibration.probabilities(scores), scores, rows.Y, w)
         baseline = float(1 - np.bincount(truth, w).max() / w.sum())
-        return BlendValidation(calibration, quality, baseline, rows)
+        return Validation(calibration, quality, baseline, rows)

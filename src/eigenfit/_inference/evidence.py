@@ -76,10 +76,11 @@ class Evidence:
     ) -> None:
         self.process, self.rows, self._backend, self._accuracy = process, rows, backend, accuracy
         self._diagonal = process.kernel._diagonal(rows.X)[:, None]
+        self.group_effects = process.group_effects(rows)
         self.sweep: Sweep | None = None
         self.sites: Sites | None = None
         if process.likelihood.is_gaussian:
-            self._condition(rows.Y, process.noise / rows.w[:, None])
+            self._condition(rows.Y, process.noises(rows)[:, None])
             return
         sites = sites or first_sites(process, rows)
         for _ in range(accuracy.most_sweeps):
@@ -113,8 +114,8 @@ class Evidence:
             least, most = np.multiply(_FLOAT32_RIDGES, self._diagonal.max())
             if least <= ridge.min() and ridge.max() <= most:
                 with suppress(NotDefinite):
-                    return KernelSystem(*arguments, np.float32)
-        return KernelSystem(*arguments)
+                    return KernelSystem(*arguments, np.float32, self.group_effects)
+        return KernelSystem(*arguments, np.float64, self.group_effects)
 
     def held_out(self, groups: Array | None = None) -> Cavities:
         """The latent values of each row, were it and its group left out."""
@@ -129,7 +130,8 @@ class Evidence:
         if self.systems[0].dtype == np.float32:
             least = 1e-3 * np.minimum(np.transpose([system.ridge for system in self.systems]), 1)
         of_trend = (trend(self.rows.X) ** 2).sum(axis=1, keepdims=True) / (trend.precision or 1e-6)
-        return Cavities(mean, np.clip(variance, least, self._diagonal + of_trend))
+        prior = self._diagonal + of_trend + self.process.group_variance
+        return Cavities(mean, np.clip(variance, least, prior))
 
     def dimension(self, n_rows: int) -> float:
         """The degrees of freedom of a latent function or, roughly, those on more such rows."""
@@ -164,15 +166,19 @@ class Evidence:
         self._map_gradient_blocks(store)
         return matrix
 
+    def _count_functions(self) -> float:
+        """The effective number of latent functions that each system serves."""
+        if self.sweep and self.process.likelihood.shares_precision:
+            return self.process.likelihood.count_functions(*self.sweep.cavities)
+        return self.fit.coef.shape[1] / len(self.systems)
+
     def _map_gradient_blocks(self, function: Callable[[slice, Array], Array | None]) -> list:
         """Call a function with twice the gradient's rows, up to the diagonal, a block at a time.
 
         It frees the factors to make room for the blocks, so the systems can then solve no more.
         """
         m, coef = len(self.rows), self.fit.coef
-        functions_each = coef.shape[1] / len(self.systems)
-        if self.sweep and self.process.likelihood.shares_precision:
-            functions_each = self.process.likelihood.count_functions(*self.sweep.cavities)
+        functions_each = self._count_functions()
         directions = [np.sqrt(functions_each) * system.trend_directions for system in self.systems]
         vectors = np.hstack([coef, *directions], dtype=self.systems[0].dtype)
 
@@ -205,11 +211,19 @@ class Evidence:
         )
         return float((above - below).sum() / 2e-3)
 
+    def group_gradient(self) -> float:
+        """That of the log evidence, in the log of the groups' variance."""
+        assert self.group_effects
+        functions_each = self._count_functions()
+        traces = sum(system.group_trace() for system in self.systems)
+        squares = (self.group_effects.totals(self.fit.coef) ** 2).sum()
+        return float(self.group_effects.variance * (squares - functions_each * traces) / 2)
+
 
 def condition(process: Process, rows: Rows, backend: Backend, sites: Sites | None) -> Evidence:
     """For a final fit: to convergence, and with no more jitter than the factor needs."""
     least, *larger = jitters(len(rows))
-    is_noisy = (process.noise / rows.w > 100 * least * process.kernel._diagonal(rows.X)).all()
+    is_noisy = (process.noises(rows) > 100 * least * process.kernel._diagonal(rows.X)).all()
     tolerance = 1e-6 if len(rows) <= 200 else 1e-2
     for jitter in (0.0 if is_noisy or not process.likelihood.is_gaussian else least, *larger):
         with suppress(NotDefinite):

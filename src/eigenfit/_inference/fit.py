@@ -100,7 +100,7 @@ def _fit_expansion(task: Task, request: Request, coarse: Learner | None) -> Proc
     with backend.progress.stage("Learning the kernel"), CpuBackend().running():
         learner = learn(
             task.candidates, task.learns_noise, task.sample, data.spread, backend, earlier=coarse
-        )
+        )[0]
         process = learner.process
         if can_take_all_rows(task.problem(process), request):
             process = _with_fine_detail(task, process)
@@ -168,7 +168,7 @@ def _with_fine_detail(task: Task, process: Process) -> Process:
         return process
     rows = task.in_units(data.rows(roughness.patches(data, data.spread, len(task.sample))))
     spread = data.spread * (50 / data.n_rows) ** (1 / data.n_columns)  # that of a first patch
-    detailed = learn(task.candidates, True, rows, spread, task.backend).process
+    detailed = learn(task.candidates, True, rows, spread, task.backend)[0].process
     if detailed.noise >= _CLEARLY_BETTER * process.noise:
         return process
     # Patches can be easier than the table, so both kernels are tried on them.

@@ -74,7 +74,7 @@ class _Linearization:
 
     def _at(self, rows: Rows, backend: Backend) -> tuple[Array, Array, Array]:
         """The log density, the working targets and their precisions."""
-        likelihood, w = self.process.likelihood, rows.w[:, None] / self.unit_weight
+        likelihood, w = self.process.dispersed, rows.w[:, None] / self.unit_weight
         arguments = (F := self.fit.at(rows.X, backend)), rows.Y, self.process.strength(w)
         slope, curvature = likelihood.slopes(*arguments)
         precision = np.maximum(curvature, least_precision(self.process, slope, w))

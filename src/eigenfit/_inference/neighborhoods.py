@@ -28,7 +28,7 @@ _MOST_SEARCHES = 3
 def coarse_learner(task: Task) -> Learner:
     """The first candidate, learnt exactly from a few rows."""
     few, host = task.sample[:FIRST_ROWS], CpuBackend(task.backend.n_jobs)
-    return learn(task.candidates[:1], task.learns_noise, few, task.data.spread, host)
+    return learn(task.candidates[:1], task.learns_noise, few, task.data.spread, host)[0]
 
 
 def held_out_error(rows: Rows, predicted: Array) -> float:
@@ -66,7 +66,7 @@ class NeighborhoodLearner:
         units = np.where(np.isfinite(scales), scales, 0) * widest
         reach = np.linalg.norm((rows.X - self._rows.X[rows.near[-1]]) / scales, axis=1)
         finest = np.log(np.clip(np.median(reach) / (widest or 1), 1e-12, 1) / 2)
-        return learn(task.candidates, task.learns_noise, rows, units, self._host, finest)
+        return learn(task.candidates, task.learns_noise, rows, units, self._host, finest)[0]
 
     def errors(self, sample: Rows) -> tuple[float, float]:
         """The sample's held-out error with neighbours from all rows, and from the sample alone.

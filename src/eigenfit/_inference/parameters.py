@@ -22,6 +22,7 @@ from eigenfit.kernels._sparse import SparseRows
 # The priors' standard deviations, for the natural logarithm of each parameter.
 _AMPLITUDE_STD = 4.0
 _NOISE_STD = 4.0
+_GROUP_STD = 2.5
 _SCALE_STD = 2.5
 _COLUMN_STD = 2.2
 _OTHER_STD = 2.0
@@ -34,7 +35,7 @@ class Amplitude(Constant):
 
 @dataclass(frozen=True)
 class Parameter:
-    owner: Kernel | None  # None for the noise
+    owner: Kernel | None  # None for a field of the process, such as the noise
     name: str
     start: Array  # logs, of shape () or (d,)
     shared: float  # The prior deviation of a shift that all entries share.
@@ -75,6 +76,9 @@ class KernelParameters(Parameterization):
             self.items.append(Parameter(amplitude, "value", start, _AMPLITUDE_STD))
         if learns_noise:
             self.items.append(Parameter(None, "noise", np.log(process.noise), _NOISE_STD))
+        if process.groups is not None:
+            start = np.log(variance / 10)
+            self.items.append(Parameter(None, "group_variance", start, _GROUP_STD))
         ends = np.cumsum([0, *[item.size for item in self.items]])
         self._slices = list(map(slice, ends[:-1], ends[1:]))
         self.widths = np.concatenate(
@@ -88,21 +92,21 @@ class KernelParameters(Parameterization):
         ]
 
     def process(self, vector: Array) -> Process:
-        noise = self._move_to(vector)
+        fields = self._move_to(vector)
         kernel = self._process.kernel._map(
             lambda leaf, _: Constant(leaf.value) if isinstance(leaf, Amplitude) else copy(leaf)
         )
-        return replace(self._process, kernel=kernel, noise=noise)
+        return replace(self._process, kernel=kernel, **fields)
 
-    def _move_to(self, vector: Array) -> float:
-        """Set the parameters of the working copy of the kernel, and return the noise."""
-        noise, steps = self._process.noise, vector * self.widths
+    def _move_to(self, vector: Array) -> dict[str, Any]:
+        """Set the parameters of the working copy of the kernel, and return the process's own."""
+        fields, steps = {}, vector * self.widths
         for item, entries in zip(self.items, self._slices, strict=True):
             logs = item.start + steps[entries][0] + (steps[entries][1:] if item.separate else 0)
             if item.owner is None:
-                noise = float(np.exp(logs))
+                fields[item.name] = float(np.exp(logs))
             _set_parameter(item, logs)
-        return noise
+        return fields
 
     def gradient(self, vector: Array, evidence: Any) -> Array:
         self._move_to(vector)
@@ -126,6 +130,8 @@ class KernelParameters(Parameterization):
         gradient = evidence.kernel_gradient(chain_rule)
         noise = self.places("noise")
         gradient[noise] = evidence.noise_gradient() if noise else 0
+        groups = self.places("group_variance")
+        gradient[groups] = evidence.group_gradient() if groups else 0
         return gradient * self.widths
 
 

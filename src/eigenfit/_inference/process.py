@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from eigenfit._common import Array
+from eigenfit._data.rows import Rows
 from eigenfit._inference.likelihoods import Likelihood
 from eigenfit._inference.likelihoods.base import Tilted
+from eigenfit._solvers.group_effects import GroupEffects
 from eigenfit._solvers.trend import Trend
 from eigenfit.kernels import Kernel
 
@@ -16,8 +20,8 @@ class Process:
     Attributes
     ----------
     noise : float
-        That of a row of weight 1, if the likelihood has any. Otherwise it is the variance of a
-        latent effect that each row has to itself, by which counts can be overdispersed.
+        That of a row of weight 1, or the dispersion, if the likelihood has either. Otherwise it is
+        the variance of a latent effect that each row has to itself.
     least_precision : float
         The floor on a site's precision. A cavity's variance is a difference from the site's own, so
         float32 needs a higher floor.
@@ -25,6 +29,10 @@ class Process:
         The furthest that a site of a log link may lie below its cavity. Far above an amount, its
         likelihood has a slope but no curvature, and its site would throw the next cavities beyond
         the quadrature. Without a limit, such a fit is refused.
+    known_variances, groups : ndarray or None
+        Indexed by the rows' ids: the squares of known errors, and codes of the groups.
+    group_variance : float
+        That of a latent effect which the rows of each group share, and new rows do not.
     """
 
     kernel: Kernel
@@ -33,6 +41,25 @@ class Process:
     noise: float
     least_precision: float = 1e-7
     longest_fall: float | None = None
+    known_variances: Array | None = None
+    groups: Array | None = None
+    group_variance: float = 0.0
+
+    @property
+    def dispersed(self) -> Likelihood:
+        """The likelihood, with any dispersion that it needs to know."""
+        return self.likelihood.with_dispersion(self.noise)
+
+    def noises(self, rows: Rows) -> Array:
+        """The variances (n,) of the rows' own errors, under a Gaussian likelihood."""
+        known = 0.0 if self.known_variances is None else self.known_variances[rows.ids]
+        return self.noise / rows.w + known
+
+    def group_effects(self, rows: Rows) -> GroupEffects | None:
+        if self.groups is None:
+            return None
+        codes = np.unique(self.groups[rows.ids], return_inverse=True)[1]
+        return GroupEffects(codes, self.group_variance)
 
     def strength(self, w: Array) -> Array:
         """The likelihood's argument (n, 1) for rows of these weights (n, 1)."""
@@ -40,6 +67,6 @@ class Process:
 
     def tilted(self, mean: Array, variance: Array, Y: Array, w: Array) -> Tilted:
         """As `Likelihood.tilted`, for rows of the weights w (n, 1)."""
-        if not self.likelihood.has_noise:
+        if not (self.likelihood.has_noise or self.likelihood.has_dispersion):
             variance = variance + self.noise
-        return self.likelihood.tilted(mean, variance, Y, self.strength(w))
+        return self.dispersed.tilted(mean, variance, Y, self.strength(w))

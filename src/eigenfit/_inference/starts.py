@@ -32,8 +32,10 @@ def learn(
     backend: Backend,
     finest: float = -3.5,
     earlier: Learner | None = None,
-) -> Learner:
-    """The best of processes that differ in smoothness. The rows must be in random order.
+) -> list[Learner]:
+    """Processes that differ in smoothness, the best first. Only those that saw all rows are kept.
+
+    The rows must be in random order.
 
     `finest` is the log of the shortest length scale to start from, over a typical distance. An
     `earlier` learner of the first candidate has tried the starts already, on some of these rows.
@@ -47,7 +49,7 @@ def learn(
         parameters = KernelParameters(process, learns_noise, rows.X[:200], spread, variance)
         learner = Learner(parameters, rows, np.arange(sizes[0]), backend)
         if not len(parameters.widths):
-            return learner
+            return [learner]
         if earlier and not learners:
             learner = learner.restarted(earlier.descent)
             learner.active = earlier.active
@@ -61,7 +63,7 @@ def learn(
         close = [each for each in learners[:2] if _value(each) < _value(learners[0]) + 5]
         kept = close if size <= 0.4 * thresholds.MOST_LEARNING_ROWS else learners[:1]
         learners = [_on_more_rows(learner, size, finest) for learner in kept or learners[:1]]
-    return min(learners, key=_value)
+    return sorted(learners, key=_value)
 
 
 def _value(learner: Learner) -> float:

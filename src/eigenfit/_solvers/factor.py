@@ -6,6 +6,7 @@ import numpy as np
 
 from eigenfit._backends import DeviceArray, Tiles
 from eigenfit._common import Array
+from eigenfit._solvers.group_effects import GroupEffects
 
 
 class NotDefinite(ValueError):
@@ -13,11 +14,18 @@ class NotDefinite(ValueError):
 
 
 class Factor:
-    """L with ``L Lᵀ = K + diag(ridge)``, for tiles whose centres are the rows X."""
+    """L with ``L Lᵀ = K + diag(ridge)``, for tiles whose centres are the rows X.
 
-    def __init__(self, tiles: Tiles, X: Array, ridge: Array) -> None:
+    K includes the covariance of any group effects.
+    """
+
+    def __init__(
+        self, tiles: Tiles, X: Array, ridge: Array, effects: GroupEffects | None = None
+    ) -> None:
         self._backend, self._dtype = tiles.backend, tiles.dtype
         self._lower: DeviceArray = tiles.matrix(X, lower=True)
+        if effects:
+            effects.add_to(self._lower, self._backend, self._dtype)
         self._backend.add_to_diagonal(self._lower, ridge, self._dtype)
         self._factorize(self._lower)
 
@@ -28,13 +36,17 @@ class Factor:
                 "the kernel is indefinite, filter='coefficient'."
             )
 
-    def extended(self, tiles: Tiles, X: Array, ridge: Array) -> "Factor":
+    def extended(
+        self, tiles: Tiles, X: Array, ridge: Array, effects: GroupEffects | None
+    ) -> "Factor":
         """The factor for more rows. The first rows of X must be those of this factor."""
         backend, m = self._backend, len(self._lower)
         grown = copy(self)
         grown._lower = lower = backend.zeros((len(X), len(X)), self._dtype)
         lower[:m, :m] = self._lower
         lower[m:] = tiles.matrix(X[m:])
+        if effects:
+            effects.add_to(lower[m:], backend, self._dtype)
         self.whiten(lower[m:, :m])
         backend.subtract_product(lower[m:, m:], lower[m:, :m], lower[m:, :m])
         backend.add_to_diagonal(lower[m:, m:], ridge[m:], self._dtype)

@@ -11,6 +11,7 @@ from eigenfit._backends import Backend, DeviceArray
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._solvers.factor import Factor
+from eigenfit._solvers.group_effects import GroupEffects
 from eigenfit._solvers.trend import Trend, TrendElimination
 from eigenfit.kernels import Kernel
 
@@ -34,10 +35,11 @@ class KernelSystem:
         ridge: Array,
         backend: Backend,
         dtype: DTypeLike = np.float64,
+        effects: GroupEffects | None = None,
     ) -> None:
         self.X, self.ridge, self.trend, self.dtype = X, ridge, trend, np.dtype(dtype)
-        self._backend = backend
-        self._factor = Factor(kernel._tiles(X, backend, dtype), X, ridge)
+        self.effects, self._backend = effects, backend
+        self._factor = Factor(kernel._tiles(X, backend, dtype), X, ridge, effects)
         self._eliminate_trend()
 
     def _eliminate_trend(self) -> None:
@@ -49,7 +51,8 @@ class KernelSystem:
         grown = copy(self)
         grown.X, grown.ridge = X, np.append(self.ridge, ridge)
         tiles = kernel._tiles(grown.X, self._backend, self.dtype)
-        grown._factor = self._factor.extended(tiles, grown.X, grown.ridge)
+        grown.effects = self.effects and self.effects.with_new_rows(len(ridge))
+        grown._factor = self._factor.extended(tiles, grown.X, grown.ridge, grown.effects)
         grown._eliminate_trend()
         grown.forget_inverse()
         return grown
@@ -107,6 +110,13 @@ class KernelSystem:
         for block in blocks(len(R), 64):
             diagonal[: block.stop] += self._backend.to_numpy((R[block, : block.stop] ** 2).sum(0))
         return diagonal - (U**2).sum(axis=1)
+
+    def group_trace(self) -> float:
+        """The sum of P over all pairs of rows that share a group."""
+        assert self.effects
+        (R, U), totals = self._roots, self.effects.totals
+        parts = (totals(self._backend.to_numpy(R[block]).T) for block in blocks(len(R), 256))
+        return float(sum((part**2).sum() for part in parts) - (totals(U) ** 2).sum())
 
     @property
     def degrees_of_freedom(self) -> float:

@@ -15,6 +15,7 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.dataset import tile_type
 from eigenfit._solvers.factor import NotDefinite
+from eigenfit._solvers.group_effects import GroupEffects
 from eigenfit._solvers.kernel_system import KernelSystem, jitters
 from eigenfit._solvers.problem import Expansion, Fit
 from eigenfit._solvers.trend import Trend
@@ -137,11 +138,14 @@ class ExpansionPosterior(Posterior):
         The same function of the columns, for a linear kernel. It needs no centres.
     allows_float32 : bool
         Whether rounding in float32 tiles is lost in the model's own error.
+    group_effects : GroupEffects or None
+        Those of the centres. The functions do not include them.
     """
 
     coef: Annotated[Array, Floats("m", "k"), NOT_EMPTY]
     slopes: Annotated[Array | None, Floats("n_columns", "k")] = None
     allows_float32: bool = False
+    group_effects: GroupEffects | None = None
 
     def _check_state(self, sizes: Sizes) -> None:
         require(self.slopes is None or as_linear(self.kernel), "slopes")
@@ -228,7 +232,9 @@ class ExpansionPosterior(Posterior):
             kernel, centers, _ = self._as_dense(self.centers[:1])
             with backend.running():
                 systems = [
-                    KernelSystem(kernel, self.trend, centers, ridge, backend)
+                    KernelSystem(
+                        kernel, self.trend, centers, ridge, backend, effects=self.group_effects
+                    )
                     for ridge in self.ridges.T
                 ]
             self.keep_systems(systems, backend)
@@ -308,6 +314,7 @@ class ExpansionPosterior(Posterior):
         trend_coef += self.trend_coef / self.units
         fit = Fit.with_trend(Expansion(kernel, centers), coef, self.trend, trend_coef)
         added = ExpansionPosterior.of(fit, grown.ridge[:, None]).scaled(self.units)
+        added.group_effects = grown.effects
         added.keep_systems([grown], backend)
         log_normaliser = grown.log_normaliser - system.log_normaliser
         return added, float(-squares.sum() / 2 - Y.shape[1] * log_normaliser)

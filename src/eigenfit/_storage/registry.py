@@ -36,6 +36,7 @@ _CLASSES = {
     "_explain.background": "Background",
     "_explain.shapley": "Estimate Explainer Walks",
     "_input.fingerprint": "Fingerprint KeySet",
+    "_solvers.group_effects": "GroupEffects",
     "_solvers.nearest.posterior": "NearestPosterior",
     "_solvers.posterior": "ExpansionPosterior",
     "_solvers.trend": "Trend",

@@ -29,10 +29,11 @@ class Tilted(NamedTuple):
 
 
 class Likelihood(ABC):
-    """Its log density is concave in the latent values. Instances hold no state."""
+    """Its log density is concave in the latent values. Instances never change."""
 
     is_gaussian = False  # If so, the sites equal the targets, and nothing is iterated.
     has_noise = False  # If so, only the ratios of the weights matter.
+    has_dispersion = False  # If so, the process's noise goes to `with_dispersion`.
     # If so, a weight counts equal rows and is not a parameter of one row's density.
     repeats_rows = False
     damping = 0.8  # The share of each expectation propagation step that is taken.
@@ -56,6 +57,10 @@ class Likelihood(ABC):
     def start(self, Y: Array, w: Array) -> tuple[Array, float, float]:
         """Rough guesses: the level (k,) of the latent values, their variance, and the noise."""
         return np.zeros(Y.shape[1]), 4.0, 1.0
+
+    def with_dispersion(self, dispersion: float) -> "Likelihood":
+        """For a likelihood whose density needs a row's weight and the noise apart."""
+        return self
 
     def count_functions(self, mean: Array, variance: Array) -> float:
         """The effective number of latent functions that share a precision, at these cavities."""
@@ -101,7 +106,13 @@ class Likelihood(ABC):
 class Numeric(Likelihood):
     """A likelihood of numbers. Unless a subclass says otherwise, the latent value is their mean."""
 
+    name: str
     has_log_link = False
+    power = 0.0  # of the mean, to which the variance of y is proportional
+
+    def observed(self, Y: Array) -> Array:
+        """The targets as the other methods take them."""
+        return Y
 
     def scores(self, mean: Array, variance: Array) -> Array:
         return mean

@@ -8,6 +8,7 @@ from eigenfit._inference.likelihoods.log_link import LogLink, exp
 
 
 class Gamma(LogLink):
+    name = "gamma"
     power = 2.0
     has_noise = True
 

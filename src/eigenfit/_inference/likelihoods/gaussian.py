@@ -8,6 +8,7 @@ from eigenfit._inference.likelihoods.base import Numeric
 
 
 class Gaussian(Numeric):
+    name = "gaussian"
     is_gaussian = has_noise = shares_precision = True
 
     def log_density(self, F: Array, Y: Array, strength: Array) -> Array:

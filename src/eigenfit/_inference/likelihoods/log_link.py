@@ -18,18 +18,13 @@ def exp(F: Array) -> Array:
     return np.exp(np.clip(F, -300, 300))
 
 
-class LogLink(Numeric):
-    has_log_link = True
-    longest_fall = 20.0
-    power: float
-    is_whole = False  # whether a new observation is a whole number
+class LogScale(Numeric):
+    """The latent value is a logarithm. The variance of y is proportional to its mean's `power`."""
 
-    @abstractmethod
-    def cdf(self, y: Array, mean: Array, noise: Array) -> Array:
-        """The distribution function of a new observation."""
+    has_log_link = True
 
     def check(self, lowest: float, highest: float) -> None:
-        name, positive = type(self).__name__.lower(), self.power == 2
+        name, positive = self.name, self.power == 2
         if lowest < 0 or (lowest == 0 and positive):
             raise ValueError(
                 f"{option('likelihood', name)} needs targets "
@@ -39,13 +34,30 @@ class LogLink(Numeric):
         if highest == 0:
             raise ValueError(f"y is 0 in every row, and likelihood={name!r} needs some above that.")
 
+    def scores(self, mean: Array, variance: Array) -> Array:
+        return exp(mean + variance / 2)
+
+    def link_inverse(self, F: Array) -> Array:
+        return exp(F)
+
+    def covariance(self, means: Array, latent: Array) -> Array:
+        return means * np.expm1(np.minimum(latent, 300))
+
+
+class LogLink(LogScale):
+    """The latent value is the logarithm of the mean."""
+
+    longest_fall = 20.0
+    is_whole = False  # whether a new observation is a whole number
+
+    @abstractmethod
+    def cdf(self, y: Array, mean: Array, noise: Array) -> Array:
+        """The distribution function of a new observation."""
+
     def slopes(self, F: Array, Y: Array, strength: Array) -> tuple[Array, Array]:
         p = self.power
         observed, expected = strength * Y * exp((1 - p) * F), strength * exp((2 - p) * F)
         return observed - expected, (p - 1) * observed + (2 - p) * expected
-
-    def scores(self, mean: Array, variance: Array) -> Array:
-        return exp(mean + variance / 2)
 
     def start(self, Y: Array, w: Array) -> tuple[Array, float, float]:
         mean = np.average(Y[:, 0], weights=w) or 1.0
@@ -55,12 +67,6 @@ class LogLink(Numeric):
             0.5,
             float(np.clip(relative_variance / 2, 1e-4, 50) * mean ** (2 - self.power)),
         )
-
-    def link_inverse(self, F: Array) -> Array:
-        return exp(F)
-
-    def covariance(self, means: Array, latent: Array) -> Array:
-        return means * np.expm1(np.minimum(latent, 300))
 
     def quantiles(self, mean: Array, variance: Array, noise: Array, levels: Array) -> Array:
         row_blocks = blocks(len(mean), 1 + 2**12 // len(levels))

@@ -8,6 +8,7 @@ from eigenfit._inference.likelihoods.log_link import LogLink, exp
 
 
 class Poisson(LogLink):
+    name = "poisson"
     power = 1.0
     is_whole = True
 

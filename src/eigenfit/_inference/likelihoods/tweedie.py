@@ -11,6 +11,7 @@ from eigenfit._inference.likelihoods.log_link import LogLink, exp
 
 
 class Tweedie(LogLink):
+    name = "tweedie"
     power = 1.5
     has_noise = True
 
