@@ -29,12 +29,15 @@ class Candidates(ABC):
         Rows that every member held out, and its scores there.
     is_validation : ndarray of bool, of shape (n,)
         Whether the row also had no part in learning the kernels.
+    likelihood : str or None
+        The name of the one that ran, where learning has simplified the one that it was given.
     """
 
     members: list[Member]
     positions: Array
     scores: Array
     is_validation: Array
+    likelihood: str | None = None
 
     @property
     @abstractmethod
@@ -80,6 +83,7 @@ class LearnedMembers(Candidates):
         nearest: NearestMember | None,
     ) -> None:
         self._fitter, training = fitter, fitter.training
+        self.likelihood = learned.kernels[0].scaling.simplified_to
         is_alone = nearest and nearest.skip_other_members
         self._fitted, held_out = ([], []) if is_alone else fitter.fit_all(learned)
         self.members = [fitted.member for fitted in self._fitted]

@@ -118,6 +118,11 @@ class TargetMap(Stored):
             scores = Y + (scores - inside) * Y ** (1 - self.power)
         return self.origin + self.gain * self.unit * scores
 
+    def times(self, factor: float) -> "TargetMap":
+        """The map of one target whose results are larger by this factor."""
+        unit = np.ones(1) if self.unit is None else self.unit
+        return replace(self, origin=factor * self.origin, unit=unit, gain=factor * self.gain)
+
     def calibrated(self, scores: Array, Y: Array, w: Array) -> "TargetMap":
         """For a logarithm: the map from these held-out scores to Y by Poisson's regression."""
         if self.limits is None:

@@ -59,6 +59,10 @@ class FittedBlend(FittedFunction):
     def warnings(self) -> list[str]:
         return self._candidates.warnings
 
+    def rescale(self, factor: float) -> None:
+        for member in self.function.members:
+            member.targets = member.targets.times(factor)
+
     def refit(self, source: Source) -> None:
         self._candidates.refit(source)
 
@@ -125,8 +129,9 @@ class AutoFit(TableFit):
             candidates = self._learn_members(training, data, census, scalings)
         else:
             candidates = GivenEstimator(self._estimator, training, data, census, targets)
-        hardware = self._options.hardware
+        hardware, likelihood = self._options.hardware, candidates.likelihood or likelihood
         fitted = FittedBlend(candidates, likelihood, self._task.lowest, targets, hardware)
+        fitted.near_copies = training.near_copies
         caps = np.zeros(len(data))
         caps[training.positions] = training.caps
         # cv may hold out just a row or two, and no validation row among them.

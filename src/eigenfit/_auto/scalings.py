@@ -23,6 +23,7 @@ class Scaling(ABC):
     level: Array | None = None  # of the latent values, where the rows to learn from may not show it
     longest_fall: float | None = None  # as in `Process`
     variance, noise = 1.0, 0.1  # rough guesses at the latent variance and at the process's noise
+    simplified_to: str | None = None  # the name of a likelihood that has replaced the first one
     targets = TargetMap()  # from `scores` to the units of y
 
     @abstractmethod

@@ -77,12 +77,15 @@ class FittedFunction(ABC):
         Which held-out rows also had no part in choosing the function's form.
     likelihood : str or None
         The name of the one that ran, for a numeric target.
+    near_copies : ndarray or None
+        Labels of all rows, if some were held out together though no groups were given.
     """
 
     function: Function
     held_out: Observations
     is_validation: Array
     likelihood: str | None
+    near_copies: Array | None = None
 
     @abstractmethod
     def __call__(self, Z: Array) -> Array:
@@ -91,6 +94,10 @@ class FittedFunction(ABC):
     @property
     def warnings(self) -> list[str]:
         return []
+
+    @abstractmethod
+    def rescale(self, factor: float) -> None:
+        """Multiply the predictions of a numeric target from now on. `held_out` is not touched."""
 
     @abstractmethod
     def refit(self, source: Source) -> None:
