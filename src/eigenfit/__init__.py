@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from eigenfit._auto.estimators import AutoClassifier, AutoRegressor
     from eigenfit._certify import Certificate, certify
     from eigenfit._compress import compress
-    from eigenfit._estimators.gp import GPClassifier, GPRegressor
+    from eigenfit._estimators.gp import GPRegressor
+    from eigenfit._estimators.gp_classifier import GPClassifier
     from eigenfit._estimators.sparse import SparseBasisClassifier, SparseBasisRegressor
     from eigenfit._estimators.spectral import SpectralClassifier, SpectralRegressor
     from eigenfit._export import to_onnx
@@ -61,7 +62,7 @@ _HOMES = {
     "AutoRegressor": "_auto.estimators",
     "SpectralClassifier": "_estimators.spectral",
     "SpectralRegressor": "_estimators.spectral",
-    "GPClassifier": "_estimators.gp",
+    "GPClassifier": "_estimators.gp_classifier",
     "GPRegressor": "_estimators.gp",
     "Spectrum": "_spectral.spectrum",
 }

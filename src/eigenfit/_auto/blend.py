@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
+from eigenfit._estimators.quality import mean_deviance
 from eigenfit._input.targets import class_shares, for_every_class, winning_codes
 from eigenfit._uncertainty.probabilities import LOG_ODDS_PER_SCORE
 
@@ -14,10 +15,13 @@ from eigenfit._uncertainty.probabilities import LOG_ODDS_PER_SCORE
 _SMALLEST_WEIGHT = 0.08
 
 
-def blend_weights(scores: Array, Y: Array, w: Array, n_independent: int, classes: bool) -> Array:
+def blend_weights(
+    scores: Array, Y: Array, w: Array, n_independent: int, classes: bool, power: float = 0.0
+) -> Array:
     """The likeliest weights on the simplex, for scores (n_members, n, k).
 
-    A Dirichlet prior keeps them near equal unless the rows show a real difference.
+    A Dirichlet prior keeps them near equal unless the rows show a real difference. Where a
+    target's variance is a `power` of its mean, the deviance takes the place of the squared error.
     """
     n_members, p = len(scores), w / w.sum()
     if n_members == 1:
@@ -35,6 +39,10 @@ def blend_weights(scores: Array, Y: Array, w: Array, n_independent: int, classes
         weights = softmax(x[:-1])
         if classes:
             misfit = -p @ log_softmax(np.exp(x[-1]) * np.tensordot(weights, logits, 1), 1)[truth]
+        elif power:
+            misfit = (
+                np.log(mean_deviance(np.tensordot(weights, scores, 1), Y, w, power) + 1e-30) / 2
+            )
         else:
             misfit = np.log(weights @ products @ weights + 1e-30) / 2
         return misfit * n_independent - log_softmax(x[:-1]).sum() + x[-1] ** 2

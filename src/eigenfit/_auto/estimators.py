@@ -141,8 +141,8 @@ class AutoRegressor(TableRegressor, AutoModel):
         "fast" learns one kernel briefly. "best" blends more, in up to ten times the default's time.
     text : str, int or list of them, default=None
         The names or positions of columns to read as free text, besides those that look like it.
-    likelihood : {"auto", "gaussian", "poisson", "gamma", "tweedie"}, default="auto"
-        The last three have a log link, and take one target. "auto" recognises counts and amounts.
+    likelihood : str, default="auto"
+        As for `GPRegressor`. "auto" recognises counts, amounts, outliers and noise that varies.
     cv : int, splitter or list of (train, test), default=None
         How rows are held out in every step. None holds out single rows, or whole groups.
     device : str, default="cpu"
@@ -162,7 +162,10 @@ class AutoRegressor(TableRegressor, AutoModel):
     validation_error_ : float
         The root mean squared error on held-out rows that did not shape the kernels.
     validation_scores_ : dict
-        "rmse", "mae" and "r2" on those rows.
+        "rmse", "mae" and "r2" on those rows, without the outliers. Under a log link also
+        "deviance", "d2" and "observed_over_predicted".
+    outliers_ : ndarray of int
+        The positions of the training rows that were discounted.
     likelihood_ : str
         The one that was named or recognised.
     columns_ : dict

@@ -137,4 +137,4 @@ class TargetMap(Stored):
         slope = 1.0 if excess(1) <= 0 else 0.5 if excess(0.5) >= 0 else brentq(excess, 0.5, 1)
         plain = replace(self, slope=float(slope), gain=1.0)
         gain = masses.sum() / (w @ (plain.back(scores)[:, 0] - self.origin))
-        return replace(plain, gain=float(np.clip(gain, 0.5, 4)))
+        return replace(plain, gain=float(np.clip(gain, 0.5, 20)))

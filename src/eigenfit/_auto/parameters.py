@@ -125,9 +125,10 @@ class TableParameters(Parameterization):
         """Without the groups' term, which plays no part in a prediction."""
         maps = [each for term in self._terms if (each := term.as_map(vector * self.widths))]
         kernels, amplitudes = (part[: len(maps)] for part in self._kernels(vector))
-        noise = max(self.noise(vector), SMALLEST_NOISE * np.sum(amplitudes))
+        scaling, noise = self._scaling.simplified(self.noise(vector))
+        noise = max(noise, SMALLEST_NOISE * np.sum(amplitudes))
         columns = TableMap(self._table.contrasts, maps)
-        return LearnedKernel(columns, tuple(kernels), np.array(amplitudes), self._scaling, noise)
+        return LearnedKernel(columns, tuple(kernels), np.array(amplitudes), scaling, noise)
 
 
 class MemberLearner:

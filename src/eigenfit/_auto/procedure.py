@@ -78,7 +78,7 @@ class FittedBlend(FittedFunction):
         _, Y, w = targets.encode(data.y[positions], data.w[positions])
         judged = scores[:, is_validation], Y[is_validation], w[is_validation]
         has_classes = targets.classes is not None
-        weights = blend_weights(*judged, n_independent, has_classes)
+        weights = blend_weights(*judged, n_independent, has_classes, self.power)
         for member, weight in zip(blend.members, weights.tolist(), strict=True):
             member.weight = weight
         kept = largest(weights)

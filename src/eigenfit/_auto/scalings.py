@@ -1,18 +1,22 @@
 """How each kind of target is scaled for a member, so that one recipe suits any units."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 
 import numpy as np
 
 from eigenfit._auto.maps import TargetMap
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
-from eigenfit._inference.likelihoods import Gaussian, Likelihood, Numeric
+from eigenfit._inference.likelihoods import NUMERIC, Gaussian, Likelihood, Numeric
 from eigenfit._inference.likelihoods.moderated import ModeratedLogistic, ModeratedSoftmax
+from eigenfit._inference.likelihoods.poisson import count_unit
 from eigenfit._input.targets import class_shares
 from eigenfit._uncertainty.probabilities import LOG_ODDS_PER_SCORE
 
 _LEAST_SKEWNESS = 0.7
+_LEAST_EXCESS = 0.15  # of a typical count's variance over Poisson's, for it to be overdispersed
+_FEWEST_ONES = 0.02  # of counts, for each zero
 
 
 class Scaling(ABC):
@@ -33,6 +37,10 @@ class Scaling(ABC):
     def scores(self, latent: Array) -> Array:
         """What a member is fitted to, as an affine function of the latent values."""
         return latent
+
+    def simplified(self, noise: float) -> tuple["Scaling", float]:
+        """The scaling and the noise to fit with, once this noise has been learnt."""
+        return self, noise
 
 
 class Standardised(Scaling):
@@ -56,23 +64,40 @@ class Standardised(Scaling):
 class Relative(Scaling):
     """Counts and amounts over their mean, for a likelihood with a log link."""
 
+    likelihood: Numeric
     variance, longest_fall = 0.5, 20.0
 
-    def __init__(self, Y: Array, w: Array, likelihood: Numeric) -> None:
+    def __init__(self, Y: Array, w: Array, likelihood: Numeric, may_simplify: bool = False) -> None:
+        self._may_simplify = may_simplify
         mean = float(np.average(Y[:, 0], weights=w))
         self.likelihood, self._unit, self._weight = likelihood, mean, w.mean()
-        if likelihood.has_noise:
+        if likelihood.is_gaussian:
+            self.variance = float(Summary.of(np.log(Y), w).variance[0]) or 1.0
+            self.noise = 0.1 * self.variance
+        elif likelihood.has_noise:
             self.noise = min(likelihood.start(Y / mean, w)[2], 5.0)
         else:
-            # Target times weight is a count. Only the weights' ratios are known, but a count above
-            # zero is at least one.
-            counts = (Y[:, 0] * w / self._weight)[Y[:, 0] > 0]
-            self._weight *= min(1, np.quantile(counts, 0.1)) / mean
+            # Only the weights' ratios are known, but a target times its weight counts events. Where
+            # that has no unit, a small one leaves the rest of the noise to the dispersion.
+            positive = (Y[:, 0] * w)[Y[:, 0] > 0]
+            guess = np.quantile(positive, 0.1) / (1 if len(positive) < len(w) else 100)
+            self._weight = (count_unit(Y[:, 0], w) or guess) / mean
+            self._typical_count = float(np.mean(Y[:, 0] * w / mean / self._weight))
         limits = np.array([-30, np.log(Y.max() / mean)])
         self.targets = TargetMap(unit=np.array([mean]), power=0.0, limits=limits)
 
     def standardise(self, Y: Array, w: Array) -> tuple[Array, Array]:
-        return Y / self._unit, w / self._weight
+        return self.likelihood.observed(Y / self._unit), w / self._weight
+
+    def simplified(self, noise: float) -> tuple[Scaling, float]:
+        if (
+            not (self._may_simplify and self.likelihood.has_dispersion)
+            or noise * self._typical_count > _LEAST_EXCESS
+        ):
+            return self, noise
+        plain = copy(self)
+        plain.likelihood, plain.simplified_to = NUMERIC["poisson"], "poisson"
+        return plain, 0.0
 
 
 class Classes(Scaling):
@@ -106,15 +131,18 @@ class Classes(Scaling):
         return (latent + self._offsets) / LOG_ODDS_PER_SCORE
 
 
-def numeric_scaling(likelihood: Numeric, Y: Array, w: Array) -> Scaling:
-    return (Relative if likelihood.has_log_link else Standardised)(Y, w, likelihood)
+def numeric_scaling(likelihood: Numeric, Y: Array, w: Array, is_guess: bool) -> Scaling:
+    if likelihood.has_log_link:
+        return Relative(Y, w, likelihood, may_simplify=is_guess)
+    return Standardised(Y, w, likelihood)
 
 
 def likely_likelihood(Y: Array, w: Array, lowest: float) -> str:
     """A log link for one target that is never negative and has a long right tail.
 
     Prices, counts and times are of that kind. Their effects multiply, and their noise grows with
-    their mean. Y may be a sample of targets whose least is `lowest`.
+    their mean. Y may be a sample of targets whose least is `lowest`. Counts, and rates of counts,
+    are taken for overdispersed until the fit shows them not to be.
     """
     y = Y[:, 0]
     if Y.shape[1] > 1 or lowest < 0 or not np.ptp(y):
@@ -123,6 +151,9 @@ def likely_likelihood(Y: Array, w: Array, lowest: float) -> str:
     variance, third_moment = (np.average(deviations**n, weights=w) for n in (2, 3))
     if third_moment < _LEAST_SKEWNESS * variance**1.5:
         return "gaussian"
-    if lowest <= 1 and not (y % 1).any():
-        return "poisson"
+    if unit := count_unit(y, w):
+        # Amounts that are rounded to whole numbers seldom come to just one.
+        n_ones, n_zeros = np.count_nonzero(np.round(y * w / unit) == 1), np.count_nonzero(y == 0)
+        if n_ones > _FEWEST_ONES * n_zeros:
+            return "negative_binomial"
     return "gamma" if lowest > 0 else "tweedie"

@@ -9,15 +9,19 @@ import numpy as np
 
 from eigenfit import _displays as displays
 from eigenfit._auto import stream
-from eigenfit._auto.tasks import TableTask, Validation
+from eigenfit._auto.fitted import FittedFunction
+from eigenfit._auto.table_noise import TableTrial, first_trial, with_noise_modelled
+from eigenfit._auto.tasks import HeldOutTable, TableTask, Validation
 from eigenfit._backends import Backend
-from eigenfit._columns import TableEncoder, column_names
+from eigenfit._backends.base import blocks
+from eigenfit._columns import TableEncoder, column_names, count_codes
 from eigenfit._columns.column import export_notes
 from eigenfit._common import Array
+from eigenfit._data.weights import capped
 from eigenfit._estimators.predictor import Function, Hardware, Predictor
 from eigenfit._estimators.quality import usual_positive
 from eigenfit._estimators.sources import record_sources
-from eigenfit._estimators.table_model import FitRecord, TableModel
+from eigenfit._estimators.table_model import FitRecord, TableModel, TableRegressor
 from eigenfit._estimators.training_set import Observations
 from eigenfit._explain.background import Background
 from eigenfit._explain.effects import effects, importances
@@ -55,57 +59,18 @@ class Result(NamedTuple):
     fingerprint: Fingerprint | None
     column_names: list[str] | None
     warnings: list[str]
+    outliers: Array | None
 
     def hand_to(self, model: TableModel) -> Observations:
         """Set the model's fitted state, and return what `_fit_source` has to."""
         model._predictor_, model._record_ = self.predictor, self.record
         model._held_out_, model._source_records_ = self.shown_held_out, self.source_records
         model._fingerprint_, model._warnings_ = self.fingerprint, self.warnings
+        if isinstance(model, TableRegressor):
+            model._outliers_ = self.outliers
         if self.column_names is not None:
             model.feature_names_in_ = np.array(self.column_names, dtype=object)
         return self.held_out
-
-
-class FittedFunction(ABC):
-    """A function that was fitted on encoded rows, which may be a sample of a stream.
-
-    Attributes
-    ----------
-    held_out : Observations
-        Of those rows, each predicted without itself and its group.
-    is_validation : ndarray of bool
-        Which held-out rows also had no part in choosing the function's form.
-    likelihood : str or None
-        The name of the one that ran, for a numeric target.
-    near_copies : ndarray or None
-        Labels of all rows, if some were held out together though no groups were given.
-    """
-
-    function: Function
-    held_out: Observations
-    is_validation: Array
-    likelihood: str | None
-    near_copies: Array | None = None
-
-    @abstractmethod
-    def __call__(self, Z: Array) -> Array:
-        """The scores (n, k) of encoded rows."""
-
-    @property
-    def warnings(self) -> list[str]:
-        return []
-
-    @abstractmethod
-    def rescale(self, factor: float) -> None:
-        """Multiply the predictions of a numeric target from now on. `held_out` is not touched."""
-
-    @abstractmethod
-    def refit(self, source: Source) -> None:
-        """Give the function all encoded rows of the stream."""
-
-    @abstractmethod
-    def hold_out(self, sample: Batch, positions: Array) -> None:
-        """Take these rows, which `refit` went without, for `held_out` and for validation."""
 
 
 class TableFit(ABC):
@@ -113,6 +78,8 @@ class TableFit(ABC):
 
     _fitted: FittedFunction
     _validation: Validation
+    _has_discounted: bool
+    _outliers: Array | None
 
     def __init__(
         self,
@@ -180,12 +147,19 @@ class TableFit(ABC):
             fingerprint=fingerprint,
             column_names=column_names(raw.X),
             warnings=list(dict.fromkeys(encoder.warnings + warnings)),
+            outliers=self._outliers
+            if len(data) == census.n_given or not self._has_discounted
+            else None,
         )
 
     def _fit_table(self, data: Batch, census: Census) -> None:
-        self._fit_rows(data, census)
-        self._validate(data)
-        self._complete(data, census, is_whole=True)
+        trial = self._fit_rows(data, census)
+        self._outliers = np.flatnonzero(trial.is_outlier)
+        if self._fitted.power:
+            kept = replace(data, w=data.w * ~trial.is_outlier)
+            self._balance(Arrays(kept))
+        self._validate(data, trial.is_outlier, trial.used is not data)
+        self._complete(trial.used, census, is_whole=True)
 
     def _fit_stream(self, source: Source, sample: Batch, census: Census) -> None:
         """Fit the function on a pilot sample, and then refit it on all rows."""
@@ -194,27 +168,83 @@ class TableFit(ABC):
         # then stand, which overstate those of the larger fit.
         is_independent, seed = self._options.cv is None and not census.grouped, self._seed
         pilot, spare, hashes = stream.divide(sample, self._has_classes, is_independent, seed)
-        self._fit_rows(sample[pilot], census)
+        trial = self._fit_rows(sample[pilot], census)
         encode = partial(stream.encode, self._encoder)
         if is_independent and self._gathers_stream(sample, census):
             rows = source.map(partial(encode, hashes[:0], seed))
             return self._fit_table(rows.collect(census.n_given), census)
-        self._fitted.refit(source.map(partial(encode, hashes, seed)))
+        rows, held_back, is_outlier = (
+            source.map(partial(encode, hashes, seed)),
+            sample[spare],
+            trial.is_outlier,
+        )
         if len(spare):
-            self._fitted.hold_out(sample, spare)
-        self._validate(sample if len(spare) else sample[pilot])
+            is_outlier = np.zeros(len(spare), bool)
+        for step in trial.steps:
+            rows = rows.map(step)
+            if len(spare):
+                is_outlier |= step.noise.is_outlier(step.errors(sample[spare]))
+                held_back = step(held_back)
+        self._outliers = None if self._has_discounted else np.empty(0, np.intp)
+        self._fitted.refit(rows)
+        if len(spare):
+            self._fitted.hold_out(held_back, np.arange(len(spare)))
+        if self._fitted.power:
+            self._balance(rows)
+        self._validate(sample[spare if len(spare) else pilot], is_outlier, bool(trial.steps))
         return self._complete(sample, census, is_whole=False)
 
-    def _fit_rows(self, data: Batch, census: Census) -> None:
-        _, Y, w = self._targets.encode(data.y, data.w)
-        likelihood = self._task.likelihood_for(Y[w > 0], w[w > 0])
-        self._fitted = self._fit_function(data, census, likelihood)
+    def _fit_rows(self, data: Batch, census: Census) -> TableTrial:
+        def fit(rows: Batch, likelihood: str | None) -> FittedFunction:
+            _, Y, w = self._targets.encode(rows.y, rows.w)
+            if data.y_std is not None and self._task.models_noise:  # Known errors add to y.
+                likelihood = "gaussian"
+            likelihood = likelihood or self._task.likelihood_for(Y[w > 0], w[w > 0])
+            return self._fit_function(rows, census, likelihood)
 
-    def _validate(self, data: Batch) -> None:
-        """`data` has the rows to which the held-out positions refer."""
-        held_out, is_validation = self._fitted.held_out, self._fitted.is_validation
-        Z = data.X[held_out.positions]
-        self._validation = self._task.validate(held_out, is_validation, Z, self._encoder)
+        trial = first_trial(fit, data, count_codes(self._encoder))
+        if self._task.models_noise:
+            assert self._targets.extremes is not None
+            options = self._task.is_student, self._targets.extremes, census.n_rows
+            trial = with_noise_modelled(trial, *options)
+        self._fitted = trial.fitted
+        self._has_discounted = bool(trial.is_outlier.any()) or any(
+            step.noise.student or not step.noise.weighs_by_profile for step in trial.steps
+        )
+        if self._has_discounted and not self._fitted.power:
+            self._fitted.likelihood = "student"
+        return trial
+
+    def _balance(self, rows: Source) -> None:
+        """Make the predicted total of the training rows the observed one."""
+        totals = partial(_totals, self._fitted.function, self._options.hardware)
+        observed, predicted = rows.reduce(totals)
+        if observed > 0 and predicted > 0:
+            self._fitted.rescale(factor := float(observed / predicted))
+            held_out = self._fitted.held_out
+            self._fitted.held_out = replace(held_out, predictions=factor * held_out.predictions)
+
+    def _validate(self, data: Batch, is_outlier: Array, is_reweighted: bool) -> None:
+        """`data` has the rows as given, to which the held-out positions refer."""
+        fitted, held_out = self._fitted, self._fitted.held_out
+        rows = data[held_out.positions]
+        if is_reweighted:
+            _, Y, w = self._targets.encode(rows.y, rows.w)
+            fitted.held_out = held_out = replace(held_out, Y=Y, w=capped(w))
+        is_kept = ~is_outlier[held_out.positions]
+        groups = fitted.near_copies if data.groups is None else data.groups
+        is_validation = fitted.is_validation[is_kept]
+        table = HeldOutTable(
+            held_out[is_kept].in_groups(
+                groups if groups is None or len(groups) == len(data) else None
+            ),
+            rows.X[is_kept],
+            is_validation | ~is_validation.any(),
+            fitted.likelihood,
+            None if rows.y_std is None else rows.y_std[is_kept] ** 2,
+            float(1 - is_kept.mean()),
+        )
+        self._validation = self._task.validate(table, self._encoder)
 
     def _outputs_at(self, Z: Array) -> Array:
         """What importances and effects describe: predictions, or probabilities."""
@@ -255,5 +285,15 @@ class TableFit(ABC):
         sample, encoder = RowSample.of(data, self._options.cv, self._seed), self._encoder
         novelty, calibration = Novelty.fit(sample, encoder, shares), self._validation.calibration
         if isinstance(calibration, Quantiles):
-            calibration = replace(calibration, reach=Reach.fit(sample, encoder, shares))
+            reach, is_number = Reach.fit(sample, encoder, shares), count_codes(encoder) == 0
+            reach = reach.with_steepness(sample.Z, is_number, self._fitted, calibration.spreads)
+            calibration = replace(calibration, reach=reach)
         return Predictor(encoder, self._fitted.function, calibration, novelty, background)
+
+
+def _totals(
+    function: Function, hardware: Hardware, number: int, rows: Batch
+) -> tuple[float, float]:
+    """The observed and the predicted one, for encoded rows."""
+    predicted = [function(rows.X[part], hardware)[:, 0] for part in blocks(len(rows), 2**15)]
+    return rows.w @ rows.y.ravel(), rows.w @ np.concatenate(predicted)

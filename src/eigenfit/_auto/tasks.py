@@ -1,7 +1,7 @@
 """The steps of fitting a table that differ between numeric targets and classes."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,27 @@ from eigenfit._auto.scalings import (
 from eigenfit._auto.table import EncodedTable
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
-from eigenfit._estimators.quality import class_scores, regression_scores
+from eigenfit._estimators.quality import amount_scores, class_scores, regression_scores
 from eigenfit._estimators.training_set import Observations
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input.census import Census
 from eigenfit._input.targets import Extremes, signed_targets, winning_codes
 from eigenfit._uncertainty.probabilities import ClassCalibration, fit_slopes
 from eigenfit._uncertainty.quantiles import Quantiles
+
+
+class HeldOutTable(NamedTuple):
+    """Held-out predictions for the encoded rows Z, which include no outlier.
+
+    `is_validation` is as in `FittedFunction`, and `known` (n, k) are the squares of known errors.
+    """
+
+    rows: Observations
+    Z: Array
+    is_validation: Array
+    likelihood: str | None = None
+    known: Array | None = None
+    outlier_share: float = 0.0
 
 
 class Validation(NamedTuple):
@@ -35,6 +49,7 @@ class Validation(NamedTuple):
 
 class TableTask(ABC):
     lowest: Array | None = None
+    models_noise = is_student = False
 
     def likelihood_for(self, Y: Array, w: Array) -> str | None:
         """The name of the likelihood to start with, for numeric targets."""
@@ -45,10 +60,8 @@ class TableTask(ABC):
         """The one that suits these targets, and last the one of a recipe that keeps no link."""
 
     @abstractmethod
-    def validate(
-        self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
-    ) -> Validation:
-        """From held-out predictions for the encoded rows Z."""
+    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> Validation:
+        """Score the held-out predictions, and calibrate by them."""
 
 
 class NumericTask(TableTask):
@@ -59,11 +72,12 @@ class NumericTask(TableTask):
     def __init__(self, census: Census, named_likelihood: str, may_guess: bool) -> None:
         totals = census.totals
         assert isinstance(totals, Extremes)
-        values, _, counts = totals.ends[:, :2]
-        self._ends = np.where(counts > 0, values, values[0])  # A constant has only one end.
-        self._least, self._named, self._may_guess = totals.range[0], named_likelihood, may_guess
+        self._ends: Any = totals.targets(None).extremes
+        self._least, self._named = totals.range[0], named_likelihood
+        self.models_noise = may_guess and named_likelihood in ("auto", "student")
+        self.is_student = named_likelihood == "student"
         self.lowest = np.where(totals.ends[0, 0] >= 0, 0, -np.inf)
-        if named_likelihood not in ("auto", "gaussian"):
+        if named_likelihood not in ("auto", "gaussian", "student"):
             NUMERIC[named_likelihood].check(*totals.range)
             if len(self.lowest) > 1:
                 raise ValueError(
@@ -73,22 +87,35 @@ class NumericTask(TableTask):
     def likelihood_for(self, Y: Array, w: Array) -> str:
         if self._named != "auto":
             return self._named
-        return likely_likelihood(Y, w, self._least) if self._may_guess else "gaussian"
+        return likely_likelihood(Y, w, self._least) if self.models_noise else "gaussian"
 
     def scalings(self, Y: Array, w: Array, likelihood: str | None) -> list[Scaling]:
-        scaling = numeric_scaling(NUMERIC[str(likelihood)], Y, w)
+        scaling = numeric_scaling(NUMERIC[str(likelihood)], Y, w, self._named == "auto")
         # A long tail is no proof that effects multiply, so the blend also tries adding them.
         return [scaling, Standardised(Y, w)] if self._named == "auto" else [scaling]
 
-    def validate(
-        self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
-    ) -> Validation:
-        table = EncodedTable.of(Z, encoder, 0)
-        quantiles = Quantiles.fit(table, held_out, is_validation, self.lowest, self._ends)
-        rows = held_out[is_validation]
-        Y, w = rows.Y, rows.w
-        baseline = regression_scores(np.average(Y, axis=0, weights=w), Y, w)["rmse"]
-        return Validation(quantiles, regression_scores(rows.predictions, Y, w), baseline, rows)
+    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> Validation:
+        table, likelihood = (
+            EncodedTable.of(held_out.Z, encoder, 0),
+            NUMERIC[str(held_out.likelihood)],
+        )
+        quantiles = Quantiles.fit(
+            table,
+            held_out.rows,
+            held_out.is_validation,
+            self.lowest,
+            self._ends,
+            likelihood.name,
+            held_out.known,
+            held_out.outlier_share,
+        )
+        rows = held_out.rows[held_out.is_validation]
+        judged = rows.predictions, rows.Y, rows.w
+        scores = regression_scores(*judged)
+        if likelihood.has_log_link:
+            scores |= amount_scores(*judged, likelihood.power)
+        baseline = regression_scores(np.average(rows.Y, 0, rows.w), rows.Y, rows.w)["rmse"]
+        return Validation(quantiles, scores, baseline, rows)
 
 
 class ClassTask(TableTask):
@@ -98,10 +125,8 @@ class ClassTask(TableTask):
     def scalings(self, Y: Array, w: Array, likelihood: str | None) -> list[Scaling]:
         return [Classes(Y, w)]
 
-    def validate(
-        self, held_out: Observations, is_validation: Array, Z: Array, encoder: TableEncoder
-    ) -> Validation:
-        rows = held_out[is_validation]
+    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> Validation:
+        rows = held_out.rows[held_out.is_validation]
         scores, truth, w = rows.predictions, winning_codes(rows.Y), rows.w
         slopes = fit_slopes(scores, signed_targets(truth, self._n_classes), w, rows.n_independent)
         calibration = ClassCalibration.with_log_odds(slopes)

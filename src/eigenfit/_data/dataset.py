@@ -177,10 +177,11 @@ class ArrayDataset(Dataset):
     def of(rows: Rows, n_distinct: int | None = None) -> "ArrayDataset":
         return ArrayDataset(rows.X, rows.Y, rows.w, ids=rows.ids, n_distinct=n_distinct)
 
-    def with_weights(self, w: Array) -> "ArrayDataset":
-        """The same rows in the same order."""
+    def with_weights(self, w: Array, Y: Array | None = None) -> "ArrayDataset":
+        """The same rows in the same order, with other weights and, if given, other targets."""
         other = copy(self)
-        other.w = w
+        other.w, other.Y = w, self.Y if Y is None else Y
+        other.n_targets = other.Y.shape[1]
         for cached in ("is_uneven", "spread", "columns", "targets"):
             vars(other).pop(cached, None)
         return other

@@ -14,11 +14,15 @@ from eigenfit._common import EPS, Array
 Distances = Callable[[Array], Array]
 
 N_PROBES = 160
-# More near copies of one row than this count as repeated observations at one setting.
+# More near copies of one row than this count only if their targets agree. Otherwise they are
+# repeated observations at one setting.
 _MOST_NEAR_COPIES = 7
 # Detecting near copies takes this many neighbours of each row, and this many rows.
 N_NEAREST = _MOST_NEAR_COPIES + 1
 FEWEST_ROWS = 3 * _MOST_NEAR_COPIES
+# Such larger sets must be many, or they could be the clusters of the data.
+_LARGEST_SET, _FEWEST_SETS = 256, 15
+_MOST_DISAGREEMENT = 0.02  # the share of the targets' variance that lies within the sets
 # Candidate ratios of the distance to a near copy over the distance to the next row.
 _GAPS = (0.005, 0.03, 0.15)
 
@@ -69,7 +73,7 @@ def gap_of_near_copies(nearest: Array) -> float | None:
 
 
 def reach(nearest: Array, gap: float) -> Array:
-    """The distance to each row's farthest near copy, or -1. `nearest` is sorted, (n, N_NEAREST)."""
+    """The distance to each row's farthest near copy, or -1. `nearest` is sorted in each row."""
     return np.where(_ratios(nearest) < gap, nearest[:, :-1], -1).max(axis=1)
 
 
@@ -79,27 +83,45 @@ def _ratios(nearest: Array) -> Array:
     )
 
 
-def label_near_copies(distances: Distances, m: int, backend: Backend) -> Array | None:
-    """Labels that are equal for near copies, or None if there are no near copies."""
-    if m < FEWEST_ROWS:
+def label_near_copies(distances: Distances, Y: Array, backend: Backend) -> Array | None:
+    """Labels that are equal for near copies, or None if there are none. Y are the targets."""
+    if (m := len(Y)) < FEWEST_ROWS:
         return None
-    size = max(4, 2**18 // m)
-
-    def shortest(squares: Array) -> Array:
-        return np.sqrt(np.sort(np.partition(squares, N_NEAREST - 1)[:, :N_NEAREST]))
-
-    probe_rows = probes(m)
+    size, probe_rows = max(4, 2**18 // m), probes(m)
+    widest = int(np.clip(2 * m // _FEWEST_SETS, N_NEAREST, _LARGEST_SET))
     nearest = np.concatenate(
-        [shortest(distances(probe_rows[b])) for b in blocks(len(probe_rows), size)]
+        [_shortest(distances(probe_rows[b]), widest) for b in blocks(len(probe_rows), size)]
     )
-    if (gap := gap_of_near_copies(nearest)) is None:
-        return None
 
-    def pairs(block: slice) -> Array:
-        squares = distances(np.r_[block])
-        is_copy = np.sqrt(squares) <= reach(shortest(squares), gap)[:, None]
-        return np.argwhere(is_copy) + np.array([block.start, 0])
+    def labels_within(n_nearest: int, gap: float) -> Array:
+        def pairs(block: slice) -> Array:
+            squares = distances(np.r_[block])
+            is_copy = np.sqrt(squares) <= reach(_shortest(squares, n_nearest), gap)[:, None]
+            return np.argwhere(is_copy) + np.array([block.start, 0])
 
-    edges = np.concatenate(backend.map(pairs, blocks(m, size)))
-    graph = sparse.coo_matrix((np.ones(len(edges)), tuple(edges.T)), (m, m))
-    return connected_components(graph, directed=False)[1]
+        edges = np.concatenate(backend.map(pairs, blocks(m, size)))
+        graph = sparse.coo_matrix((np.ones(len(edges)), tuple(edges.T)), (m, m))
+        return connected_components(graph, directed=False)[1]
+
+    if widest > N_NEAREST and (gap := gap_of_near_copies(nearest[:, N_NEAREST - 1 :])):
+        labels = labels_within(widest, gap)
+        if _are_copies(labels, Y):
+            return labels
+    gap = gap_of_near_copies(nearest[:, :N_NEAREST])
+    return None if gap is None else labels_within(N_NEAREST, gap)
+
+
+def _shortest(squares: Array, count: int) -> Array:
+    return np.sqrt(np.sort(np.partition(squares, count - 1)[:, :count]))
+
+
+def _are_copies(labels: Array, Y: Array) -> bool:
+    """Whether large sets of close rows repeat their targets, and no class has just a few sets."""
+    sizes = np.bincount(labels)
+    means = np.transpose([np.bincount(labels, y) / sizes for y in Y.T])
+    is_large = sizes[labels] > N_NEAREST
+    within = ((Y - means[labels])[is_large] ** 2).sum() / max(is_large.sum(), 1)
+    n_values = len(np.unique(means, axis=0))
+    is_spread = n_values == len(sizes) or len(sizes) >= 5 * n_values
+    agrees = within <= _MOST_DISAGREEMENT * Y.var(axis=0).sum()
+    return bool(len(sizes) >= _FEWEST_SETS and is_spread and agrees)

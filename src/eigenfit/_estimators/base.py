@@ -29,6 +29,7 @@ from eigenfit._state import (
     Each,
     Entries,
     Floats,
+    Gives,
     Integers,
     NotKept,
     Shape,
@@ -58,7 +59,7 @@ class Estimator(Stored, BaseEstimator):
 
     cv: Any
     random_state: Any
-    n_features_in_: Annotated[int, Size("n_columns"), POSITIVE]
+    n_features_in_: Annotated[int, Size("n_columns"), POSITIVE, Gives(width=int)]
     feature_names_in_: Annotated[np.ndarray, MAY_BE_UNSET, Shape("n_columns"), Each(str)]
     _one_target_: bool
     _warnings_: list[str]
@@ -94,16 +95,18 @@ class Estimator(Stored, BaseEstimator):
         -------
         self
         """
+        return self._fit_given(Batch(X, y, sample_weight, groups))
+
+    def _fit_given(self, given: Batch) -> Self:
         self._check_options()
-        checks.require_target(self, y)
-        given = Batch(X, y, sample_weight, groups)
+        checks.require_target(self, given.y)
         opened: Any = nullcontext(Arrays(given))
-        if is_dask(X):
+        if is_dask(given.X):
             from eigenfit._input.dask_source import on_cluster
 
             opened = on_cluster(given)
         with opened as source:
-            return self._refit(source)
+            return self._refit(source, 1)
 
     def fit_batches(self, batches: Iterable) -> Self:
         """Fit data that need not fit in memory. Few rows are gathered, and fitted as by `fit`.
@@ -148,35 +151,47 @@ class Estimator(Stored, BaseEstimator):
                 length = max(sizes["k"], 2) if name == "classes" else sizes["n_held_out"]
                 require(len(record) == length, "_source_records_")
 
-    def _refit(self, source: Source) -> Self:
-        """Fit a copy, and take over its state once it is complete."""
+    def _refit(self, source: Source, n_callers: int = 0) -> Self:
+        """Fit a copy, and take over its state once it is complete.
+
+        `n_callers` of our own stand between this method's caller and the user, whom warnings name.
+        """
         fresh = copy(self)
         fresh.__dict__ = {key: value for key, value in vars(self).items() if key[-1] != "_"}
         fresh._fit(source)
         self.__dict__ = fresh.__dict__
         for message in self._warnings_:
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warnings.warn(message, UserWarning, stacklevel=3 + n_callers)
         return self
 
-    def _fit(self, source: Source, census: Census | None = None) -> Observations:
+    def _fit(
+        self, source: Source, census: Census | None = None, is_checked: bool = False
+    ) -> Observations:
         """Fit in place, keep the warnings unsaid, and return held-out predictions."""
         backend, classes = self._check_options(), is_classifier(self)
         seed = checks.as_seed(self.random_state)
-        self._warnings_ = []
+        self._warnings_, on_extremes = [], []
         with backend.running(), backend.progress.job(f"Fitting {type(self).__name__}"):
-            source = source.checked(self._check_batch)
+            source = source if is_checked else source.checked(self._check_batch)
             if census is None:
                 with nullcontext() if source.in_memory else backend.progress.stage("Counting"):
                     census = Census.of(source, classes, self._needs_sample, seed)
-                self._warnings_ += census.totals.advice()
+                self._warnings_ += (on_extremes := census.totals.advice())
                 self._fingerprint_ = census.fingerprint
             targets = census.totals.targets(getattr(self, "class_weight", None))
             self._keep_shapes(census.n_columns, targets)
             held_out = self._fit_source(source, census, targets, backend, seed)
+        if self._has_discounted:
+            self._warnings_ = [text for text in self._warnings_ if text not in on_extremes]
         if held_out.in_order:
             self._held_out_rows_ = np.full((census.n_given, targets.n_targets), np.nan)
             self._held_out_rows_[held_out.positions] = held_out.predictions
         return held_out
+
+    @property
+    def _has_discounted(self) -> bool:
+        """Whether the fit has found outliers, and kept them from pulling on it."""
+        return False
 
     def _keep_shapes(self, n_columns: int, targets: Targets) -> None:
         self.n_features_in_, self._one_target_ = n_columns, targets.is_single
@@ -192,7 +207,8 @@ class Estimator(Stored, BaseEstimator):
         X, y = self._check_X(batch.X), self._check_y(checks.unmasked(checks.on_host(batch.y), "y"))
         check_consistent_length(X, y)
         w, groups = checks.check_weights(batch.w, len(y)), checks.check_groups(batch.groups, len(y))
-        return Batch(X, y, w, groups, Provenance.of(batch.X, batch.y))
+        y_std = checks.check_y_std(batch.y_std, len(y), int(np.prod(y.shape[1:])))
+        return Batch(X, y, w, groups, Provenance.of(batch.X, batch.y), y_std)
 
     def _check_options(self) -> Backend:
         """Refuse bad options that need no data, and return the back end that they name."""

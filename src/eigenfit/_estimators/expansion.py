@@ -72,7 +72,9 @@ class KernelModel(Model):
 
     def _keeps_sparse(self, n_columns: int) -> bool:
         if hasattr(self, "kernel_"):
-            return sparse.issparse(self.centers_) or as_linear(self.kernel_) is not None
+            return (
+                sparse.issparse(self.centers_) or as_linear(self._fit_.posterior.kernel) is not None
+            )
         if n_columns <= thresholds.MOST_DENSIFIED_COLUMNS or self._precomputed:
             return False
         kernel = self._given_kernel()
@@ -115,5 +117,5 @@ class KernelModel(Model):
         """A linear model needs no training rows, so its file holds none."""
         if not hasattr(self, "coef_"):
             return super()._for_file()
-        posterior = replace(self._fit_.posterior, centers=None)
+        posterior = self._fit_.posterior.without_centers()
         return vars(self) | {"_fit_": replace(self._fit_, posterior=posterior)}

@@ -1,49 +1,52 @@
-"""Gaussian process regression and classification."""
+"""Gaussian process regression."""
 
 import warnings
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import expit, softmax
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
+from eigenfit import _thresholds as thresholds
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count
-from eigenfit._estimators.lazy import lazy_on_dask
+from eigenfit._estimators.growing import KeptRows
+from eigenfit._estimators.noisy_regression import NoisyRegression, refuse_known_errors
 from eigenfit._estimators.process import ProcessModel
+from eigenfit._estimators.process_advice import advise_on_dispersion, advise_on_interpolation
+from eigenfit._estimators.process_targets import fit_targets
 from eigenfit._estimators.summary import FitSummary
-from eigenfit._estimators.tasks import Classification, Regression
-from eigenfit._estimators.training_set import Observations
-from eigenfit._inference.likelihoods import (
-    NUMERIC,
-    Likelihood,
-    Logistic,
-    Numeric,
-    Softmax,
-)
+from eigenfit._estimators.training_set import Observations, TrainingSet
+from eigenfit._inference.likelihoods import NUMERIC, Numeric
 from eigenfit._inference.parameters import has_fixed_amplitude
 from eigenfit._inference.update import add_rows
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
-from eigenfit._input.sources import Source
-from eigenfit._input.targets import Extremes
+from eigenfit._input.sources import Arrays, Source
+from eigenfit._input.targets import Extremes, Targets
 from eigenfit._solvers.nearest.kriging import is_stationary
+from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._solvers.posterior import central_differences
-from eigenfit._state import Where
+from eigenfit._solvers.problem import HeldOut
+from eigenfit._state import Size, Sizes, require
 from eigenfit._uncertainty.conformal import central_levels, check_quantiles
+from eigenfit._uncertainty.predictive import Predictive, is_discounted
+from eigenfit._uncertainty.row_variances import NewRows
+from eigenfit.kernels import Kernel
 
-_MOST_MISS = 0.01  # of the targets' range, for a fit with no noise
 
-
-class GPRegressor(ProcessModel, Regression):
+class GPRegressor(ProcessModel, NoisyRegression):
     """Gaussian process regression that learns its kernel and noise from the evidence.
 
     It needs no bounds, restarts or scaling. The latent function is the trend plus
-    ``kernel_(x, centers_) @ dual_coef_``.
+    ``kernel_(x, centers_) @ dual_coef_``. On few rows, "auto" averages that function over the
+    kernels that fit them, and these attributes describe the most probable one.
 
     Parameters
     ----------
@@ -51,12 +54,14 @@ class GPRegressor(ProcessModel, Regression):
         As for `SpectralRegressor`, but not "precomputed". "auto" chooses among the Matérn kernels
         and RBF. Each term's amplitude is learnt, and so is each parameter that is "auto". A term
         written as a number times a kernel keeps that number as its variance.
-    likelihood : {"gaussian", "poisson", "gamma", "tweedie"}, default="gaussian"
-        The last three have a log link and one target. "tweedie" has the power 1.5. For an exposure,
-        give the rate as y and the exposure as `sample_weight`.
+    likelihood : str, default="auto"
+        "auto" chooses among Gaussian, Student's and lognormal noise, which may vary with X and
+        between targets. "gaussian" is the plain, exact process, and "student" discounts outliers.
+        "lognormal", "poisson", "negative_binomial", "gamma" and "tweedie" (of power 1.5) have a log
+        link and one target. Give a rate as y, with its exposure as `sample_weight`.
     noise : "auto" or float, default="auto"
-        The variance of a row of mean weight, in y's units. 0 interpolates. For "gamma" and
-        "tweedie" it is the dispersion, and "poisson" has none.
+        The variance of a row of mean weight, in y's units. A number makes the noise Gaussian, and 0
+        interpolates. Under a log link it is the dispersion, and "poisson" has none.
     trend : "constant", "linear", list of columns or None, default="constant"
         Unpenalised terms. A list, of positions or names, adds those columns to the constant.
     centers : "auto", "all", "nearest", int or array-like of shape (n_centers, d), default="auto"
@@ -74,17 +79,22 @@ class GPRegressor(ProcessModel, Regression):
 
     Attributes
     ----------
-    kernel_ : Kernel
-        With every amplitude and parameter as a number.
+    likelihood_ : str, or a list if several targets differ in it
+    kernel_ : Kernel, or a list of one for each target
+        With every amplitude and parameter as a number. Several targets share one kernel, unless
+        "auto" finds them better fitted apart. Each is then scaled by its own deviation, unless an
+        amplitude or the noise was given, and `kernel_` is in units of their mean variance.
     noise_ : float, ndarray of shape (k,) or None
-        Several targets share one kernel, each scaled by its own deviation unless an amplitude or
-        the noise was given. `kernel_` is then in units of their mean variance.
+        Its mean over the rows, where it varies.
+    outliers_ : ndarray of int
+        The positions of the training rows that were discounted.
     log_marginal_likelihood_value_ : float
         The log evidence, with the trend's coefficients integrated out under a flat prior.
     trend_coef_ : ndarray of shape (n_terms,) or (k, n_terms)
         Of the constant, which is also `intercept_`, and then of the trend's columns.
     held_out_predictions_ : ndarray of shape (m,) or (m, k)
-        Each row's prediction without it and its group, at the kernel that all rows chose.
+        Each row's prediction without it and its group, at the kernel that all rows chose. Where
+        the fit averages over kernels, it is without the row in that too.
 
     It also has the attributes of `SpectralRegressor`.
 
@@ -100,13 +110,14 @@ class GPRegressor(ProcessModel, Regression):
     """
 
     _routes = ("auto", "all", "nearest")
-    _likelihood_: Annotated[str, Where(NUMERIC.__contains__)]
+    _predictives_: Annotated[list[Predictive], Size("k")]
+    _kept_rows_: KeptRows | None = None  # while they are few enough to learn from
 
     def __init__(
         self,
         kernel: Any = "auto",
         *,
-        likelihood: str = "gaussian",
+        likelihood: str = "auto",
         noise: float | str = "auto",
         trend: Any = "constant",
         centers: ArrayLike | str = "auto",
@@ -146,16 +157,20 @@ class GPRegressor(ProcessModel, Regression):
             raise ValueError("At most one of return_std and return_cov can be asked for.")
         if not (return_std or return_cov):
             return super().predict(X)
-        X, likelihood = self._checked_rows(X), self._likelihood()
+        X = self._checked_rows(X)
         if return_std:
-            latent, variance = self._marginals(X)
-            mean = likelihood.scores(latent, variance)
-            spread = np.sqrt(likelihood.covariance(mean * mean, variance))
+            latent, variance = self._fit_.posterior.marginals(X, self._backend)
         else:
             latent, covariance = self._joint(X)
-            covariance = covariance[..., None] * (np.ones(latent.shape[1]) * self._units**2)
-            mean = likelihood.scores(latent, np.einsum("iik->ik", covariance))
-            spread = likelihood.covariance(mean[:, None] * mean, covariance)
+            variance = np.einsum("iik->ik", covariance)
+        mean, spreads = self._means(X, latent, variance + self._group_variance_), []
+        for j, predictive in enumerate(self._predictives_):
+            of_y, y = predictive.likelihood.covariance, mean[:, j]
+            if return_std:
+                spreads.append(np.sqrt(of_y(y * y, predictive.log_variance(variance[:, j]))))
+            else:
+                spreads.append(of_y(y[:, None] * y, predictive.log_covariance(covariance[..., j])))
+        spread = np.stack(spreads, axis=-1)
         return (mean[:, 0], spread[..., 0]) if self._one_target_ else (mean, spread)
 
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> Array:
@@ -172,159 +187,293 @@ class GPRegressor(ProcessModel, Regression):
         ndarray of shape (n, n_samples) or (n, k, n_samples)
         """
         check_count("n_samples", n_samples)
-        mean, covariance = self._joint(self._checked_rows(X))
-        values, vectors = np.linalg.eigh(covariance)  # Close rows make it singular.
-        draws = check_random_state(random_state).standard_normal((*mean.shape, n_samples))
-        draws = np.tensordot(vectors * np.sqrt(np.maximum(values, 0)), draws, 1)
-        draws = mean[..., None] + draws * np.reshape(self._units, (-1, 1))
-        return self._likelihood().link_inverse(self._squeezed(draws))
-
-    @lazy_on_dask
-    def predict_interval(self, X: ArrayLike, *, coverage: float = 0.9) -> Array:
-        """Central intervals for a new observation, as `predict_quantiles` gives their ends.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d)
-        coverage : float, default=0.9
-
-        Returns
-        -------
-        ndarray of shape (n, 2) or (n, k, 2)
-        """
-        return super().predict_interval(X, coverage=coverage)
-
-    @lazy_on_dask
-    def predict_quantiles(self, X: ArrayLike, quantiles: ArrayLike) -> Array:
-        """Quantiles of a new observation of mean weight or, for "poisson", of an exposure of 1.
-
-        They hold as far as the model does. `held_out_predictions_` can check that.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d)
-        quantiles : array-like of shape (n_quantiles,)
-            Between 0 and 1.
-
-        Returns
-        -------
-        ndarray of shape (n, n_quantiles) or (n, k, n_quantiles)
-        """
-        return self._squeezed(self._predict_with_quantiles(X, quantiles)[1])
+        X = self._checked_rows(X)
+        latent, draws = self._draw_latent(X, n_samples, check_random_state(random_state))
+        functions = [
+            predictive.function(self._noise_columns(X), latent[:, [j]], draws[:, j])
+            for j, predictive in enumerate(self._predictives_)
+        ]
+        return self._squeezed(np.stack(functions, axis=1))
 
     def predict_gradient(self, X: ArrayLike) -> Array:
         """The gradient of `predict` in the columns: (n, d), or (n, k, d) for k targets."""
-        X, posterior, likelihood = self._checked_rows(X), self._fit_.posterior, self._likelihood()
-        if likelihood.is_gaussian:
+        X, posterior = self._checked_rows(X), self._fit_.posterior
+        if all(
+            each.likelihood.is_gaussian and not each.likelihood.has_log_link
+            for each in self._predictives_
+        ):
             return self._squeezed(posterior.gradient(X, self._backend))
         posterior.gradient(X[:1], self._backend)  # It refuses what has no gradient.
-
-        def predict(rows: Array) -> Array:
-            """The mean of y also moves with the latent variance."""
-            return likelihood.scores(*self._marginals(rows))
-
         spread = self.centers_.std(axis=0)
         X = X.toarray() if sparse.issparse(X) else X
-        return self._squeezed(
-            central_differences(predict, X, 1e-5 * np.where(spread > 0, spread, 1))
-        )
+        steps = 1e-5 * np.where(spread > 0, spread, 1)
+        return self._squeezed(central_differences(self._predict_checked, X, steps))
 
-    def partial_fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Add rows of mean weight as new centres, in O(m²) each. The kernel and the noise stay.
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        y_std: ArrayLike | None = None,
+    ) -> Self:
+        """Add rows as new centres, in O(m²) each. On a model that is not fitted yet, this is `fit`.
 
-        On a model that is not fitted yet, this is `fit`. After a fit by the nearest rows, the trend
-        stays too, and each call sorts all rows anew.
+        The kernel and the noise are learnt again whenever the rows have grown by half, and once in
+        between if a row is far from its prediction. That stops at 3,000 rows, and where the fit is
+        not exact. After a fit by the nearest rows, each call sorts all rows anew.
 
         Parameters
         ----------
         X : array-like of shape (n, d)
         y : array-like of shape (n,) or (n, k)
+        sample_weight : array-like of shape (n,), default=None
+            None is the mean weight of the fit or, for counts, an exposure of 1.
+        y_std : float or array-like of the shape of y, default=None
 
         Returns
         -------
         self
         """
         if not self.__sklearn_is_fitted__():
-            return self.fit(X, y)
-        batch, likelihood = self._check_batch(Batch(X, y)), self._likelihood()
-        Y = batch.y.reshape(len(batch), -1)
-        if Y.shape[1] != (n_targets := self._fit_.posterior.trend_coef.shape[1]):
-            raise ValueError(f"y has {Y.shape[1]} targets, but had {n_targets}.")
-        likelihood.check(Y.min(), np.inf)
-        with (backend := self._backend).running():
-            posterior, predicted, log_density = add_rows(
-                self._fit_.posterior, likelihood, self._typical_noise_, batch.X, Y, backend
-            )
-        self.__dict__.pop("certificate_", None)  # It covered the model as it was.
-        self._fingerprint_ = self._fingerprint_ and self._fingerprint_.with_rows(batch)
-        assert posterior.ridges is not None
-        reg = float(1 / (1 / posterior.ridges).sum())
-        self._fit_ = replace(self._fit_, posterior=posterior, reg_=reg)
-        self.log_marginal_likelihood_value_ += log_density
-        if self._held_out_rows_ is not None:
-            self._held_out_rows_ = np.vstack([self._held_out_rows_, predicted])
+            return self.fit(X, y, sample_weight, y_std=y_std)
+        batch = self._check_batch(Batch(X, y, sample_weight, y_std=y_std))
+        first, Y = self._predictives_[0], batch.y.reshape(len(batch), -1)
+        if Y.shape[1] != len(self._predictives_):
+            raise ValueError(f"y has {Y.shape[1]} targets, but had {len(self._predictives_)}.")
+        if y_std is not None:
+            refuse_known_errors(self.likelihood)
+        self._likelihood().check(Y.min(), np.inf)
+        if sample_weight is None and first.likelihood.has_noise:
+            unit = 1.0 if np.isnan(first.unit_weight) else first.unit_weight
+            batch = replace(batch, w=np.full(len(Y), unit))
+        if not batch.w.all():
+            raise ValueError("partial_fit takes no weight of 0. Leave such rows out.")
+        grown = copy(self)
+        grown._grow(batch, has_weights=sample_weight is not None)
+        grown.__dict__.pop("certificate_", None)  # It covered the model as it was.
+        self.__dict__ = grown.__dict__
         for message in self._interpolation_advice(slice(-len(Y), None)):
             warnings.warn(message, stacklevel=2)
         return self
 
+    def _grow(self, batch: Batch, has_weights: bool) -> None:
+        """Take in checked rows, by learning again or else by extending the posterior."""
+        Y, X = batch.y.reshape(len(batch), -1), batch.X
+        new = NewRows(
+            batch.w[:, None] if has_weights else None,
+            None if batch.y_std is None else batch.y_std**2,
+        )
+        latent, variance = self._marginals(X)
+        parts = [
+            each.take_in(
+                self._noise_columns(X),
+                Y[:, [j]],
+                latent[:, [j]],
+                variance[:, [j]],
+                *new.of_target(j),
+            )
+            for j, each in enumerate(self._predictives_)
+        ]
+        observed, noises, scores = (np.hstack(each) for each in zip(*parts, strict=True))
+        if kept := self._kept_rows_:
+            kept = kept.with_rows(batch, self.centers_.shape[0] + np.arange(len(Y)))
+            is_due = kept.has_multiplied or not np.isfinite(observed).all()
+            if is_due or kept.is_surprised(scores):
+                return self._learn_again(kept, X, is_due)
+            self._kept_rows_ = kept if len(kept.w) <= thresholds.MOST_LEARNING_ROWS else None
+        if not np.isfinite(observed).all():
+            raise ValueError(
+                "This model has found y to be lognormal, but a new target is 0 or less or has a "
+                "known error. Call fit on all rows."
+            )
+        posterior, first = self._fit_.posterior, self._predictives_[0]
+        noise: Any
+        if not first.likelihood.is_gaussian:
+            noise, w = first.noise, first.relative_weight(new.w, 1.0) * np.ones((len(Y), 1))
+        elif isinstance(posterior, SeparatePosteriors):
+            noise, w = noises, np.ones_like(noises)
+        else:
+            noise, w = (
+                (noises / posterior.units**2).mean(axis=1, keepdims=True),
+                np.ones((len(Y), 1)),
+            )
+        with (backend := self._backend).running():
+            posterior, log_density = add_rows(
+                posterior, first.likelihood, noise, X, observed, w, backend
+            )
+        if self._held_out_rows_ is not None:
+            if self._outliers_ is not None:
+                discounted = np.flatnonzero(is_discounted(self._predictives_, scores))
+                self._outliers_ = np.append(self._outliers_, len(self._held_out_rows_) + discounted)
+            self._held_out_rows_ = np.vstack(
+                [self._held_out_rows_, self._means(X, latent, variance)]
+            )
+        self._fingerprint_ = self._fingerprint_ and self._fingerprint_.with_rows(batch)
+        assert posterior.ridges is not None
+        self._fit_ = replace(
+            self._fit_, posterior=posterior, reg_=float(1 / (1 / posterior.ridges).sum())
+        )
+        self.log_marginal_likelihood_value_ += log_density
+        return None
+
+    def _learn_again(self, kept: KeptRows, X: Any, is_due: bool) -> None:
+        stack = (
+            partial(sparse.vstack, format="csr") if sparse.issparse(self.centers_) else np.vstack
+        )
+        X = X.toarray() if sparse.issparse(X) and not sparse.issparse(self.centers_) else X
+        self._fit(
+            Arrays(kept.as_batch(stack([self.centers_, X]), self._one_target_)), is_checked=True
+        )
+        if self._kept_rows_ and not is_due:
+            self._kept_rows_ = replace(self._kept_rows_, n_learnt=kept.n_learnt, was_surprised=True)
+
+    @property
+    def likelihood_(self) -> Any:
+        """The name of the one that ran, or a list of each target's if they differ."""
+        check_is_fitted(self)
+        names = [predictive.likelihood_name for predictive in self._predictives_]
+        return names[0] if len(set(names)) == 1 else names
+
+    @property
+    def _likelihood_(self) -> str:
+        first = self._predictives_[0].likelihood
+        return first.name if first.has_log_link and self._one_target_ else "gaussian"
+
+    def _check_state(self, sizes: Sizes) -> None:
+        if self._kept_rows_:
+            require(self._kept_rows_.centers.max() < self.centers_.shape[0], "_kept_rows_")
+
+    def _fit_training_set(
+        self, training: TrainingSet, kernel: Kernel, targets: Targets, backend: Backend
+    ) -> HeldOut:
+        assert targets.extremes is not None
+        setup = self._setup(training, kernel, backend)
+        fitted = fit_targets(setup, self.likelihood, training, targets.extremes, targets.is_single)
+        self._keep(fitted.fit, fitted.group_variance, training.data)
+        self._predictives_, likelihood = fitted.predictives, self._likelihood()
+        self.noise_ = (
+            float(fitted.noise[0])
+            if np.ndim(training.units) == 0 and not np.ptp(fitted.noise)
+            else fitted.noise
+        )
+        if not (likelihood.has_noise or likelihood.has_dispersion):
+            self.noise_ = None
+            self._warnings_ += advise_on_dispersion(fitted.held_out, fitted.held_out_means)
+        flags = fitted.is_outlier
+        self._outliers_ = None if flags is None else training.positions_of(flags)
+        is_exact = self.centers_ is not None and self.centers_.shape[0] == training.data.n_rows
+        may_learn_again = fitted.is_learnt and is_exact and isinstance(self.centers, str)
+        self._kept_rows_ = KeptRows.of_training(training) if may_learn_again else None
+        rows = replace(fitted.held_out, Y=fitted.held_out.Y / training.units)
+        return HeldOut(rows, rows.Y - fitted.held_out_means / training.units)
+
     def _calibrate(self, held_out: Observations) -> None:
-        super()._calibrate(held_out)
+        outliers: Any = [] if self._outliers_ is None else self._outliers_
+        super()._calibrate(held_out[~np.isin(held_out.positions, outliers)])
         self._warnings_ += self._interpolation_advice(slice(None))
 
     def _interpolation_advice(self, rows: slice) -> list[str]:
-        """The jitter that keeps a factor definite also lets it miss rows that it cannot fit."""
-        coef = getattr(self, "dual_coef_", ())
-        interpolates = self._likelihood().is_gaussian and self._fixed_noise() == 0
-        if not interpolates or len(coef) < self.path_["n_samples"][0]:
+        if (
+            self._fixed_noise() != 0
+            or not self._likelihood().is_gaussian
+            or self._predictives_[0].usual_known
+        ):
             return []
-        misses = np.abs(self._fit_.posterior.ridges * np.reshape(coef, (len(coef), -1)))[rows].max(
-            axis=0
+        return advise_on_interpolation(self._fit_, self._held_out_["targets"], rows)
+
+    def _noise_columns(self, X: Any) -> Array:
+        """Those along which the noise may vary."""
+        if sparse.issparse(self.centers_):
+            return np.empty((X.shape[0], 0))
+        return (
+            X.toarray()
+            if sparse.issparse(X) and any(each.profile for each in self._predictives_)
+            else X
         )
-        targets = self._held_out_["targets"]
-        if (misses <= _MOST_MISS * np.ptp(targets, axis=0) + 1e-9 * np.abs(targets).max()).all():
-            return []
-        return [
-            f"noise=0 asks to interpolate, but the fit misses a row by {misses.max():.3g}. Equal "
-            "rows have different targets, or the kernel is too rigid. Use noise='auto'."
-        ]
+
+    def _means(self, X: Any, latent: Array, variance: Array) -> Array:
+        """Those (n, k) of y, for checked rows."""
+        columns = self._noise_columns(X)
+        return np.hstack(
+            [
+                each.mean(columns, latent[:, [j]], variance[:, [j]])
+                for j, each in enumerate(self._predictives_)
+            ]
+        )
+
+    def _scores(self, X: Any) -> Array:
+        return self._predict_checked(self._checked_rows(X))
+
+    def _predict_checked(self, X: Any) -> Array:
+        if not self._predictives_[0].likelihood.is_gaussian:
+            return self._means(X, *self._marginals(X))
+        latent = self._fit_.posterior.mean(X, self._backend)
+        return self._means(X, latent, latent)
 
     def _joint(self, X: Any) -> tuple[Array, Array]:
-        """The latent means (n, k), and their covariance (n, n) in units of the kernel."""
+        """The latent means (n, k), and their covariances (n, n, k)."""
         posterior, backend = self._fit_.posterior, self._backend
-        return posterior.mean(X, backend), posterior.covariance(X, backend)
-
-    @property
-    def _units(self) -> Array | float:
-        return self._fit_.posterior.units
-
-    def _predict_with_quantiles(self, X: Any, quantiles: ArrayLike) -> tuple[Array, Array]:
-        levels = check_quantiles(quantiles)
-        (mean, variance), likelihood = self._marginals(self._checked_rows(X)), self._likelihood()
-        noise = np.asarray(self._typical_noise_ * self._units**2)
-        return likelihood.scores(mean, variance), likelihood.quantiles(
-            mean, variance, noise, levels
+        mean, covariance = (
+            posterior.mean(X, backend),
+            np.atleast_3d(posterior.covariance(X, backend)),
         )
+        return mean, covariance * (np.ones(mean.shape[1]) * posterior.units**2)
 
-    def _predict_with_interval(self, X: Any, coverage: float) -> tuple[Array, Array]:
-        return self._predict_with_quantiles(X, central_levels(coverage))
+    def _draw_latent(self, X: Any, n_samples: int, random: Any) -> tuple[Array, Array]:
+        """The latent means (n, k), and draws (n, k, n_samples)."""
+        posterior, backend = self._fit_.posterior, self._backend
+        mean, covariance = (
+            posterior.mean(X, backend),
+            np.atleast_3d(posterior.covariance(X, backend)),
+        )
+        values, vectors = np.linalg.eigh(covariance.T)  # Close rows make it singular.
+        roots = vectors * np.sqrt(np.maximum(values, 0))[:, None]
+        draws = roots @ random.standard_normal((*mean.shape, n_samples)).swapaxes(0, 1)
+        return mean, mean[..., None] + draws.swapaxes(0, 1) * np.reshape(posterior.units, (-1, 1))
+
+    def _predict_with_quantiles(
+        self, X: Any, quantiles: ArrayLike, new: NewRows = NewRows()
+    ) -> tuple[Array, Array]:
+        levels, X = check_quantiles(quantiles), self._checked_rows(X)
+        (latent, variance), columns = self._marginals(X), self._noise_columns(X)
+        by_target = [
+            each.quantiles(columns, latent[:, [j]], variance[:, [j]], levels, *new.of_target(j))
+            for j, each in enumerate(self._predictives_)
+        ]
+        return self._means(X, latent, variance), np.stack(by_target, axis=1)
+
+    def _predict_with_interval(
+        self, X: Any, coverage: float, new: NewRows = NewRows()
+    ) -> tuple[Array, Array]:
+        return self._predict_with_quantiles(X, central_levels(coverage), new)
 
     def _summary(self) -> FitSummary:
         return replace(super()._summary(), predict_with_quantiles=self._predict_with_quantiles)
 
+    def _for_file(self) -> dict[str, Any]:
+        # Other predictions depend on the variance, for which even a linear model needs its rows.
+        if not hasattr(self, "coef_") or not self._predictives_[0].likelihood.is_gaussian:
+            return dict(vars(self))
+        return super()._for_file() | {"_kept_rows_": None}
+
     def _likelihood(self) -> Numeric:
-        return NUMERIC[getattr(self, "_likelihood_", self.likelihood)]
+        """The one that was named. "auto" starts from a Gaussian one."""
+        return NUMERIC["gaussian" if self.likelihood == "auto" else self.likelihood]
 
     def _fixed_noise(self) -> float | None:
-        if not self._likelihood().has_noise:
+        if not (self._likelihood().has_noise or self._likelihood().has_dispersion):
             return 0.0
         return None if isinstance(self.noise, str) else float(self.noise)
 
     def _check_options(self) -> Backend:
-        check_choice("likelihood", self.likelihood, NUMERIC)
-        noise, likelihood = self.noise, NUMERIC[self.likelihood]
+        check_choice("likelihood", self.likelihood, ("auto", *NUMERIC))
+        noise, likelihood = self.noise, self._likelihood()
+        takes_noise = (
+            likelihood.has_noise or likelihood.has_dispersion
+        ) and likelihood.name != "student"
         if isinstance(noise, bool) or not (isinstance(noise, Real) and 0 <= float(noise) < np.inf):
             check_choice("noise", noise, ["auto"], "a variance of 0 or more")
-        elif not likelihood.has_noise or not (noise or likelihood.is_gaussian):
+        elif not takes_noise or not (noise or likelihood.is_gaussian):
             raise ValueError(
                 f"likelihood={self.likelihood!r} cannot have noise={noise}. Leave noise='auto', or "
                 "use likelihood='gaussian'."
@@ -335,8 +484,8 @@ class GPRegressor(ProcessModel, Regression):
         return backend
 
     def _check_nearest(self, backend: Backend) -> None:
-        if self.likelihood != "gaussian":
-            need = "likelihood='gaussian'. Fit that to the logarithm of y"
+        if not self._likelihood().is_gaussian:
+            need = "likelihood='gaussian' or 'lognormal'. Use one of those"
         elif backend.name != "cpu":
             need = "device='cpu'. Use that"
         elif not is_stationary(self._given_kernel()):
@@ -362,9 +511,11 @@ class GPRegressor(ProcessModel, Regression):
     def _target_units(self, census: Census) -> Array | float:
         totals = census.totals
         assert isinstance(totals, Extremes)
-        self._likelihood_, spread = self.likelihood, totals.summary.spread
+        spread = totals.summary.spread
         self._likelihood().check(*totals.range)
-        if len(spread) > 1 and not self._likelihood().is_gaussian:
+        if len(spread) > 1 and (
+            self._likelihood().has_log_link or not self._likelihood().is_gaussian
+        ):
             raise ValueError(
                 f"likelihood={self.likelihood!r} takes one target. Fit each on its own."
             )
@@ -376,67 +527,5 @@ class GPRegressor(ProcessModel, Regression):
         tags.target_tags.positive_only = getattr(
             NUMERIC.get(self.likelihood), "has_log_link", False
         )
-        tags.target_tags.multi_output = self.likelihood == "gaussian"
+        tags.target_tags.multi_output = self.likelihood in ("auto", "gaussian", "student")
         return tags
-
-
-class GPClassifier(ProcessModel, Classification):
-    """Gaussian process classification, by expectation propagation.
-
-    Two classes have a logistic likelihood and one latent function. More have a softmax and one
-    each, with one kernel for all. It takes the parameters of `GPRegressor` but `likelihood` and
-    `noise`, and has its attributes. A `sample_weight` counts observations, so its size matters.
-
-    Parameters
-    ----------
-    class_weight : dict or "balanced", default=None
-        Multiplies the rows' weights by class. The probabilities follow the weighted classes.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    held_out_predictions_ : ndarray of shape (m, n_classes)
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from eigenfit import GPClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> GPClassifier().fit(X[::5], y[::5]).predict_proba(X[:5]).shape
-    (5, 3)
-    """
-
-    def __init__(
-        self,
-        kernel: Any = "auto",
-        *,
-        class_weight: Any = None,
-        trend: Any = "constant",
-        centers: ArrayLike | str = "auto",
-        device: str = "cpu",
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.kernel = kernel
-        self.class_weight = class_weight
-        self.trend = trend
-        self.centers = centers
-        self.device = device
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
-
-    def decision_function(self, X: ArrayLike) -> Array:
-        """The log odds (n,) of ``classes_[1]``, or the log probabilities (n, k) of more classes."""
-        return super().decision_function(X)
-
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """Probabilities (n, n_classes), averaged over the posterior."""
-        return super().predict_proba(X)
-
-    def _likelihood(self) -> Likelihood:
-        return Logistic() if self._one_target_ else Softmax()
-
-    def _probabilities(self, scores: Array) -> Array:
-        return expit(scores * [-1, 1]) if self._one_target_ else softmax(scores, axis=1)

@@ -39,7 +39,7 @@ class KernelFit(Stored):
 
     @property
     def kernel_(self) -> Any:
-        return self.posterior.kernel
+        return self.posterior.kernels
 
     @property
     def centers_(self) -> Any:

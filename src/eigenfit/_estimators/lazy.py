@@ -40,6 +40,9 @@ def _lazily(model: Any, method: str, X: Any, options: dict[str, Any]) -> Any:
     check_is_fitted(model)
     if "coverage" in options:
         check_coverage(options["coverage"])  # now, and not on the workers
+    for name in ("y_std", "sample_weight"):
+        if np.ndim(options.get(name, 0)):
+            raise ValueError(f"With a Dask X, {name} must be one number. Predict each part apart.")
     blocks, empty = row_blocks(X, "X"), _no_rows(model, method, options)
     # A later fit must not change these predictions, and Dask supplies the threads.
     frozen = deepcopy(model)
@@ -70,8 +73,8 @@ def _no_rows(model: Any, method: str, options: dict[str, Any]) -> Array:
         return model.classes_[:0]
     if method == "novelty":
         return np.empty(0)
-    if method == "predict_proba":
-        return np.empty((0, len(model.classes_)))
+    if method in ("predict_proba", "predict_set"):
+        return np.empty((0, len(model.classes_)), bool if method == "predict_set" else float)
     summary = FitSummary.of(model)
     shape = (0,) if summary.is_single else (0, summary.n_targets)
     if method == "predict_quantiles":

@@ -117,6 +117,8 @@ class Model(Estimator):
             training = TrainingSet(data, folds)
         training = replace(training, units=targets.units)
         held_out = training.observations(self._fit_training_set(training, kernel, targets, backend))
+        if held_out.in_order:
+            held_out = held_out.in_groups(batch.groups if census.grouped else training.near_copies)
         self._calibrate(held_out)
         if held_out.in_order:
             shown, centers = self._held_out_, self._dense_centers

@@ -20,6 +20,7 @@ from eigenfit._state import Floats, Gives, NotKept, Sizes, Stored, Where, requir
 from eigenfit._uncertainty.novelty import FEWEST_JUDGED_ROWS, Novelty, complaint, judged_rows
 from eigenfit._uncertainty.probabilities import ClassCalibration
 from eigenfit._uncertainty.quantiles import Quantiles
+from eigenfit._uncertainty.row_variances import NewRows
 
 #: The sizes that an encoder sets for all parts that see encoded rows.
 _ENCODED_SIZES = Gives(
@@ -107,15 +108,17 @@ class Predictor(Stored):
         """The function at raw rows, of shape (n, k)."""
         return np.concatenate([self.function(Z, hardware) for Z in self.encoded_blocks(X)])
 
-    def quantiles(self, Z: Array, predicted: Array, levels: Array) -> Array:
+    def quantiles(self, Z: Array, predicted: Array, new: NewRows, levels: Array) -> Array:
         """Shape (n, k, n_levels), for encoded rows and their predictions (n, k)."""
         assert not isinstance(self.calibration, ClassCalibration)
-        return self.calibration(Z, predicted, levels, self.function.copied_share(Z))
+        return self.calibration(Z, predicted, levels, self.function.copied_share(Z), new)
 
-    def interval(self, Z: Array, predicted: Array, coverage: float, hardware: Hardware) -> Array:
+    def interval(
+        self, Z: Array, predicted: Array, new: NewRows, coverage: float, hardware: Hardware
+    ) -> Array:
         """Shape (n, k, 2), for encoded rows and their predictions (n, k)."""
         assert isinstance(self.calibration, Quantiles)
-        ends = self.calibration.ends(Z, predicted, coverage, self.function.copied_share(Z))
+        ends = self.calibration.ends(Z, predicted, coverage, self.function.copied_share(Z), new)
         return np.stack(ends, axis=1)
 
     def novelties(self, X: Any) -> Array:

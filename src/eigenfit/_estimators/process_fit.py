@@ -1,6 +1,7 @@
 """From a training set to the task of a Gaussian process, and from its result to a `KernelFit`."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,10 @@ def process_task(
     size = rows_of_equal_cost(thresholds.MOST_LEARNING_ROWS, likelihood, data.n_targets)
     sample = _learning_sample(training, size, likelihood)
     sample = replace(sample, w=sample.w / unit_weight)
+    known, groups = training.known_errors, training.groups if training.has_group_effects else None
+    per_row: dict[str, Any] = {"groups": groups}
+    if known is not None:
+        per_row["known_variances"] = known[:, 0] ** 2
     if noise is None:
         start = likelihood.start(sample.Y, capped(sample.w))[2]
     else:
@@ -53,10 +58,11 @@ def process_task(
         sample,
         training.groups,
         training.folds,
-        candidates=[Process(kernel, trend, likelihood, start) for kernel in kernels],
+        candidates=[Process(kernel, trend, likelihood, start, **per_row) for kernel in kernels],
         learns_noise=noise is None,
         backend=backend,
         seed=seed,
+        has_near_copies=training.near_copies is not None,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, xlogy
 
 from eigenfit._cells.names import TRUTH, category_key
 from eigenfit._common import Array
@@ -27,6 +27,39 @@ def regression_scores(predictions: Array, targets: Array, weights: Array) -> dic
         "rmse": float(np.sqrt(squared.mean())),
         "mae": float(np.mean(w @ np.abs(errors))),
         "r2": float(np.mean(1 - squared / np.where(variances > 0, variances, np.nan))),
+    }
+
+
+def mean_deviance(predictions: Array, targets: Array, weights: Array, power: float) -> float:
+    """Tweedie's, for one target. A prediction counts as at least a thousandth of the mean."""
+    floor = 1e-3 * np.average(targets[:, 0], weights=weights) or 1e-300
+    y, mean = (
+        np.maximum(targets[:, 0], floor * 1e-6 * (power == 2)),
+        np.maximum(predictions[:, 0], floor),
+    )
+    if power == 1:
+        deviances = xlogy(y, y / mean) - y + mean
+    elif power == 2:
+        deviances = np.log(mean / y) + y / mean - 1
+    else:
+        of_mean = mean ** (2 - power) / (2 - power) - y * mean ** (1 - power) / (1 - power)
+        deviances = y ** (2 - power) / ((1 - power) * (2 - power)) + of_mean
+    return float(2 * np.average(deviances, weights=weights))
+
+
+def amount_scores(
+    predictions: Array, targets: Array, weights: Array, power: float
+) -> dict[str, float]:
+    """The further scores of counts and amounts, whose variance is this power of their mean."""
+    observed, predicted = (weights @ values[:, 0] for values in (targets, predictions))
+    deviance = mean_deviance(predictions, targets, weights, power)
+    constant = mean_deviance(
+        np.full_like(targets, observed / weights.sum()), targets, weights, power
+    )
+    return {
+        "deviance": deviance,
+        "d2": 1 - deviance / constant if constant > 0 else np.nan,
+        "observed_over_predicted": float(observed / predicted) if predicted > 0 else np.nan,
     }
 
 

@@ -1,11 +1,14 @@
 """Kernel regression and classification with any filter."""
 
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
 from eigenfit._backends import Backend
+from eigenfit._backends.base import blocks
 from eigenfit._common import Array, check_choice, check_count, check_flag, check_positive
 from eigenfit._estimators.expansion import KernelModel
 from eigenfit._estimators.spectral_fit import fit_spectral
@@ -17,12 +20,16 @@ from eigenfit._input.targets import Extremes, Targets
 from eigenfit._selection import SELECTIONS
 from eigenfit._solvers.plan import Request, as_grid, solver_names
 from eigenfit._solvers.problem import HeldOut, Problem
+from eigenfit._state import NOT_NEGATIVE, Floats, Sizes, require
 from eigenfit._uncertainty.conformal import SizeCalibrator
 from eigenfit._uncertainty.probabilities import Slopes
+from eigenfit._uncertainty.reach import Reach
 from eigenfit.filters._names import as_filter
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._names import check_symmetric
 from eigenfit.kernels._radial import has_automatic_scale, with_scale
+
+_SURVEYED_ROWS = 1500  # that show where the training rows lie
 
 
 class SpectralModel(KernelModel):
@@ -206,6 +213,40 @@ class SpectralRegressor(Regression, SpectralModel):
     """
 
     _calibrator_: SizeCalibrator
+    _reach_: Reach | None = None
+    _spreads_: Annotated[Array | None, Floats("k"), NOT_NEGATIVE] = None  # of the targets
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require((self._reach_ is None) == (self._spreads_ is None), "_reach_")
+
+    def _fit_training_set(
+        self, training: TrainingSet, kernel: Kernel, targets: Targets, backend: Backend
+    ) -> HeldOut:
+        held_out = super()._fit_training_set(training, kernel, targets, backend)
+        # A linear model is taken at its word beyond the data, and other kernels have no columns.
+        if self._dense_centers is not None and not hasattr(self, "coef_"):
+            spreads, X = (
+                training.data.targets.spread * training.units,
+                training.data.sample(_SURVEYED_ROWS).X,
+            )
+            predict = partial(self._fit_.posterior.mean, backend=backend)
+            self._reach_ = Reach.of_numbers(X.astype(np.float64), predict, spreads)
+            self._spreads_ = spreads if self._reach_ else None
+        return held_out
+
+    def _predict_with_interval(self, X: Any, coverage: float) -> tuple[Array, Array]:
+        if self.__dict__.get("_reach_") is None:
+            return super()._predict_with_interval(X, coverage)
+        predicted, X = self._scores(X), self._checked_rows(X)
+        parts = blocks(X.shape[0], 1 + 2**20 // X.shape[1])
+        beyond = np.concatenate([self._reach_(X[part].astype(np.float64)) for part in parts])  # type: ignore[misc]
+        widths = self._half_widths(beyond, coverage)
+        return predicted, np.stack([predicted - widths, predicted + widths], axis=-1)
+
+    def _half_widths(self, beyond: Any, coverage: float) -> Any:
+        """Shape (n, k), for rows that are so far (n, 1) beyond the training rows."""
+        usual = self._calibrator_.half_width(coverage)
+        return np.hypot(usual, beyond * (self._spreads_ * ndtri(0.5 + coverage / 2)))
 
     def predict_gradient(self, X: ArrayLike) -> Array:
         """The gradient of `predict` in the columns: (n, d), or (n, k, d) for k targets."""

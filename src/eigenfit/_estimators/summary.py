@@ -32,6 +32,8 @@ class FitSummary:
     predict_with_interval: Callable[[Any, float], tuple[Array, Array]] | None = None
     # The same from X and some levels to predictions and quantiles (n, k, n_levels).
     predict_with_quantiles: Callable[[Any, Any], tuple[Array, Array]] | None = None
+    # From probabilities (n, n_classes) and a coverage to what `predict_set` gives.
+    class_sets: Callable[[Array, float], Array] | None = None
     precomputed: bool = False
     is_compressed: bool = False  # If so, there are no held-out rows and no members.
     kept_rows: Array | None = None  # some training rows, encoded, or a single model's dense centres

@@ -16,15 +16,17 @@ from eigenfit._columns.column import CODINGS
 from eigenfit._common import Array
 from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.lazy import lazy_on_dask
+from eigenfit._estimators.noisy_regression import NoisyRegression
 from eigenfit._estimators.predictor import Hardware, Predictor
 from eigenfit._estimators.summary import FitSummary
-from eigenfit._estimators.tasks import Classification, Regression
+from eigenfit._estimators.tasks import Classification
 from eigenfit._explain.shapley import Explainer
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input import checks
 from eigenfit._state import Floats, Size, Sizes, Stored, Where, require
 from eigenfit._uncertainty.conformal import check_quantiles
 from eigenfit._uncertainty.probabilities import ClassCalibration
+from eigenfit._uncertainty.row_variances import NewRows
 
 
 def _is_effect(effect: dict[str, Any], sizes: Sizes) -> bool:
@@ -76,7 +78,11 @@ class TableModel(Estimator):
 
     @property
     def validation_scores_(self) -> dict[str, float]:
-        """The RMSE, MAE and R², or the error rate, log loss and AUC, of the validation rows."""
+        """The RMSE, MAE and R², or the error rate, log loss and AUC, of the validation rows.
+
+        Under a log link there are also the "deviance", the share "d2" of a constant's that is
+        explained, and the total "observed_over_predicted".
+        """
         check_is_fitted(self)
         return dict(self._record_.validation_scores)
 
@@ -173,7 +179,7 @@ def predictor_of(model: TableModel) -> Predictor:
     return model._predictor_
 
 
-class TableRegressor(Regression, TableModel):
+class TableRegressor(NoisyRegression, TableModel):
     """Adds quantiles, and intervals between them."""
 
     @property
@@ -181,40 +187,27 @@ class TableRegressor(Regression, TableModel):
         """The one that was named or recognised."""
         return str(self._record_.likelihood)
 
-    @lazy_on_dask
-    def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Array:
-        """Quantiles of a new target. They never cross.
-
-        They follow the size and the skew of the held-out residuals, stay within the target's
-        support, and move apart beyond the training rows. Each level is approximate, and holds on
-        average over rows like the training rows.
-
-        Parameters
-        ----------
-        X : table of shape (n, d)
-        quantiles : array-like of shape (n_quantiles,)
-            Between 0 and 1. Beyond 1 / m and 1 - 1 / m, for m held-out rows, they are extrapolated.
-
-        Returns
-        -------
-        ndarray of shape (n, n_quantiles) or (n, k, n_quantiles)
-        """
-        return self._squeezed(self._predict_with_quantiles(X, quantiles)[1])
-
-    def _predict_with_quantiles(self, X: Any, quantiles: ArrayLike) -> tuple[Array, Array]:
+    def _predict_with_quantiles(
+        self, X: Any, quantiles: ArrayLike, new: NewRows = NewRows()
+    ) -> tuple[Array, Array]:
         levels = check_quantiles(quantiles)
-        return self._predict_beside(X, partial(predictor_of(self).quantiles, levels=levels))
+        return self._predict_beside(X, new, partial(predictor_of(self).quantiles, levels=levels))
 
-    def _predict_with_interval(self, X: Any, coverage: float) -> tuple[Array, Array]:
+    def _predict_with_interval(
+        self, X: Any, coverage: float, new: NewRows = NewRows()
+    ) -> tuple[Array, Array]:
         interval = partial(predictor_of(self).interval, coverage=coverage, hardware=self._hardware)
-        return self._predict_beside(X, interval)
+        return self._predict_beside(X, new, interval)
 
-    def _predict_beside(self, X: Any, more: Callable[[Array, Array], Array]) -> tuple[Array, Array]:
+    def _predict_beside(
+        self, X: Any, new: NewRows, more: Callable[[Array, Array, NewRows], Array]
+    ) -> tuple[Array, Array]:
         """The predictions (n, k), and what `more` makes of the encoded rows and those."""
-        predictions, extras = [], []
+        predictions, extras, start = [], [], 0
         for Z in self._predictor_.encoded_blocks(X):
             predictions.append(self._predictor_.function(Z, self._hardware))
-            extras.append(more(Z, predictions[-1]))
+            extras.append(more(Z, predictions[-1], new.of_rows(slice(start, start + len(Z)))))
+            start += len(Z)
         return np.concatenate(predictions), np.concatenate(extras)
 
     def _check_state(self, sizes: Sizes) -> None:

@@ -18,8 +18,9 @@ from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.training_set import Observations
 from eigenfit._input.targets import check_labels, plain_labels, signed_targets, winning_codes
 from eigenfit._state import Each, Shape, Sizes, require
-from eigenfit._uncertainty.conformal import Calibrator
+from eigenfit._uncertainty.conformal import Calibrator, check_coverage
 from eigenfit._uncertainty.probabilities import fit_slopes, probabilities
+from eigenfit._uncertainty.sets import calibrate_sets, class_sets
 
 
 class Regression(RegressorMixin, Estimator):
@@ -43,9 +44,9 @@ class Regression(RegressorMixin, Estimator):
     def predict_interval(self, X: ArrayLike, *, coverage: float = 0.9) -> Array:
         """Intervals that hold about the share `coverage` of new targets.
 
-        The width is a quantile of the fit's own held-out residuals. AutoRegressor gives the ends
-        of `predict_quantiles`, which differ from row to row. Coverage is approximate, and an
-        average over rows like the training rows: it is no guarantee for any one row.
+        The width is a quantile of the fit's own held-out residuals, and grows beyond the training
+        rows. Coverage is approximate, and an average over rows like the training rows: it is no
+        guarantee for any one row.
 
         Parameters
         ----------
@@ -74,7 +75,8 @@ class Regression(RegressorMixin, Estimator):
 
     def _calibrate(self, held_out: Observations) -> None:
         residuals = held_out.Y - held_out.predictions
-        self._calibrator_ = Calibrator.of_sizes(residuals, held_out.w, held_out.n_independent)
+        n, degrees = held_out.n_independent, held_out.dependence.degrees
+        self._calibrator_ = Calibrator.of_sizes(residuals, held_out.w, n, degrees=degrees)
         self._held_out_ = held_out.for_display()
 
     def _summary(self) -> FitSummary:
@@ -121,6 +123,36 @@ class Classification(ClassifierMixin, Estimator):
         """Probabilities of shape (n, n_classes), calibrated on held-out scores."""
         return self._probabilities(self._scores(X))
 
+    @lazy_on_dask
+    def predict_set(self, X: ArrayLike, *, coverage: float = 0.9) -> Array:
+        """For each row, a set of classes that holds the true one in about the share `coverage`.
+
+        A class is in the set if its probability reaches a threshold, which the fit's own held-out
+        predictions set. That gives the smallest sets. Where the likeliest class alone is right more
+        often than `coverage`, the most doubtful rows get an empty set. Coverage is approximate, and
+        an average over rows like the training rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        coverage : float, default=0.9
+
+        Returns
+        -------
+        ndarray of bool, of shape (n, n_classes)
+            In the order of `classes_`.
+        """
+        check_coverage(coverage)
+        return self._sets(self.predict_proba(X), coverage)
+
+    def _sets(self, shares: Array, coverage: float) -> Array:
+        return class_sets(shares, self._set_calibrator(), coverage)
+
+    def _set_calibrator(self) -> Calibrator:
+        held_out = self._held_out_
+        shares = self._probabilities(held_out["predictions"])
+        return calibrate_sets(shares, winning_codes(held_out["targets"]), held_out["weights"])
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows of X whose predicted class is the one in y."""
         predicted, y, w = _in_memory(self.predict(X), X, y, sample_weight)
@@ -143,7 +175,8 @@ class Classification(ClassifierMixin, Estimator):
 
     def _summary(self) -> FitSummary:
         shares = {"probabilities": self._probabilities(self._held_out_["predictions"])}
-        return replace(super()._summary(), classes=self.classes_, held_out=shares | self._held_out_)
+        fit = replace(super()._summary(), classes=self.classes_, class_sets=self._sets)
+        return replace(fit, held_out=shares | self._held_out_)
 
 
 def _in_memory(predicted: Any, X: Any, y: Any, sample_weight: Any) -> list[Any]:

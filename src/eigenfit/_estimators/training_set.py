@@ -20,6 +20,7 @@ from eigenfit._input.checks import is_count, make_folds, require_groups
 from eigenfit._input.targets import Targets, winning_codes
 from eigenfit._solvers.problem import HeldOut
 from eigenfit._spectral.spectrum import Spectrum
+from eigenfit._uncertainty.dependence import Dependence
 from eigenfit.kernels._sparse import row_numbers
 
 # Beyond these sizes a model has far fewer centres than rows, so it cannot exploit a near copy.
@@ -37,6 +38,7 @@ class Observations:
     n_independent: int
     positions: Array  # in the X that was given; hashes for streamed rows
     in_order: bool = True  # False where the positions are not those of all rows given
+    dependence: Dependence = Dependence()
 
     def __getitem__(self, rows: Array) -> "Observations":
         return replace(
@@ -46,6 +48,11 @@ class Observations:
             w=self.w[rows],
             positions=self.positions[rows],
         )
+
+    def in_groups(self, labels: Array | None) -> "Observations":
+        """With the dependence of the errors, for the labels of all rows that were given."""
+        groups = None if labels is None else labels[self.positions]
+        return replace(self, dependence=Dependence.of(self.Y - self.predictions, groups))
 
     def for_display(self) -> dict[str, Array]:
         """A few thousand rows for the report, and fewer where there are many targets."""
@@ -69,6 +76,9 @@ class TrainingSet:
     units: Array | float = 1.0  # The factors that `data`'s targets were divided by.
     # The group of each row of `data`, for a route that needs no folds.
     groups: Array | None = None
+    has_group_effects: bool = False  # whether a process is to learn an effect of each of those
+    known_errors: Array | None = None  # (m, k), of the rows of `data` and in its units
+    batch: Batch | None = None  # the rows as they were given, for a process that may learn again
 
     @staticmethod
     def of(
@@ -112,7 +122,7 @@ class TrainingSet:
                 or is_replicated_design(X[used[firsts]], labels, Y - means[labels])
             ):
                 n_distinct = len(used)
-            elif (near := _near_copies(used[firsts], X, precomputed, backend)) is not None:
+            elif (near := _near_copies(used[firsts], X, means, precomputed, backend)) is not None:
                 near_copies = groups = np.full(len(X), -1)
                 groups[used] = near if labels is None else near[labels]
             elif labels is not None:
@@ -154,7 +164,8 @@ class TrainingSet:
     ) -> "TrainingSet":
         """The rows for a marginal likelihood, where equal X with different y counts separately.
 
-        Weights keep their size. With `merges`, rows that agree in both become one.
+        Weights keep their size. With `merges`, rows that agree in both become one, unless their
+        errors are known.
         """
         X, stored = _compared_and_stored(batch.X, precomputed=False)
         _, Y, w = _encoded(batch, targets)
@@ -167,13 +178,13 @@ class TrainingSet:
             groups = labels
             if (
                 batch.groups is None
-                and (near := _near_copies(used[firsts], X, False, backend)) is not None
+                and (near := _near_copies(used[firsts], X, means, False, backend)) is not None
             ):
                 groups = near if labels is None else near[labels]
         if batch.groups is not None:
             groups = np.unique(batch.groups[used], return_inverse=True)[1]
             require_groups(groups.max() + 1)
-        if merges and labels is not None and groups is not None:
+        if merges and labels is not None and groups is not None and batch.y_std is None:
             given = label_equal_rows(np.column_stack([labels, groups, Y])), Y, w
             kept, Y, w = merge_copies(*given)
             used, groups = used[kept], groups[kept]
@@ -186,7 +197,21 @@ class TrainingSet:
             held = held[: 1 + int(len(held) * min(0.1, thresholds.HELD_OUT_ROWS / len(groups)))]
             folds = Folds([ListedSplit(np.flatnonzero(np.isin(groups, held)))])
         scoring = capped_weights(w, None if targets.classes is None else winning_codes(Y))
-        return TrainingSet(table, folds, given, positions, near, scoring, groups=groups)
+        if near is not None:
+            near = np.full(len(X), -1)
+            near[positions] = groups if given is None else groups[given[0]]  # type: ignore[index]
+        return TrainingSet(
+            table,
+            folds,
+            given,
+            positions,
+            near,
+            scoring,
+            groups=groups,
+            has_group_effects=batch.groups is not None,
+            known_errors=None if batch.y_std is None else batch.y_std[used] / targets.units,
+            batch=batch,
+        )
 
     @property
     def array(self) -> ArrayDataset:
@@ -216,6 +241,12 @@ class TrainingSet:
         assert self.positions is not None
         indices = np.searchsorted(self.positions, positions)
         return indices if self.given is None else self.given[0][indices]
+
+    def positions_of(self, is_chosen: Array) -> Array:
+        """Where in X the given rows are, whose rows in `data` the mask chooses."""
+        if self.positions is None:
+            return np.empty(0, np.intp)
+        return self.positions[is_chosen if self.given is None else is_chosen[self.given[0]]]
 
     def count_independent(self, positions: Array) -> int:
         """The effective number of distinct rows among these given rows."""
@@ -290,8 +321,10 @@ def _compared_and_stored(X: Any, precomputed: bool) -> tuple[Array, Array]:
     return sketch, row_numbers(len(sketch))
 
 
-def _near_copies(distinct: Array, X: Array, precomputed: bool, backend: Backend) -> Array | None:
-    """Labels for the rows ``X[distinct]``, if some are near copies of others."""
+def _near_copies(
+    distinct: Array, X: Array, Y: Array, precomputed: bool, backend: Backend
+) -> Array | None:
+    """Labels for the rows ``X[distinct]`` with the targets Y, if some are near copies of others."""
     if len(distinct) > _MOST_SEARCHED_ROWS or len(distinct) * X.shape[1] > _MOST_SEARCHED_CELLS:
         return None
     if precomputed:
@@ -301,4 +334,4 @@ def _near_copies(distinct: Array, X: Array, precomputed: bool, backend: Backend)
         sample = rows[:: 1 + len(rows) // 1000]
         spread = Summary.of(sample, np.ones(len(sample))).spread
         distances = neighbors.euclidean(rows, spread)
-    return neighbors.label_near_copies(distances, len(distinct), backend)
+    return neighbors.label_near_copies(distances, Y, backend)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from eigenfit._export.tensor import row_by_row, shaped
+from eigenfit._export.tensor import row_by_row
 from eigenfit._uncertainty.conformal import Calibrator, central_levels
+from eigenfit._uncertainty.predictive import Predictive
 from eigenfit._uncertainty.prototypes import Prototypes
 from eigenfit._uncertainty.quantiles import Quantiles
 
@@ -30,23 +31,38 @@ def conformal_ends(calibrator: Calibrator, predicted: Any) -> Ends:
     return predicted - width, predicted + width
 
 
-def process_ends(model: Any, mean: Any, variance: Any) -> Ends:
+def spectral_ends(model: Any, X: Any, predicted: Any) -> Ends:
+    """Those of a Spectral regressor."""
+    if (reach := getattr(model, "_reach_", None)) is None:
+        return conformal_ends(model._calibrator_, predicted)
+    width = model._half_widths(_traced(reach)(X), COVERAGE)
+    return predicted - width, predicted + width
+
+
+def process_ends(predictives: list[Predictive], X: Any, mean: Any, variance: Any) -> Ends:
     """From a Gaussian process's latent means and variances (n, k)."""
-    k, noise = mean.shape[1], np.asarray(model._typical_noise_ * model._fit_.posterior.units**2)
 
-    def ends(row: Any) -> Any:
-        return shaped(model._likelihood().quantiles(row[:, :k], row[:, k:], noise, _LEVELS), 1, -1)
+    def ends(j: int, predictive: Predictive) -> Any:
+        if predictive.likelihood.is_gaussian:
+            return predictive.quantiles(X, mean[:, [j]], variance[:, [j]], _LEVELS)
+        return row_by_row(
+            lambda row: predictive.quantiles(None, row[:, :1], row[:, 1:], _LEVELS),
+            np.hstack([mean, variance]),
+        )
 
-    both = row_by_row(ends, np.hstack([mean, variance]))
+    both = np.hstack([ends(j, predictive) for j, predictive in enumerate(predictives)])
     return both[:, ::2], both[:, 1::2]
 
 
 def quantile_ends(quantiles: Quantiles, Z: Any, predicted: Any, copied: Any) -> Ends:
     """`copied` (n, 1) is a known target's share in each prediction."""
-    reach: Any = quantiles.reach
-    reach = replace(reach, prototypes=partial(_distance, reach.prototypes))
-    both = np.hstack(replace(quantiles, reach=reach).ends(Z, predicted, COVERAGE, copied))
+    traced = replace(quantiles, reach=_traced(quantiles.reach))
+    both = np.hstack(traced.ends(Z, predicted, COVERAGE, copied))
     return both[:, ::2], both[:, 1::2]
+
+
+def _traced(reach: Any) -> Any:
+    return replace(reach, prototypes=partial(_distance, reach.prototypes))
 
 
 def _distance(prototypes: Prototypes, Z: Any) -> Any:

@@ -11,7 +11,7 @@ from eigenfit._export.graph import MOST_BYTES
 from eigenfit._export.kernels import kernel_row
 from eigenfit._export.refusal import refusal
 from eigenfit._export.tensor import row_by_row
-from eigenfit._inference.likelihoods import Likelihood, Logistic, Softmax
+from eigenfit._inference.likelihoods import Likelihood, Softmax
 from eigenfit._inference.likelihoods.softmax import winning_shares
 
 # A logistic variable is a normal one, times twice a variable of Kolmogorov's distribution.
@@ -29,14 +29,11 @@ def latent_variance(posterior: Any, X: Any) -> Any:
 
 
 def process_scores(likelihood: Likelihood, mean: Any, variance: Any) -> Any:
-    """Shape (n, k), from the latent means and `latent_variance`."""
-    variance = variance * np.ones(mean.shape[1])
+    """Those (n, k) of a classifier, from the latent means and variances."""
     if isinstance(likelihood, Softmax):
         return np.log(np.maximum(winning_shares(mean, variance), 1e-300))
-    if isinstance(likelihood, Logistic):
-        rarer = ndtr(-np.abs(mean) / np.sqrt(variance + _DEVIATIONS**2)) @ _SHARES[:, None]
-        return np.where(mean > 0, 1.0, -1.0) * np.maximum(np.log(1 / rarer - 1), 1e-12)
-    return likelihood.scores(mean, variance)
+    rarer = ndtr(-np.abs(mean) / np.sqrt(variance + _DEVIATIONS**2)) @ _SHARES[:, None]
+    return np.where(mean > 0, 1.0, -1.0) * np.maximum(np.log(1 / rarer - 1), 1e-12)
 
 
 def _variances(posterior: Any, x: Any) -> Any:

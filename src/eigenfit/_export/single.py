@@ -7,19 +7,21 @@ from scipy import sparse
 
 from eigenfit._estimators.expansion import KernelModel
 from eigenfit._estimators.process import ProcessModel
-from eigenfit._export.intervals import Ends, conformal_ends, process_ends, warn_of_no_interval
+from eigenfit._export.intervals import Ends, process_ends, spectral_ends, warn_of_no_interval
 from eigenfit._export.kernels import kernel_row
 from eigenfit._export.nearest import nearest_marginals
 from eigenfit._export.process import latent_variance, process_scores
 from eigenfit._export.refusal import foreign, refusal
 from eigenfit._export.tensor import Tensor, row_by_row, softmax
-from eigenfit._inference.likelihoods import Gaussian
+from eigenfit._solvers.mixture import MixturePosterior, mixed_moments
 from eigenfit._solvers.nearest.posterior import NearestPosterior
+from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._solvers.posterior import ExpansionPosterior, as_linear
 from eigenfit._uncertainty.probabilities import class_logits
 
 #: An interval alone does not justify a variance of more than 200 MB, and as much work for each row.
 MOST_INTERVAL_CENTERS = 5000
+_REMEDY = "For intervals, export a compressed copy. Otherwise pass interval=False"
 
 
 class SingleModel:
@@ -30,14 +32,28 @@ class SingleModel:
             raise foreign(model)
         self._model: Any = model
         self._X, self._posterior = X, model._fit_.posterior
-        likelihood = model._likelihood() if isinstance(model, ProcessModel) else Gaussian()
         self._mean, self._variance = latent_mean(self._posterior, X)
         self.scores = self._mean
-        if not likelihood.is_gaussian:
+        if not isinstance(model, ProcessModel):
+            return
+        predictives = getattr(model, "_predictives_", [])
+        if not (predictives and predictives[0].likelihood.is_gaussian):
             if sparse.issparse(model.centers_):
                 raise refusal("a fit on a wide sparse X")
-            self._variance = latent_variance(self._posterior, X)
-            self.scores = process_scores(likelihood, self._mean, self._variance)
+            self._variance = _variance(self._posterior, X)
+        if not predictives:
+            variance = self._variance + model._group_variance_
+            self.scores = process_scores(model._likelihood(), self._mean, variance)
+        elif any(each.likelihood.has_log_link for each in predictives):
+            variance = (
+                self._mean if self._variance is None else self._variance + model._group_variance_
+            )
+            self.scores = np.hstack(
+                [
+                    each.mean(X, self._mean[:, [j]], variance[:, [j]])
+                    for j, each in enumerate(predictives)
+                ]
+            )
 
     def probabilities(self, scores: Any) -> Tensor:
         return probabilities(self._model, scores)
@@ -46,22 +62,30 @@ class SingleModel:
         """That of a regressor, or None with a warning."""
         model, variance = self._model, self._variance
         if not isinstance(model, ProcessModel):
-            return conformal_ends(model._calibrator_, self.scores)
+            return spectral_ends(model, self._X, self.scores)
+        if model._predictives_[0].likelihood.has_dispersion:
+            warn_of_no_interval("a graph cannot give negative binomial quantiles", _REMEDY)
+            return None
         if variance is None:
             if cause := _variance_obstacle(model):
-                remedy = "For intervals, export a compressed copy. Otherwise pass interval=False"
-                warn_of_no_interval(cause, remedy)
+                warn_of_no_interval(cause, _REMEDY)
                 return None
-            variance = latent_variance(self._posterior, self._X)
-        variance = variance * (np.ones(self._mean.shape[1]) * self._posterior.units**2)
-        return process_ends(model, self._mean, variance)
+            variance = _variance(self._posterior, self._X)
+        return process_ends(
+            model._predictives_, self._X, self._mean, variance + model._group_variance_
+        )
 
 
 def latent_mean(posterior: Any, X: Any) -> tuple[Any, Any]:
-    """The means (n, k), and the variances on the kernel's scale if they come at no further cost."""
+    """The means (n, k), and the variances if they come at no further cost."""
     variance = None
+    if isinstance(posterior, SeparatePosteriors):
+        return np.hstack([latent_mean(part, X)[0] for part in posterior.parts]), None
+    if isinstance(posterior, MixturePosterior):
+        return sum(latent_mean(draw, X)[0] for draw in posterior.draws) / len(posterior.draws), None
     if isinstance(posterior, NearestPosterior):
         mean, variance = nearest_marginals(posterior, X)
+        variance = _in_units(posterior, variance)
     elif isinstance(posterior, ExpansionPosterior):
         mean = _expansion(posterior, X)
     else:
@@ -71,6 +95,22 @@ def latent_mean(posterior: Any, X: Any) -> tuple[Any, Any]:
     if len(columns := posterior.trend.columns):
         mean = mean + X[:, columns] @ trend[1:]
     return mean, variance
+
+
+def _variance(posterior: Any, X: Any) -> Any:
+    """The latent variances (n, k)."""
+    if isinstance(posterior, SeparatePosteriors):
+        return np.hstack([_variance(part, X) for part in posterior.parts])
+    if isinstance(posterior, MixturePosterior):
+        moments = [(latent_mean(draw, X)[0], _variance(draw, X)) for draw in posterior.draws]
+        return mixed_moments(moments)[1]
+    if isinstance(posterior, ExpansionPosterior):
+        return _in_units(posterior, latent_variance(posterior, X))
+    return latent_mean(posterior, X)[1]
+
+
+def _in_units(posterior: Any, variance: Any) -> Any:
+    return variance * (np.ones(posterior.trend_coef.shape[1]) * posterior.units**2)
 
 
 def probabilities(model: Any, scores: Any) -> Tensor:

@@ -1,21 +1,32 @@
 """A whole fit of a Gaussian process: plan, learn the kernel on samples, condition on all rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._backends import CpuBackend
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.rows import Rows
+from eigenfit._inference.averaging import draw_processes, is_uncertain
 from eigenfit._inference.evidence import condition
+from eigenfit._inference.independent import (
+    with_copies_discounted,
+    with_known_as_weights,
+    without_group_effects,
+)
 from eigenfit._inference.laplace import fit_by_newton
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_learner, held_out_error
+from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.process import Process
+from eigenfit._inference.propagation import Sites
 from eigenfit._inference.starts import learn
 from eigenfit._inference.task import ProcessFit, Task, count_solves, rows_of_equal_cost
 from eigenfit._solvers import roughness
+from eigenfit._solvers.mixture import MixturePosterior
 from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.nearest.solver import Nearest
 from eigenfit._solvers.plan import Request, can_take_all_rows, make_plan
@@ -27,6 +38,7 @@ from eigenfit.kernels._sparse import SparseRows
 
 _NEAREST = Plan(Nearest(), "all")
 _FACTORS_WHILE_LEARNING = 36  # of the largest sample, counting a gradient as two
+_FLAT_NOISE = 1e-8  # as a share of the variance, where several targets are all equal
 _CLEARLY_BETTER = 0.8  # a share of the squared error
 
 
@@ -35,15 +47,18 @@ def fit_process(task: Task, centers: object) -> ProcessFit:
     is_word, stage = isinstance(centers, str), task.backend.progress.stage
     if is_word and centers == "nearest":
         with stage("Learning from the nearest rows"), CpuBackend().running():
+            task = _for_neighbors(task)
             return fit_nearest(task, NeighborhoodLearner(task, coarse_learner(task).process))
     request, problem = _request(task, centers), task.problem(task.candidates[0])
     make_plan(problem, request)  # It refuses before any work.
     rival = coarse = None
     is_dense = roughness.can_use_neighbors(task.data) and not Nearest().obstacle(problem, _NEAREST)
-    if is_word and centers == "auto" and is_dense:
+    if is_word and centers == "auto" and is_dense and not task.is_flat:
         with stage("Learning from the nearest rows"), CpuBackend().running():
-            coarse, affords_exact = coarse_learner(task), can_take_all_rows(problem, request)
-            rival, stands_alone = _try_nearest(task, coarse.process, affords_exact)
+            plain, affords_exact = _for_neighbors(task), can_take_all_rows(problem, request)
+            coarse = coarse_learner(plain)
+            rival, stands_alone = _try_nearest(plain, coarse.process, affords_exact)
+            coarse = coarse if plain is task else None
         if rival and stands_alone:
             return rival
     fit = _fit_expansion(task, request, coarse)
@@ -54,6 +69,15 @@ def fit_process(task: Task, centers: object) -> ProcessFit:
         if held_out_error(rows, predicted) < 0.97 * held_out_error(rows, fit.held_out_scores):
             return rival
     return fit
+
+
+def _for_neighbors(task: Task) -> Task:
+    """Neighbourhoods take only weights. Known errors become those, and group effects noise."""
+    if task.candidates[0].known_variances is not None:
+        task = with_known_as_weights(task, coarse_learner(task).process)[0]
+    if task.candidates[0].groups is None:
+        return task
+    return replace(task, candidates=[replace(each, groups=None) for each in task.candidates])
 
 
 def fit_nearest(task: Task, neighborhoods: NeighborhoodLearner) -> ProcessFit:
@@ -96,14 +120,13 @@ def _exact_error(task: Task, process: Process, rows: Rows) -> float:
 
 
 def _fit_expansion(task: Task, request: Request, coarse: Learner | None) -> ProcessFit:
-    data, backend = task.data, task.backend
-    with backend.progress.stage("Learning the kernel"), CpuBackend().running():
-        learner = learn(
-            task.candidates, task.learns_noise, task.sample, data.spread, backend, earlier=coarse
-        )[0]
-        process = learner.process
+    with task.backend.progress.stage("Learning the kernel"), CpuBackend().running():
+        learners = _learn(task, coarse)
+        learner = learners[0]
+        process = learnt = learner.process
         if can_take_all_rows(task.problem(process), request):
             process = _with_fine_detail(task, process)
+    task = with_copies_discounted(task, process)
     problem = task.problem(process)
     plan, pilot, start = make_plan(problem, request), Pilot(), None
     if not plan.solver.is_dense:  # The sample's degrees of freedom may yet call for all rows.
@@ -111,11 +134,22 @@ def _fit_expansion(task: Task, request: Request, coarse: Learner | None) -> Proc
         plan = make_plan(problem, request, pilot)
     if start is None or plan.solver.is_dense:
         fit = _fit_exactly(task, learner, process, plan)
+        fit = replace(fit, learners=tuple(learners) if process is learnt else ())
     else:
-        fit = _fit_by_solver(task, process, plan) or fit_by_newton(
-            task, process, plan, pilot, start
-        )
+        fit = _fit_approximately(task, process, plan, pilot, start)
     return replace(fit, n_steps=learner.descent.n_steps)
+
+
+def _learn(task: Task, coarse: Learner | None) -> list[Learner]:
+    rows, spread, first = task.sample, task.data.spread, task.candidates[0]
+    if not task.is_flat:
+        return learn(task.candidates, task.learns_noise, rows, spread, task.backend, earlier=coarse)
+    # Equal targets would tell the evidence that no others exist anywhere, so the prior stays.
+    variance = first.likelihood.start(rows.Y, rows.w)[1]
+    if task.learns_noise and len(rows) > 1:
+        first = replace(first, noise=_FLAT_NOISE * variance)
+    parameters = KernelParameters(first, task.learns_noise, rows.X[:200], spread, variance)
+    return [Learner(parameters, rows, np.arange(len(rows)), task.backend)]
 
 
 def _pilot(task: Task, learner: Learner, process: Process) -> tuple[Pilot, Fit]:
@@ -126,31 +160,84 @@ def _pilot(task: Task, learner: Learner, process: Process) -> tuple[Pilot, Fit]:
     return Pilot(regs[0], evidence.dimension(task.data.n_rows)), evidence.fit
 
 
+def _fit_approximately(
+    task: Task, process: Process, plan: Plan, pilot: Pilot, start: Fit
+) -> ProcessFit:
+    """These solvers take independent noise in inverse proportion to the weights."""
+    plain_task, plain = with_known_as_weights(task, process)
+    plain_task, plain = without_group_effects(plain_task, plain, start)
+    fit = _fit_by_solver(plain_task, plain, plan) or fit_by_newton(
+        plain_task, plain, plan, pilot, start
+    )
+    if plain is process:
+        return fit
+    assert isinstance(task.data, ArrayDataset)
+    # Without a normal likelihood the effects stayed in the targets, so the fit averages over them.
+    process = process if process.likelihood.is_gaussian else plain
+    return replace(fit, process=process, held_out=task.data.rows(fit.held_out.ids))
+
+
 def _fit_by_solver(task: Task, process: Process, plan: Plan) -> ProcessFit | None:
     """For a solver that makes its own posterior."""
     if not (conditioned := plan.solver.condition(task.problem(process), plan)):
         return None
     posterior, held_out, log_evidence = conditioned
-    scores = held_out.rows.Y - held_out.residuals
-    return ProcessFit(process, posterior, plan.solver.name, log_evidence, held_out.rows, scores)
+    mean = held_out.rows.Y - held_out.residuals
+    return ProcessFit(process, posterior, plan.solver.name, log_evidence, held_out.rows, mean)
 
 
 def _fit_exactly(task: Task, learner: Learner, process: Process, plan: Plan) -> ProcessFit:
     assert isinstance(task.data, ArrayDataset)
-    rows, backend, likelihood = task.in_units(task.data.rows()), task.backend, process.likelihood
-    with backend.progress.stage("Conditioning on the rows"):
-        evidence = condition(process, rows, backend, learner.sites_for(rows))
-        mean, variance = evidence.held_out(task.groups)
+    rows = task.in_units(task.data.rows())
+    with task.backend.progress.stage("Conditioning on the rows"):
+        return _conditioned(task, process, rows, learner.sites_for(rows), plan.solver.name)
+
+
+def _conditioned(
+    task: Task, process: Process, rows: Rows, sites: Sites | None, solver: str
+) -> ProcessFit:
+    evidence = condition(process, rows, task.backend, sites)
+    mean, variance = evidence.held_out(task.groups)
     systems, dimension = evidence.systems, evidence.dimension(len(rows))
     for system in systems:
         system.forget_inverse()
     posterior = ExpansionPosterior.of(evidence.fit, np.transpose([s.ridge for s in systems]))
-    posterior.keep_systems(systems, backend)
+    posterior.group_effects = evidence.group_effects
+    posterior.keep_systems(systems, task.backend)
     is_essential = np.isinf(variance)  # Without such a row the trend has no value there.
-    mean = np.where(is_essential, likelihood.start(rows.Y, rows.w)[0], mean)
-    scores = likelihood.scores(mean, np.where(is_essential, 0, variance))
-    return ProcessFit(
-        process, posterior, plan.solver.name, evidence.log_evidence, rows, scores, dimension
+    mean = np.where(is_essential, process.likelihood.start(rows.Y, rows.w)[0], mean)
+    variance = np.broadcast_to(np.where(is_essential, 0, variance), mean.shape)
+    log_evidence = evidence.log_evidence
+    return ProcessFit(process, posterior, solver, log_evidence, rows, mean, variance, dimension)
+
+
+def average_over_kernels(task: Task, fit: ProcessFit) -> ProcessFit:
+    """An exact, Gaussian fit with the uncertainty of its parameters, where the rows are few."""
+    rows, mode = fit.held_out, fit.posterior
+    n_independent = len(rows) if task.groups is None else len(np.unique(task.groups))
+    if task.is_flat or not (
+        fit.learners and is_uncertain(fit.learners[0], len(rows), n_independent)
+    ):
+        return fit
+    with task.backend.progress.stage("Averaging over kernels"), CpuBackend().running():
+        processes = draw_processes(list(fit.learners), task.seed)
+    draws = [_conditioned(task, process, rows, None, fit.solver) for process in processes]
+    means = np.array([draw.held_out_mean for draw in draws])
+    variances = np.array([draw.held_out_variance for draw in draws])
+    # The draws have seen each held-out row. Weights of one over its density undo that.
+    totals = variances + np.array([draw.posterior.ridges for draw in draws])
+    surprises = ((rows.Y - means) ** 2 / totals + np.log(totals)).sum(axis=2, keepdims=True) / 2
+    shares = softmax(surprises, axis=0)
+    mean = (shares * means).sum(axis=0)
+    variance = (shares * (variances + (means - mean) ** 2)).sum(axis=0)
+    posteriors: Any = [draw.posterior for draw in draws]
+    assert isinstance(mode, ExpansionPosterior)
+    return replace(
+        fit,
+        posterior=MixturePosterior.around(mode, posteriors),
+        held_out_mean=mean,
+        held_out_variance=variance,
+        draws=tuple(processes),
     )
 
 

@@ -54,14 +54,13 @@ def fit_by_newton(task: Task, process: Process, plan: Plan, pilot: Pilot, start:
     assert problem.folds
     mean = np.hstack([each.held_out.rows.Y - each.held_out.residuals for each in solutions])
     rows = task.data.sample_held_out(problem.folds.splits[-1], len(mean), backend)
-    variance = np.zeros_like(mean)
+    variance = None
     if not process.likelihood.is_gaussian:  # Only then do predictions depend on the variance.
         unwrapped = replace(posterior, kernel=process.kernel, centers=centers)
         variance = unwrapped.marginals(rows.X, backend)[1]
         posterior.keep_systems(unwrapped.systems(backend), backend)
     log_evidence = state.value + sum(each.log_volume for each in solutions)
-    scores = process.likelihood.scores(mean, variance)
-    return ProcessFit(process, posterior, plan.solver.name, log_evidence, rows, scores)
+    return ProcessFit(process, posterior, plan.solver.name, log_evidence, rows, mean, variance)
 
 
 @dataclass(frozen=True)

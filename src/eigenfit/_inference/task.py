@@ -9,6 +9,7 @@ from eigenfit._common import Array
 from eigenfit._data.dataset import Dataset
 from eigenfit._data.rows import Rows
 from eigenfit._data.splits import Folds
+from eigenfit._inference.learner import Learner
 from eigenfit._inference.likelihoods import Likelihood
 from eigenfit._inference.process import Process
 from eigenfit._solvers.posterior import Posterior
@@ -42,6 +43,8 @@ class Task:
         Of an array's rows, which are held out together.
     folds : Folds or None
         One split that keeps the groups together.
+    has_near_copies : bool
+        If so, the groups are sets of near copies, and the sample has one row of each.
     """
 
     data: Dataset
@@ -53,6 +56,12 @@ class Task:
     learns_noise: bool
     backend: Backend
     seed: int
+    has_near_copies: bool = False
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all rows have the same numbers as their targets."""
+        return self.candidates[0].likelihood.is_gaussian and not self.data.targets.spread.any()
 
     def in_units(self, rows: Rows) -> Rows:
         return replace(rows, w=rows.w / self.unit_weight)
@@ -62,10 +71,13 @@ class Task:
 
     def problem(self, process: Process) -> Problem:
         """As the planner and the solvers see the process."""
+        noise = process.noise
+        if process.known_variances is not None:
+            noise = 1 / np.mean(1 / np.maximum(process.noises(self.sample), 1e-300))
         return Problem(
             self.data,
             process.kernel,
-            np.array([process.noise * self.unit_weight / self.data.targets.weight]),
+            np.array([noise * self.unit_weight / self.data.targets.weight]),
             self.folds,
             process.trend.has_constant,
             self.backend,
@@ -86,6 +98,17 @@ class ProcessFit:
     solver: str
     log_evidence: float
     held_out: Rows
-    held_out_scores: Array
+    held_out_mean: Array  # (n, k), of the latent values
+    held_out_variance: Array | None = None  # the same, with a group's effect, where it is known
     dimension: float = np.nan  # the degrees of freedom, where the solver can measure them
     n_steps: int = 0  # of learning
+    # Where the fit is exact, those that have learnt a candidate from the whole sample.
+    learners: tuple[Learner, ...] = ()
+    draws: tuple[Process, ...] = ()  # over which the posterior averages
+
+    @property
+    def held_out_scores(self) -> Array:
+        variance = (
+            0 * self.held_out_mean if self.held_out_variance is None else self.held_out_variance
+        )
+        return self.process.likelihood.scores(self.held_out_mean, variance)

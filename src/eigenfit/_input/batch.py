@@ -38,13 +38,14 @@ class Provenance:
 
 @dataclass(frozen=True)
 class Batch:
-    """X, y, weights and groups. Once checked, all but a raw table X are arrays."""
+    """X, y, weights, groups and known errors. Once checked, all but a raw table X are arrays."""
 
     X: Any
     y: Any
     w: Any = None
     groups: Any = None
     provenance: Provenance = field(default_factory=Provenance)
+    y_std: Any = None  # once checked, of shape (n, k)
 
     def __len__(self) -> int:
         return len(self.w)
@@ -52,7 +53,8 @@ class Batch:
     def __getitem__(self, rows: Array) -> "Batch":
         X = getattr(self.X, "iloc", self.X)[rows]
         groups = None if self.groups is None else self.groups[rows]
-        return replace(self, X=X, y=self.y[rows], w=self.w[rows], groups=groups)
+        y_std = None if self.y_std is None else self.y_std[rows]
+        return replace(self, X=X, y=self.y[rows], w=self.w[rows], groups=groups, y_std=y_std)
 
     @staticmethod
     def join(parts: list["Batch"]) -> "Batch":

@@ -111,6 +111,24 @@ def check_weights(sample_weight: Any, n_rows: int) -> Array:
     return w
 
 
+def check_y_std(y_std: Any, n_rows: int, n_targets: int) -> Array | None:
+    """Known errors (n_rows, n_targets), from one number, or one for each row or for each target."""
+    if y_std is None:
+        return None
+    y_std = unmasked(on_host(y_std), "y_std")
+    if np.ndim(y_std) == 0:
+        y_std = np.full(n_rows, y_std)
+    errors = check_array(y_std, ensure_2d=False, dtype=np.float64, input_name="y_std")
+    if errors.shape not in ((n_rows,), (n_rows, n_targets)):
+        raise ValueError(f"y_std must be a number or have the shape of y; got {errors.shape}.")
+    if (errors < 0).any():
+        raise ValueError(
+            f"y_std is negative in row {np.argwhere(errors < 0)[0][0]}. Give the standard "
+            "deviation of each target's error, or 0."
+        )
+    return np.broadcast_to(errors.reshape(n_rows, -1), (n_rows, n_targets)).copy()
+
+
 def require_target(estimator: BaseEstimator, y: Any) -> None:
     if y is None:
         raise ValueError(

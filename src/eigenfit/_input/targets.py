@@ -27,6 +27,7 @@ class Targets:
     classes: Array | None = None
     class_weights: Array | None = None
     units: Array | float = 1.0  # Numeric targets are divided by these.
+    extremes: Array | None = None  # (2, k): the lowest and the highest of each numeric target
 
     def encode(self, y: Array, w: Array) -> tuple[Array, Array, Array]:
         """Returns y for a splitter, the targets (n, k), and the weights times the class weights."""
@@ -93,7 +94,9 @@ class Extremes:
         return np.where(spread > 0, spread / (np.sqrt(np.mean(spread**2)) or 1), 1.0)
 
     def targets(self, class_weight: None) -> Targets:
-        return Targets(len(self.summary.mean), not self.shape)
+        values, _, counts = self.ends[:, :2]
+        extremes = np.where(counts > 0, values, values[0])  # A constant has only one end.
+        return Targets(len(self.summary.mean), not self.shape, extremes=extremes)
 
     def advice(self) -> list[str]:
         """A warning where a few far values make up most of a target's variance."""

@@ -92,7 +92,7 @@ class Posterior(Stored, ABC):
 
     @abstractmethod
     def covariance(self, X: Any, backend: Backend) -> Array:
-        """Shape (n, n), on the kernel's scale, where the functions share their ridges."""
+        """On the kernel's scale: (n, n) where the functions share it, and otherwise (n, n, k)."""
 
     @abstractmethod
     def gradient(self, X: Any, backend: Backend) -> Array:
@@ -105,6 +105,15 @@ class Posterior(Stored, ABC):
     @abstractmethod
     def scaled(self, units: Array | float) -> Self:
         """The posterior of the functions times these factors."""
+
+    def without_centers(self) -> Self:
+        """For the file of a linear model, whose mean needs none."""
+        return replace(self, centers=None)
+
+    @property
+    def kernels(self) -> Any:
+        """What ``kernel_`` shows: the kernel, or a list if the functions do not share one."""
+        return self.kernel
 
     @property
     def dual_coef(self) -> Array | None:

@@ -19,6 +19,7 @@ from eigenfit._estimators.predictor import Hardware, Predictor
 from eigenfit._estimators.table_model import predictor_of
 from eigenfit._state import NOT_EMPTY, Floats, NotKept, Size, Stored, require
 from eigenfit._uncertainty.conformal import Calibrator, SizeCalibrator
+from eigenfit._uncertainty.row_variances import NewRows
 
 
 @dataclass(kw_only=True)
@@ -99,7 +100,11 @@ class SymmetricPredictor(Predictor):
     function: Blend
     calibration: SymmetricIntervals
 
-    def interval(self, Z: Array, predicted: Array, coverage: float, hardware: Hardware) -> Array:
+    def interval(
+        self, Z: Array, predicted: Array, new: NewRows, coverage: float, hardware: Hardware
+    ) -> Array:
+        if new.w is not None or new.known is not None:
+            raise ValueError(self.calibration.message)
         scale, blend = np.ones_like(predicted), self.function
         if any(self.calibration.noise):
             weights = [member.weight for member in blend.members]

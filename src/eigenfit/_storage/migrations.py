@@ -66,6 +66,8 @@ def _from_format_2(name: str, fields: Fields) -> str | None:
         _fill_in(fields, {"text": None, "_typical_levels_": None})
         if "_members_" in fields:
             _complete_blend(name, fields)
+            if name == "AutoRegressor":
+                fields["_outliers_"] = np.empty(0, np.intp)
     if name.startswith(("Auto", "Compressed")) and "_encoder_" in fields:
         _gather_predictor(fields)
         _gather_record(fields)
@@ -204,8 +206,12 @@ def _gather_kernel_fit(fields: Fields) -> None:
             *shared, *coefs, fields.pop("_allows_float32_", False)
         )
     fields.pop("trend_coef_", None)
-    if "_typical_noise_" in fields and fields.get("noise_") is None:  # It was a placeholder of 1.
-        fields["_typical_noise_"] = 0.0
+    noise = fields.pop("_typical_noise_", 0.0)
+    if likelihood := fields.pop("_likelihood_", None):
+        noise *= fields["noise_"] is not None  # Otherwise it was a placeholder of 1.
+        noises = np.broadcast_to(noise * posterior.units**2, intercept.size).tolist()
+        fields["_predictives_"] = [find_class("Predictive")(likelihood, each) for each in noises]
+        fields["_outliers_"] = np.empty(0, np.intp)
     names = "filter_", "selection_", "solver_", "reg_", "path_", "spectrum_", "n_iter_"
     about = [fields.pop(name) for name in names]
     fields["_fit_"] = find_class("KernelFit")(posterior, fields["_one_target_"], *about)

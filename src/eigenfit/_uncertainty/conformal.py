@@ -14,8 +14,10 @@ from scipy.special import logit, ndtr, ndtri
 from eigenfit._common import Array
 from eigenfit._options import option
 from eigenfit._state import INCREASING, Bounds, Floats, Stored, Where
+from eigenfit._uncertainty.dependence import widening
 
 _N_KEPT_LEVELS = 101
+_MOST_OUTLYING = 1 / 3  # of the rows outside an interval
 
 
 @dataclass
@@ -38,10 +40,13 @@ class Calibrator(Stored):
     levels: Annotated[Array | None, Floats("n_levels"), INCREASING, Bounds(above=0, below=1)] = None
 
     @classmethod
-    def of_sizes(cls, residuals: Array, w: Array, n: int, scale: Array | float = 1.0) -> Self:
+    def of_sizes(
+        cls, residuals: Array, w: Array, n: int, scale: Array | float = 1.0, degrees: float = np.inf
+    ) -> Self:
         """For `interval`: the sizes that n equally weighted rows would have, from residuals (m, k).
 
-        A single row says nothing about the next one's error, and gives no score.
+        A single row says nothing about the next one's error, and gives no score. `degrees` are
+        as in `Dependence`.
         """
         if n < 2:
             return cls(np.empty((0, residuals.shape[1])))
@@ -49,14 +54,28 @@ class Calibrator(Stored):
         order = np.argsort(sizes, axis=0)
         masses = (np.arange(n) + 0.5) / n * w.sum()
         picks = [np.searchsorted(np.cumsum(w[column]), masses) for column in order.T]
-        return cls(np.take_along_axis(sizes, np.take_along_axis(order, np.transpose(picks), 0), 0))
+        sizes = np.take_along_axis(sizes, np.take_along_axis(order, np.transpose(picks), 0), 0)
+        return cls(sizes * widening(0.5 + np.arange(1, n + 1) / (2 * n + 2), degrees)[:, None])
 
     @classmethod
-    def of_signed_scores(cls, scores: Array, w: Array, n: int) -> Self:
-        """For `quantiles`: some ranks, closest in the tails, of one target's scores (m,)."""
+    def of_signed_scores(
+        cls, scores: Array, w: Array, n: int, degrees: float = np.inf, outlier_share: float = 0.0
+    ) -> Self:
+        """For `quantiles`: some ranks, closest in the tails, of one target's scores (m,).
+
+        The scores leave out the outliers. New rows may be outliers as often, which makes an
+        interval a little wider, but none is stretched so far as to hold them.
+        """
         end = -ndtri(1 / (n + 1))
         levels = ndtr(np.linspace(-end, end, _N_KEPT_LEVELS))
-        return cls(weighted_quantiles(scores, w, (levels * (n + 1) - 0.5) / n)[:, None], levels)
+        tails = np.minimum(levels, 1 - levels)
+        outlying = np.minimum(outlier_share / 2, _MOST_OUTLYING * tails)
+        inner = (tails - outlying) / (1 - 2 * outlying)
+        ranks = np.where(levels < 0.5, inner, 1 - inner) * (n + 1) - 0.5
+        quantiles = weighted_quantiles(scores, w, ranks / n)
+        median = quantiles[_N_KEPT_LEVELS // 2]
+        quantiles = quantiles + (quantiles - median) * (widening(levels, degrees) - 1)
+        return cls(np.maximum.accumulate(quantiles)[:, None], levels)
 
     def half_width(self, coverage: float) -> Array:
         """The score (k,) that covers this share, or infinity where there are too few for it."""

@@ -14,8 +14,10 @@ from eigenfit._common import Array
 from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Integers, Stored
 
 _PENALTIES = np.geomspace(1e4, 1, 9)
-_STEPS, _DAMPING = 12, 0.6
-_MOST_LEVELS = 8
+_DAMPING = 0.6
+MOST_LEVELS = 8
+_PREDICTION_KNOTS = [0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1]
+_NARROWEST_RAMP = 0.2  # of the prediction, over the median residual there
 
 
 @dataclass
@@ -32,7 +34,7 @@ class Ramps(Stored):
         ramps: list[tuple[int, float, float]] = []
         for j, points in knots.items():
             if n_codes[j]:
-                ramps += [(j, code, 0) for code in range(1, min(n_codes[j], _MOST_LEVELS + 1))]
+                ramps += [(j, code, 0) for code in range(1, min(n_codes[j], MOST_LEVELS + 1))]
             else:
                 ramps += [(j, *ramp) for ramp in zip(points, np.diff(points), strict=False)]
         columns, starts, widths = np.reshape(ramps, (-1, 3)).T.astype(np.float64, order="C")
@@ -44,20 +46,44 @@ class Ramps(Stored):
         return np.where(is_code, past == 0, rise)
 
 
-class Scoring:
-    """Ridge regressions on features (n, p), whose coefficients have the prior `deviations` (p,)."""
+def prediction_knots(predicted: Array, sizes: Array) -> Array:
+    """Quantiles that are well apart, for the residuals' `sizes` (n,) between them.
 
-    def __init__(self, features: Array, deviations: Array, w: Array) -> None:
+    Among alike rows, one that is left out is predicted a little lower the higher its own target is.
+    A steep ramp would read the target from that, which it cannot do for a new row.
+    """
+    first, *others = np.unique(np.quantile(predicted, _PREDICTION_KNOTS, method="nearest"))
+    kept = [first]
+    for knot in others:
+        between = (kept[-1] <= predicted) & (predicted <= knot)
+        if knot - kept[-1] > _NARROWEST_RAMP * np.median(sizes[between]):
+            kept.append(knot)
+    return np.array(kept)
+
+
+class Scoring:
+    """Ridge regressions on features (n, p), whose coefficients have the prior `deviations` (p,).
+
+    A row's group is taken to have `design_effect` times its influence, and is left out with it.
+    """
+
+    def __init__(
+        self, features: Array, deviations: Array, w: Array, design_effect: float = 1.0
+    ) -> None:
         self._w, self._mean = w / w.mean(), np.average(features, axis=0, weights=w)
         centred = (features - self._mean) * deviations
         eigenvalues, vectors = np.linalg.eigh(centred.T * self._w @ centred)
         self._features, self._back = centred @ vectors, deviations[:, None] * vectors
         self._shrinkage = 1 / (eigenvalues[:, None] + _PENALTIES)
         leverage = self._w[:, None] * (self._features**2 @ self._shrinkage + 1 / len(w))
-        self._influence = leverage / np.maximum(1 - leverage, 1e-3)
+        self._influence = design_effect * leverage / np.maximum(1 - leverage, 1e-3)
 
     def fit(
-        self, start: float, step: Callable[[Array], Array], loss: Callable[[Array], Array]
+        self,
+        start: float,
+        step: Callable[[Array], Array],
+        loss: Callable[[Array], Array],
+        n_steps: int = 12,
     ) -> tuple[Array, Array]:
         """The best penalty's coefficients (p + 1,), intercept last, and left-out values (n,).
 
@@ -66,7 +92,7 @@ class Scoring:
         """
         w, features = self._w, self._features
         coef, level = np.zeros_like(self._shrinkage), np.full(len(_PENALTIES), start)
-        for _ in range(_STEPS):
+        for _ in range(n_steps):
             values = features @ coef + level
             working = w[:, None] * (values + step(values))
             coef += _DAMPING * (self._shrinkage * (features.T @ working) - coef)

@@ -17,15 +17,15 @@ from scipy.special import expit, ndtr, ndtri
 from eigenfit._common import Array
 from eigenfit._state import POSITIVE, Bounds, Floats, Gives, Stored
 from eigenfit._uncertainty.conformal import Calibrator, SignedCalibrator, weighted_quantiles
-from eigenfit._uncertainty.ramps import Ramps, Scoring
+from eigenfit._uncertainty.dependence import Dependence
+from eigenfit._uncertainty.ramps import Ramps, Scoring, prediction_knots
 
 ANCHORS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _ANCHOR_SCORES = ndtri(ANCHORS)
 _FEWEST_ROWS, _MOST_COLUMNS = 50, 32
 # Between which quantiles the ramps run, and their coefficients' prior deviations.
-_PREDICTION_KNOTS, _PREDICTION_DEVIATION = [0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1], 3.0
+_PREDICTION_DEVIATION = 3.0
 COLUMN_KNOTS, _COLUMN_DEVIATION = [0.01, 0.25, 0.5, 0.75, 0.99], 0.5
-_NARROWEST_RAMP = 0.2  # of the prediction, over the median residual there
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly
 
 
@@ -76,24 +76,30 @@ class ResidualModel(Stored):
         is_validation: Array,
         support: Array,
         n_independent: int,
+        dependence: Dependence = Dependence(),
+        outlier_share: float = 0.0,
     ) -> Self:
-        """From held-out predictions (n,) for the table's rows. y stays in the `support` (2,)."""
+        """From held-out predictions (n,) for the table's rows. y stays in the `support` (2,).
+
+        The outliers, which make up `outlier_share` of all rows, are not among these.
+        """
         residuals = y - predicted
         unit = float(np.average(np.abs(residuals), weights=w))
         residuals = residuals / (unit or 1)
         Z, knots = np.column_stack([table.values, predicted]), {}
-        if unit and min(n_independent, w.sum() ** 2 / (w @ w)) >= _FEWEST_ROWS:
+        n_draws = min(n_independent, w.sum() ** 2 / (w @ w), len(w) / dependence.design_effect)
+        if unit and n_draws >= _FEWEST_ROWS:
             sizes = np.sqrt(np.abs(residuals))[:, None]
             chosen = table.screen(np.arange(len(y)), sizes, w, _MOST_COLUMNS)[0]
             knots = {j: np.unique(np.quantile(Z[:, j], COLUMN_KNOTS)) for j in chosen.tolist()}
-            knots[-1] = _prediction_knots(predicted, np.abs(y - predicted))
+            knots[-1] = prediction_knots(predicted, np.abs(y - predicted))
         ramps = Ramps.between(np.append(table.n_codes, 0), knots)
         # Which side of its limit a target would have fallen on, had there been none.
         censored = (y >= support[1]) * 1 - (y <= support[0])
 
         if knots:
             deviations = np.where(ramps.columns < 0, _PREDICTION_DEVIATION, _COLUMN_DEVIATION)
-            scoring = Scoring(ramps(Z), deviations, w)
+            scoring = Scoring(ramps(Z), deviations, w, dependence.design_effect)
             size_coef, logs = _fit_size(scoring, residuals)
             limits = np.quantile(logs, [0.005, 1.0])
             sizes = np.exp(np.clip(logs, *limits))
@@ -115,7 +121,8 @@ class ResidualModel(Stored):
             )
             scores[~is_validation] *= max(1, validated / (other or 1))
         n = max(2, round(n_independent / is_validation.mean()))
-        return cls(ramps, coef, unit, limits, gaps, Calibrator.of_signed_scores(scores, w, n))
+        calibrator = Calibrator.of_signed_scores(scores, w, n, dependence.degrees, outlier_share)
+        return cls(ramps, coef, unit, limits, gaps, calibrator)
 
     def __call__(self, Z: Array, predicted: Array, levels: Array) -> Array:
         """Shape (n, n_levels). They never fall as the level rises."""
@@ -126,21 +133,6 @@ class ResidualModel(Stored):
         piece = np.searchsorted(_ANCHOR_SCORES[1:-1], scores)
         along = (scores - _ANCHOR_SCORES[piece]) / np.diff(_ANCHOR_SCORES)[piece]
         return sizes * (anchors[:, piece] + along * np.diff(anchors)[:, piece])
-
-
-def _prediction_knots(predicted: Array, sizes: Array) -> Array:
-    """Quantiles that are well apart, for the residuals' `sizes` (n,) between them.
-
-    Among alike rows, one that is left out is predicted a little lower the higher its own target is.
-    A steep ramp would read the target from that, which it cannot do for a new row.
-    """
-    first, *others = np.unique(np.quantile(predicted, _PREDICTION_KNOTS, method="nearest"))
-    kept = [first]
-    for knot in others:
-        between = (kept[-1] <= predicted) & (predicted <= knot)
-        if knot - kept[-1] > _NARROWEST_RAMP * np.median(sizes[between]):
-            kept.append(knot)
-    return np.array(kept)
 
 
 def _fit_size(scoring: Scoring, residuals: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ over the noise. Classes come as the ±1 targets of least squares.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Likelihood(ABC):
         """Rough guesses: the level (k,) of the latent values, their variance, and the noise."""
         return np.zeros(Y.shape[1]), 4.0, 1.0
 
-    def with_dispersion(self, dispersion: float) -> "Likelihood":
+    def with_dispersion(self, dispersion: float) -> Self:
         """For a likelihood whose density needs a row's weight and the noise apart."""
         return self
 
@@ -119,7 +119,7 @@ class Numeric(Likelihood):
 
     def start(self, Y: Array, w: Array) -> tuple[Array, float, float]:
         summary = Summary.of(Y, w)
-        variance = float(np.mean(summary.spread**2)) or 1e-20 * float(np.mean(Y**2)) or 1e-20
+        variance = float(np.mean(summary.spread**2)) or float(np.mean(Y**2)) or 1.0
         return summary.mean, variance, 0.01 * variance
 
     def check(self, lowest: float, highest: float) -> None:
@@ -133,6 +133,11 @@ class Numeric(Likelihood):
         """The covariance of `link_inverse`, from its means' products and the latent covariance."""
         return latent
 
-    @abstractmethod
-    def quantiles(self, mean: Array, variance: Array, noise: Array, levels: Array) -> Array:
-        """The quantiles (n, k, n_levels) of a new observation."""
+    def quantiles(
+        self, mean: Array, variance: Array, noise: float, levels: Array, w: Array | float = 1.0
+    ) -> Array:
+        """Those (n, n_levels) of a new observation, from latent values and weights (n, 1).
+
+        A Gaussian likelihood needs none: `_uncertainty/predictive.py` calibrates its own.
+        """
+        raise NotImplementedError

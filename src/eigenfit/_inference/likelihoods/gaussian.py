@@ -1,7 +1,6 @@
 """Normal errors around the latent function."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from eigenfit._common import Array
 from eigenfit._inference.likelihoods.base import Numeric
@@ -16,6 +15,3 @@ class Gaussian(Numeric):
 
     def slopes(self, F: Array, Y: Array, strength: Array) -> tuple[Array, Array]:
         return strength * (Y - F), strength  # One curvature serves all targets.
-
-    def quantiles(self, mean: Array, variance: Array, noise: Array, levels: Array) -> Array:
-        return mean[..., None] + np.sqrt(variance + noise)[..., None] * ndtri(levels)

@@ -1,6 +1,7 @@
 """The likelihoods whose mean is ``exp(f)``, and whose variance is a power of that mean."""
 
 from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -68,10 +69,20 @@ class LogLink(LogScale):
             float(np.clip(relative_variance / 2, 1e-4, 50) * mean ** (2 - self.power)),
         )
 
-    def quantiles(self, mean: Array, variance: Array, noise: Array, levels: Array) -> Array:
-        row_blocks = blocks(len(mean), 1 + 2**12 // len(levels))
-        quantiles = [self._bisect(mean[b], np.sqrt(variance[b]), noise, levels) for b in row_blocks]
-        return np.concatenate(quantiles)[:, None]
+    def quantiles(
+        self, mean: Array, variance: Array, noise: float, levels: Array, w: Array | float = 1.0
+    ) -> Array:
+        # A weight divides the noise, or else is the exposure that turns a rate into a count.
+        noises: Any
+        exposure, noises = (1.0, noise / w) if self.has_noise else (w, noise)
+        mean, deviation = mean + np.log(exposure), np.sqrt(variance)
+        parts = [
+            self._bisect(
+                mean[b], deviation[b], noises[b, None] if np.ndim(noises) else noises, levels
+            )
+            for b in blocks(len(mean), 1 + 2**12 // len(levels))
+        ]
+        return np.concatenate(parts) / exposure
 
     def _bisect(self, mean: Array, deviation: Array, noise: Array, levels: Array) -> Array:
         """Bisect on log y. All levels start from one bracket, so that quantiles cannot cross."""

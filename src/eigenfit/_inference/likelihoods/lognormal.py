@@ -4,7 +4,7 @@ import numpy as np
 
 from eigenfit._common import Array
 from eigenfit._inference.likelihoods.gaussian import Gaussian
-from eigenfit._inference.likelihoods.log_link import LogScale, exp
+from eigenfit._inference.likelihoods.log_link import LogScale
 
 
 class Lognormal(LogScale, Gaussian):
@@ -18,6 +18,3 @@ class Lognormal(LogScale, Gaussian):
 
     def observed(self, Y: Array) -> Array:
         return np.log(Y)
-
-    def quantiles(self, mean: Array, variance: Array, noise: Array, levels: Array) -> Array:
-        return exp(super().quantiles(mean, variance, noise, levels))

@@ -1,0 +1,215 @@
+"""One fit of a Gaussian process to numeric targets, under some weights and on some scale."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eigenfit._backends import Backend
+from eigenfit._common import Array
+from eigenfit._data.dataset import ArrayDataset, Dataset, MappedDataset
+from eigenfit._data.rows import Rows, Summary
+from eigenfit._estimators.process_fit import process_task
+from eigenfit._estimators.training_set import TrainingSet
+from eigenfit._inference.fit import average_over_kernels, fit_process
+from eigenfit._inference.likelihoods import Likelihood, Numeric
+from eigenfit._inference.task import ProcessFit, Task
+from eigenfit._solvers.nearest.posterior import NearestPosterior
+from eigenfit._solvers.posterior import Posterior
+from eigenfit._solvers.trend import Trend
+from eigenfit._uncertainty.noise import Errors, Noise
+from eigenfit._uncertainty.row_variances import RowVariances
+from eigenfit.kernels import Kernel
+from eigenfit.kernels._sparse import SparseRows
+
+
+class Setup(NamedTuple):
+    """The checked options of a GP estimator. `noise` is None where it is learnt."""
+
+    kernels: list[Kernel]
+    trend: Trend
+    noise: float | None
+    centers: object
+    backend: Backend
+    seed: int
+
+    def fit(self, training: TrainingSet, likelihood: Likelihood) -> tuple[Task, ProcessFit]:
+        options = self.trend, likelihood, self.noise, self.backend, self.seed
+        task = process_task(training, self.kernels, *options)
+        return task, fit_process(task, self.centers)
+
+    def columns(self, X: Array) -> Array:
+        """Those along which the noise may vary. A sparse X offers none."""
+        return X[:, :0] if isinstance(self.kernels[0], SparseRows) else X
+
+    @property
+    def view(self) -> Callable[[Array], Any]:
+        """From a dataset's rows to those that a posterior takes."""
+        kernel = self.kernels[0]
+        return kernel._view if isinstance(kernel, SparseRows) else np.asarray
+
+
+class ProcessTrial:
+    """A `Trial` for `model_noise`.
+
+    Attributes
+    ----------
+    observed : TrainingSet
+        The rows with their weights as given, and their targets as the likelihood takes them.
+    used : TrainingSet
+        The same with the factors of `weights_from`, if there is such a noise model.
+    is_outlier : ndarray of bool or None
+        For each row of an array that was weighed anew.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        likelihood: Numeric,
+        observed: TrainingSet,
+        used: TrainingSet | None = None,
+        weights_from: Noise | None = None,
+        is_outlier: Array | None = None,
+    ) -> None:
+        self.setup, self.likelihood, self.observed = setup, likelihood, observed
+        self.used, self.weights_from, self.is_outlier = used or observed, weights_from, is_outlier
+        self.task, self.fit = setup.fit(self.used, likelihood)
+
+    @staticmethod
+    def of(setup: Setup, likelihood: Numeric, training: TrainingSet) -> "ProcessTrial":
+        if likelihood.has_log_link and likelihood.is_gaussian:
+            data = mapped(training.data, partial(_observed, likelihood), setup.backend)
+            training = replace(training, data=data)
+        return ProcessTrial(setup, likelihood, training)
+
+    def average(self) -> None:
+        """Take in the uncertainty of the kernel's parameters, if the rows are few."""
+        self.fit = average_over_kernels(self.task, self.fit)
+        vars(self).pop("errors", None)
+
+    @cached_property
+    def held_out(self) -> Rows:
+        """The rows that the fit held out, as they are `observed`."""
+        rows, data = self.fit.held_out, self.observed.data
+        if isinstance(data, ArrayDataset):
+            return data.rows(rows.ids)
+        if self.weights_from is None:
+            return rows
+        folds = self.observed.folds
+        split = folds.splits[-1] if folds else data.hold_out(len(rows))
+        return data.sample_held_out(split, len(rows), self.setup.backend)
+
+    @property
+    def has_discounted(self) -> bool:
+        noise = self.weights_from
+        return bool(noise and (noise.student or self.is_outlier is None or self.is_outlier.any()))
+
+    def without_outliers(self) -> Dataset:
+        """The observed rows. Outliers have no weight, or in a stream all rows their factors."""
+        data = self.observed.data
+        if self.is_outlier is None or not isinstance(data, ArrayDataset):
+            return self.used.data
+        return data.with_weights(data.w * ~self.is_outlier)
+
+    def known_variances(self, rows: Rows) -> Array | float:
+        known = self.observed.known_errors
+        return 0.0 if known is None else known[rows.ids, 0] ** 2
+
+    @cached_property
+    def errors(self) -> Errors:
+        return self.errors_of(0)
+
+    def errors_of(self, target: int) -> Errors:
+        rows, predicted = self.held_out, self.fit.held_out_mean[:, target]
+        variances = RowVariances.fit(
+            rows.Y[:, target] - predicted, rows.w, self.known_variances(rows)
+        )
+        errors = _errors(
+            self.setup.columns(rows.X),
+            rows,
+            target,
+            predicted,
+            variances,
+            self.known_variances(rows),
+        )
+        if self.fit.held_out_variance is None:
+            return errors
+        latent, noise = self.fit.held_out_variance[:, target], self.fit.process.noise
+        relative = (latent + noise) / (np.median(latent) + noise or 1)
+        return replace(errors, ignorance=np.sqrt(np.maximum(relative, 1)))
+
+    def reweighted(self, noise: Noise) -> "ProcessTrial":
+        observed, backend, held_out = self.observed, self.setup.backend, self.errors
+        known = self.known_variances(self.held_out)
+        variances = RowVariances.fit(held_out.y - held_out.predicted, held_out.w, known)
+        if not isinstance(data := observed.data, ArrayDataset):
+            reweigh = _Reweighting(self.fit.posterior, noise, variances)
+            used = replace(observed, data=mapped(data, reweigh, backend))
+            return ProcessTrial(self.setup, self.likelihood, observed, used, noise)
+        errors = held_out
+        if len(held_out.ids) < data.n_rows:
+            rows, predicted = data.rows(), self._predict_all(data)
+            predicted[held_out.ids] = held_out.predicted
+            X, known = self.setup.columns(rows.X), self.known_variances(rows)
+            errors = _errors(X, rows, 0, predicted, variances, known)
+        factors, known_errors = noise.factors(errors), observed.known_errors
+        used = replace(
+            observed,
+            data=data.with_weights(data.w * factors, noise.targets(errors)[:, None]),
+            known_errors=None if known_errors is None else known_errors / np.sqrt(factors)[:, None],
+        )
+        is_outlier = noise.is_outlier(errors)
+        return ProcessTrial(self.setup, self.likelihood, observed, used, noise, is_outlier)
+
+    def _predict_all(self, data: ArrayDataset) -> Array:
+        """With few centres, a row has little say in its own prediction."""
+        posterior, backend = self.fit.posterior, self.setup.backend
+        if isinstance(posterior, NearestPosterior):
+            return posterior.held_out(data.ids, self.observed.groups, backend)[:, 0]
+        return posterior.mean(self.setup.view(data.rows().X), backend)[:, 0]
+
+
+def _errors(
+    X: Array,
+    rows: Rows,
+    target: int,
+    predicted: Array,
+    variances: RowVariances,
+    known: Array | float,
+) -> Errors:
+    scale, n_codes = np.sqrt(variances(rows.w, known)), np.zeros(X.shape[1], np.intp)
+    return Errors(rows.ids, X, n_codes, rows.Y[:, target], predicted, rows.w, scale)
+
+
+@dataclass(frozen=True)
+class _Reweighting:
+    """Gives streamed rows their factors. It is sent to wherever the rows are."""
+
+    posterior: Posterior
+    noise: Noise
+    variances: RowVariances
+
+    def __call__(self, rows: Rows, backend: Backend) -> Rows:
+        predicted = self.posterior.mean(rows.X, backend)[:, 0]
+        errors = _errors(rows.X, rows, 0, predicted, self.variances, 0.0)
+        Y, factors = self.noise.targets(errors)[:, None], self.noise.factors(errors)
+        return replace(rows, Y=Y, w=rows.w * factors)
+
+
+def _observed(likelihood: Numeric, rows: Rows, backend: Backend) -> Rows:
+    return replace(rows, Y=likelihood.observed(rows.Y))
+
+
+def _summarised(function: Any, rows: Rows, backend: Backend) -> Summary:
+    changed = function(rows, backend)
+    return Summary.of(changed.Y, changed.w)
+
+
+def mapped(data: Dataset, function: Any, backend: Backend) -> Dataset:
+    """With the targets and weights that a function of rows and a back end gives."""
+    if isinstance(data, ArrayDataset):
+        rows = function(Rows(data.Y[:, :0], data.Y, data.w, data.ids), backend)
+        return data.with_weights(rows.w, rows.Y)
+    return MappedDataset(data, function, data.reduce(partial(_summarised, function), backend))

@@ -1,0 +1,264 @@
+"""Modelling the noise of a numeric target, for any estimator that can weigh its rows.
+
+Held-out errors show gross outliers, heavy tails and noise that varies. Each becomes a factor on the
+precision of a row, with which the estimator fits again, until the factors settle. The result stands
+only if it predicts no worse than the plain fit, since sharp features can look like outliers.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from eigenfit._common import Array
+from eigenfit._uncertainty.noise_profile import NoiseProfile
+from eigenfit._uncertainty.tails import StudentFit, gross_limit, is_skewed, robust_deviation
+
+_FEWEST_ROWS = 50  # to tell a heavy tail from a function that the rows have yet to show
+_OUTLYING_DEVIATIONS = 5.0
+_IGNORED = 1e-6  # the factor of a row that is left out, and yet keeps its place
+_TIED_SHARE = 0.2
+_SUSPICIOUS_EFFICIENCY = 3.0
+_MOST_ROUNDS, _SETTLED = 4, 0.2
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Rows with predictions of one target that did not see them.
+
+    Attributes
+    ----------
+    X : ndarray of shape (n, d)
+        Columns along which the noise may vary. `n_codes` counts the codes of each, or is 0.
+    scale : ndarray of shape (n,)
+        The relative size that weights, known errors and the likelihood give each residual.
+    ignorance : ndarray or float
+        At least 1. How much larger a residual may be, where the fit knows little about its row.
+    """
+
+    ids: Array
+    X: Array
+    n_codes: Array
+    y: Array
+    predicted: Array
+    w: Array
+    scale: Array
+    ignorance: Array | float = 1.0
+
+    def __getitem__(self, rows: Array) -> "Errors":
+        ignorance = np.broadcast_to(self.ignorance, len(self.y))[rows]
+        per_row = self.y[rows], self.predicted[rows], self.w[rows], self.scale[rows]
+        return Errors(self.ids[rows], self.X[rows], self.n_codes, *per_row, ignorance)
+
+    @cached_property
+    def residuals(self) -> Array:
+        return (self.y - self.predicted) / self.scale
+
+
+class Policy(NamedTuple):
+    """Which fits are worth their time. Efficiencies are as in `StudentFit`.
+
+    Attributes
+    ----------
+    least_efficiency : float
+        Heavy tails and varying noise must promise as much. Gross outliers always count.
+    interpolates : bool
+        Whether the plain fit may bend toward outliers, so that its errors hide their nature.
+    is_student : bool
+        Whether Student's t was asked for by name, and is all that may be used.
+    may_vary : bool
+        False where the likelihood or known errors already say how the noise varies.
+    n_unseen : int
+        The rows that are not held out.
+    """
+
+    least_efficiency: float
+    interpolates: bool = False
+    is_student: bool = False
+    may_vary: bool = True
+    n_unseen: int = 0
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The distribution of held-out residuals, and how much of it a fit is to use.
+
+    Attributes
+    ----------
+    center, deviation : float
+        Robust ones, of the residuals over the profile.
+    gross : float
+        The distance from the centre beyond which a row is a mistake.
+    student : StudentFit or None
+        If so, rows are weighed by it, and outliers start at a few deviations.
+    tie : float
+        A value that many targets have, such as 0. It is never an outlier.
+    typical_target : float
+        The median of y.
+    """
+
+    profile: NoiseProfile | None
+    weighs_by_profile: bool
+    center: float
+    deviation: float
+    gross: float
+    student: StudentFit | None
+    tie: float
+    typical_target: float
+    is_skewed: bool
+
+    @classmethod
+    def fit(cls, errors: Errors, policy: Policy, is_trial: bool = False) -> Self:
+        """With `is_trial`, a very heavy tail is discounted whichever side it is on."""
+        values, counts = np.unique(errors.y, return_counts=True)
+        tie = values[counts.argmax()] if counts.max() > _TIED_SHARE * len(errors.y) > 1 else np.nan
+        profile = None
+        if policy.may_vary and not policy.is_student:
+            profile = NoiseProfile.fit(errors.X, errors.n_codes, errors.predicted, errors.residuals)
+        variances = _variances(profile, errors)
+        sizes = np.sqrt(variances) * errors.ignorance
+        scores = errors.residuals / sizes
+        center = float(np.median(scores))
+        centred = scores - center
+        # The step between two counts is no gap.
+        step = np.diff(values).min(initial=np.inf) / np.median(errors.scale * sizes)
+        gross = gross_limit(np.abs(centred[errors.y != tie]), 3 * step, policy.n_unseen)
+        deviation, typical = robust_deviation(centred), float(np.median(errors.y))
+        if policy.is_student:
+            named = StudentFit.of(centred) if deviation else None
+            return cls(None, False, center, deviation, np.inf, named, np.nan, typical, False)
+
+        inside = centred[(np.abs(centred) < gross) | (errors.y == tie)]
+        skewed, student = is_skewed(inside), None
+        if len(inside) >= _FEWEST_ROWS and deviation and np.isnan(tie):
+            efficiency = StudentFit.of(inside).efficiency
+            is_suspect = is_trial and efficiency > _SUSPICIOUS_EFFICIENCY
+            if is_suspect or (efficiency > policy.least_efficiency and not skewed):
+                student = StudentFit.of(inside[np.abs(inside) < _OUTLYING_DEVIATIONS * deviation])
+        efficiency = float(np.mean(variances) * np.mean(1 / variances))
+        weighs = efficiency > policy.least_efficiency and not skewed
+        return cls(profile, weighs, center, deviation, gross, student, tie, typical, skewed)
+
+    def without_weights(self) -> Self:
+        """For a fit that discounts nothing."""
+        return replace(self, weighs_by_profile=False, gross=np.inf, student=None)
+
+    def variances(self, errors: Errors) -> Array:
+        """The relative ones of the profile."""
+        return _variances(self.profile, errors)
+
+    def centred(self, errors: Errors) -> Array:
+        sizes = np.sqrt(self.variances(errors)) * errors.ignorance
+        return errors.residuals / sizes - self.center
+
+    def is_gross(self, errors: Errors) -> Array:
+        return (np.abs(self.centred(errors)) >= self.gross) & (errors.y != self.tie)
+
+    def is_outlier(self, errors: Errors) -> Array:
+        limit = _OUTLYING_DEVIATIONS * self.deviation if self.student else np.inf
+        return self.is_gross(errors) | (np.abs(self.centred(errors)) > limit)
+
+    def factors(self, errors: Errors) -> Array:
+        """On the rows' precisions."""
+        factors = np.ones(len(errors.y))
+        if self.student:
+            factors *= self.student.precisions(self.centred(errors))
+        if self.weighs_by_profile:
+            factors /= self.variances(errors)
+        return np.where(self._is_ignored(errors), _IGNORED, np.maximum(factors, _IGNORED))
+
+    def targets(self, errors: Errors) -> Array:
+        """With an ordinary value for each ignored row, since a wild one outweighs any factor."""
+        return np.where(self._is_ignored(errors), self.typical_target, errors.y)
+
+    def log_likelihood(self, errors: Errors, rows: Array) -> float:
+        """That of some rows' targets, under the Student's t that suits them best."""
+        sizes = errors.scale * np.sqrt(self.variances(errors)) * errors.ignorance
+        student = StudentFit.of(self.centred(errors)[rows])
+        return float(student.log_likelihood - np.log(sizes[rows]).sum())
+
+    def _is_ignored(self, errors: Errors) -> Array:
+        if np.isfinite(self.gross) or not self.student:
+            return self.is_outlier(errors)
+        return self.student.precisions(self.centred(errors)) < _IGNORED
+
+    def may_discount(self, errors: Errors, extremes: Array) -> bool:
+        """Whether it weighs these rows, or might one with the lowest or highest of all targets."""
+        if self.student or self.weighs_by_profile or self.is_gross(errors).any():
+            return True
+        beyond = np.abs(extremes - np.clip(extremes, errors.y.min(), errors.y.max())).max()
+        return bool(beyond > 0.5 * self.gross * np.median(errors.scale))
+
+
+class Trial(Protocol):
+    """A fit under some weights."""
+
+    @property
+    def errors(self) -> Errors:
+        """Of the held-out rows, with their targets and weights as they were given."""
+
+    def reweighted(self, noise: Noise) -> Self:
+        """A new fit, in which this one's errors give each row its factor."""
+
+
+AnyTrial = TypeVar("AnyTrial", bound=Trial)
+
+
+def model_noise(plain: AnyTrial, policy: Policy, extremes: Array) -> tuple[AnyTrial, Noise]:
+    """The fit that stands, and the noise of its errors. `extremes` are those of all targets."""
+    trial, noise = plain, Noise.fit(plain.errors, policy, policy.interpolates)
+    first = noise
+    for _ in range(_MOST_ROUNDS):
+        if not noise.may_discount(trial.errors, extremes):
+            return plain, first.without_weights()
+        used = noise.factors(trial.errors), trial.errors.ids
+        trial = trial.reweighted(noise)
+        noise = Noise.fit(trial.errors, policy)
+        if _has_settled(*used, noise.factors(trial.errors), trial.errors.ids):
+            break
+    if policy.is_student or not is_worse(trial.errors, plain.errors, noise):
+        return trial, noise
+    if np.isfinite(
+        policy.least_efficiency
+    ):  # Gross outliers alone may still be right to leave out.
+        only_gross = policy._replace(least_efficiency=np.inf, interpolates=False)
+        return model_noise(plain, only_gross, extremes)
+    return plain, first.without_weights()
+
+
+def is_worse(errors: Errors, rival: Errors, noise: Noise) -> bool:
+    """Whether the first predictions have a larger squared error, by paired comparisons."""
+    _, ours, theirs = np.intersect1d(errors.ids, rival.ids, return_indices=True)
+    w, is_gross, is_outlier = (
+        values[ours] for values in (errors.w, noise.is_gross(errors), noise.is_outlier(errors))
+    )
+    misses = np.array([(errors.y - errors.predicted)[ours], (rival.y - rival.predicted)[theirs]])
+    # If the rival can predict the mistakes, they are none. It may be closer by its constant alone.
+    centred = misses - np.average(misses, 1, w)[:, None]
+    if is_gross.any() and excess_error(centred[0], centred[1], w) > 2:
+        return True
+    inside = misses**2 @ (w * ~is_outlier)
+    is_likely_right = inside[0] < inside[1] / 2 or not (noise.student or noise.weighs_by_profile)
+    return excess_error(misses[0], misses[1], w * ~is_gross) > (2.5 if is_likely_right else 1.0)
+
+
+def excess_error(residuals: Array, rivals: Array, w: Array) -> float:
+    """By how many standard errors the first residuals have the larger mean square."""
+    differences = w * (residuals**2 - rivals**2)
+    return float(differences.sum() / (np.linalg.norm(differences) or 1))
+
+
+def _variances(profile: NoiseProfile | None, errors: Errors) -> Array:
+    if profile is None:
+        return np.ones(len(errors.y))
+    return profile(errors.X, errors.predicted[:, None])[:, 0]
+
+
+def _has_settled(used: Array, used_ids: Array, factors: Array, ids: Array) -> bool:
+    """Whether few rows have come in or gone out altogether, and the others have moved little."""
+    _, old, new = np.intersect1d(used_ids, ids, return_indices=True)
+    changes = np.log(factors[new] / used[old])
+    is_switched = np.abs(changes) > -np.log(_IGNORED) / 2
+    n_ignored = np.count_nonzero(used[old] == _IGNORED)
+    return bool(is_switched.sum() <= 0.1 * n_ignored and changes[~is_switched].std() < _SETTLED)
