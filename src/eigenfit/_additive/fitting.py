@@ -1,0 +1,278 @@
+"""One additive fit of encoded rows: learn on a sample, solve on all, and write the tables."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from eigenfit._additive import held_out, monotone, objective
+from eigenfit._additive.axes import Layout, LevelAxis, locate_rows
+from eigenfit._additive.function import AdditiveFunction, Term
+from eigenfit._additive.knots import Variable, choose_variables
+from eigenfit._additive.learning import DROPPED, Learner
+from eigenfit._additive.options import pairs_of
+from eigenfit._additive.posterior import CoefficientPosterior
+from eigenfit._additive.rows import Rows, RowsInBatches, RowsInMemory, rows_of
+from eigenfit._additive.sharing import shareable_cells
+from eigenfit._additive.structure import Structure
+from eigenfit._additive.targets import Link, PlainClasses
+from eigenfit._auto.fitted import FittedFunction
+from eigenfit._auto.table import comparable
+from eigenfit._auto.table_fit import Options
+from eigenfit._auto.tasks import TableTask
+from eigenfit._backends import Backend
+from eigenfit._columns import TableEncoder
+from eigenfit._common import Array
+from eigenfit._data.stream import hash_groups, hash_rows
+from eigenfit._data.weights import capped
+from eigenfit._estimators.training_set import Observations, TrainingSet
+from eigenfit._inference.likelihoods import NUMERIC
+from eigenfit._input.batch import Batch
+from eigenfit._input.checks import make_folds
+from eigenfit._input.sources import Arrays, Source
+from eigenfit._input.targets import Targets, winning_codes
+
+#: The terms are chosen on up to so many rows, and cells of encoded rows.
+LEARNING_ROWS, _LEARNING_CELLS = 60_000, 2**24
+_MOST_STEPS, _TOLERANCE = 60, 1e-3
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all fits of one table share. `signs` and `levels` are by raw column."""
+
+    options: Options
+    task: TableTask
+    encoder: TableEncoder
+    targets: Targets
+    interactions: Any
+    signs: dict[int, int]
+    levels: dict[int, LevelAxis]
+    backend: Backend
+    seed: int
+
+
+class FittedTables(FittedFunction):
+    """`n_rows` counts all rows of positive weight, of which `data` may be a sample."""
+
+    function: AdditiveFunction
+    posterior: CoefficientPosterior
+
+    def __init__(self, setting: Setting, data: Batch, n_rows: int, likelihood: str | None) -> None:
+        self._setting, self._n_rows, self.likelihood = setting, n_rows, likelihood
+        self._named_likelihood = likelihood
+        n_used = int(np.count_nonzero(data.w))
+        if n_used <= self._most_rows:
+            self._fit(data, None, n_used)
+        else:
+            self._fit_sample(Arrays(data), n_used)
+
+    @property
+    def _most_rows(self) -> int:
+        return int(np.clip(_LEARNING_CELLS // self._setting.encoder.width, 10_000, LEARNING_ROWS))
+
+    def __call__(self, Z: Array) -> Array:
+        return self.function(Z, self._setting.options.hardware)
+
+    def rescale(self, factor: float) -> None:
+        self.function = replace(self.function, intercept=self.function.intercept + np.log(factor))
+
+    def refit(self, source: Source) -> None:
+        """The terms are chosen anew, on more rows than the pilot had. Its errors stand."""
+        pilot = self.held_out, self.is_validation, self.near_copies
+        self._setting = replace(self._setting, options=self._setting.options._replace(cv=None))
+        self._fit_sample(source, self._n_rows)
+        self.held_out, self.is_validation, self.near_copies = pilot
+
+    def hold_out(self, sample: Batch, positions: Array) -> None:
+        rows = sample[positions]
+        _, Y, w = self._setting.targets.encode(rows.y, rows.w)
+        self.held_out = Observations(self(rows.X), Y, capped(w), len(w), positions)
+        self.is_validation, self.near_copies = np.ones(len(w), bool), None
+
+    def _fit_sample(self, source: Source, n_rows: int) -> None:
+        share = self._most_rows / n_rows
+        parts = sorted(
+            source.reduce(partial(_sample, share, self._setting.seed)), key=lambda p: p[0]
+        )
+        sample, positions = Batch.join([part[2] for part in parts]), parts[0][1]
+        cv = self._setting.options.cv
+        if not (cv is None or hasattr(cv, "split") or np.ndim(cv) == 0):  # It lists positions.
+            is_kept = np.zeros(len(whole := source.collect(n_rows)), bool)
+            is_kept[positions] = True
+            sample, positions = replace(whole, w=whole.w * is_kept), np.arange(len(whole))
+        self._fit(sample, source, n_rows)
+        if source.in_memory:
+            self.held_out = replace(self.held_out, positions=positions[self.held_out.positions])
+            self.near_copies = None
+
+    def _fit(self, data: Batch, source: Source | None, n_rows: int) -> None:
+        """`data` has all rows, or else is a sample of the `source`."""
+        setting, backend = self._setting, self._setting.backend
+        rows, training = self._rows_of(data)
+        all_rows: Rows = rows_of(data, self._link, backend)
+        if source is not None and source.in_memory:
+            all_rows = rows_of(source.collect(n_rows), self._link, backend)
+        elif source is not None:
+            all_rows = RowsInBatches(source, self._link, setting.options.hardware.n_jobs)
+        with backend.progress.stage("Choosing the terms"):
+            variables = self._variables(rows, all_rows)
+            learner = Learner(rows, len(rows), *self._link.start(rows.Y, rows.w), backend)
+            pairs = pairs_of(setting.interactions, setting.encoder, variables)
+            Structure(learner, variables, pairs).learn(self._link.scaling.variance)
+            self._simplify_likelihood(learner)
+        with backend.progress.stage("Solving"):
+            whole = learner if source is None else _on_all_rows(learner, all_rows, n_rows)
+            self._solve(whole, has_groups=rows.groups is not None)
+        self._write_tables(whole, all_rows, rows, training)
+        with backend.progress.stage("Validating"):
+            self._validate(whole, rows, training, data, source is None)
+
+    def _rows_of(self, data: Batch) -> tuple[RowsInMemory, TrainingSet]:
+        """Copies are merged, and near copies share the weight of one row. Settles the link."""
+        setting, name = self._setting, self._named_likelihood
+        backend, targets = setting.backend, setting.targets
+        compared = replace(data, X=comparable(data.X, setting.encoder), y_std=None)
+        # Equal counts are common, and their exposures say how much each is worth.
+        is_count = name is not None and not NUMERIC[name].has_noise
+        training = TrainingSet.of_observations(
+            compared, targets, backend, setting.seed, not is_count
+        )
+        Y, w, used = training.array.Y, training.array.w, training.first_positions
+        self.near_copies = training.near_copies
+        if name is None:
+            scaling: Any = PlainClasses(Y, w, _are_counts(data.X[used], Y, w))
+        else:
+            scaling = setting.task.scalings(Y, w, name)[0]
+        self._link = Link(targets, scaling)
+        Y, w = scaling.standardise(Y, w)
+        if training.near_copies is not None and training.groups is not None:
+            w = w / np.bincount(training.groups)[training.groups]
+        groups = training.groups if training.has_group_effects else None
+        return RowsInMemory(data.X, used, Y, w, groups, backend), training
+
+    def _variables(self, rows: RowsInMemory, all_rows: Rows) -> list[Variable]:
+        setting = self._setting
+        Z = rows.Z if len(rows) == len(rows.Z) else rows.Z[rows.used]
+        variables = choose_variables(setting.encoder, Z, rows.w, setting.levels, set(setting.signs))
+        counts = _count_rows(Layout((each.axis,) for each in variables), all_rows)
+        return [replace(v, rows=each[0, :, 0]) for v, each in zip(variables, counts, strict=True)]
+
+    def _simplify_likelihood(self, learner: Learner) -> None:
+        """Counts that were taken for overdispersed may have turned out not to be."""
+        dispersion = getattr(learner.model.likelihood, "dispersion", 0.0)
+        scaling = self._link.scaling.simplified(dispersion)[0]
+        if scaling.simplified_to:
+            learner.model = replace(learner.model, likelihood=scaling.likelihood)
+        self.likelihood = scaling.simplified_to or self._named_likelihood
+
+    def _solve(self, learner: Learner, has_groups: bool) -> None:
+        band_variances = learner.band_variances()
+        learner.measure_curvature(band_variances, has_diagonal=True)
+        learner.solve(_MOST_STEPS, _TOLERANCE * max(1, learner.n_rows / 10_000))
+        self._mixing, self._origin = self._link.affine(learner.model, has_groups)
+        curvature, variances = learner.curvature, learner.variances
+        if curvature.rounding > 1e-10:
+            curvature = replace(curvature, matrix=curvature.matrix.astype(np.float32))
+        pull = learner.log_posterior(band_variances, learner.coef)[1]
+        monotone.constrain(learner, self._setting.signs)
+        bases = [list(term.bases) for term in learner.terms[1:]]
+        norm = float(np.sqrt((learner.coef**2 / variances)[:, 1:].sum()))
+        self.posterior = CoefficientPosterior(
+            bases, curvature, variances, band_variances, pull, self._mixing, norm
+        )
+
+    def _write_tables(
+        self, learner: Learner, all_rows: Rows, rows: RowsInMemory, training: TrainingSet
+    ) -> None:
+        design, setting = learner.design, self._setting
+        is_kept = [(each > DROPPED).any(axis=1) for each in learner.by_term(learner.log_variances)]
+        coef = learner.coef * np.transpose(is_kept).repeat(design.ends - design.starts, axis=1)
+        tables = design.layout.split(self._mixing @ design.expand(coef))
+        tables[0] += self._origin[:, None, None]
+        monotone.repair([term.axes for term in learner.terms], tables, setting.signs)
+        intercept, terms = tables[0][:, 0, 0], []
+        positions = locate_rows(design.layout.axes, rows.Z[rows.used])
+        shareable = shareable_cells(design.layout, positions, training.groups)
+        counts = _count_rows(design.layout, all_rows)
+        for prior, table, (count,), is_shareable in list(
+            zip(learner.terms, tables, counts, shareable, strict=True)
+        )[1:]:
+            mean = (table * count).sum(axis=(1, 2)) / count.sum()
+            intercept = intercept + mean
+            terms.append(
+                Term(list(prior.axes), table - mean[:, None, None], count.copy(), is_shareable)
+            )
+        self.function = AdditiveFunction(
+            terms, intercept, self._link.is_logarithm, setting.task.lowest, setting.signs
+        )
+
+    def _validate(
+        self,
+        learner: Learner,
+        rows: RowsInMemory,
+        training: TrainingSet,
+        data: Batch,
+        is_whole: bool,
+    ) -> None:
+        setting, cv = self._setting, self._setting.options.cv
+        y, Y, w = setting.targets.encode(data.y, data.w)
+        assert training.positions is not None
+        if cv is None and rows.groups is None:
+            ids, latent = held_out.leave_one_out(learner, rows, training.groups, setting.seed)
+            places = np.full(len(rows), -1)
+            places[ids] = np.arange(len(ids))
+            places = places[training.ids_at(training.positions)]
+            positions, latent = training.positions[places >= 0], latent[places[places >= 0]]
+            n_independent = len(ids if training.groups is None else np.unique(training.groups[ids]))
+        else:  # A splitter refers to the rows as they were given.
+            groups = training.near_copies if data.groups is None else data.groups
+            given = rows_of(data, self._link, setting.backend)
+            folds = make_folds(
+                cv, data.X, y, groups, given.used, setting.targets.classes is not None
+            )
+            assert folds is not None
+            ids, latent = held_out.by_folds(learner, given, folds, self._refit_fold)
+            positions = given.used[ids]
+            n_independent = max(1, round(len(ids) * len(rows) / len(given)))
+        scores = self.function.scores(latent @ self._mixing.T + self._origin)
+        self.held_out = Observations(
+            scores, Y[positions], capped(w[positions]), n_independent, positions
+        )
+        self.is_validation = np.ones(len(positions), bool)
+
+    def _refit_fold(self, fold: Learner) -> None:
+        fold.measure_curvature(fold.variances, has_diagonal=True)
+        fold.solve(_MOST_STEPS, 10 * _TOLERANCE)
+        monotone.constrain(fold, self._setting.signs, most_steps=3)
+
+
+def _on_all_rows(learner: Learner, rows: Rows, n_rows: int) -> Learner:
+    """With one more step for the variances, which more rows may show to be larger."""
+    learner.measure_curvature(learner.variances, has_diagonal=True)
+    whole = learner.on_rows(rows, n_rows)
+    whole.solve(3, 1.0)
+    whole.update_variances()
+    return whole
+
+
+def _are_counts(Z: Array, Y: Array, w: Array) -> bool:
+    """Whether weights, and copies, are separate draws. They are where equal rows differ in class."""
+    if (w % 1).any() or (w == 1).all():
+        return False
+    keys = hash_rows(Z, 0)
+    return len(np.unique(keys)) < len(np.unique(keys + winning_codes(Y).astype(np.uint64)))
+
+
+def _count_rows(layout: Layout, rows: Rows) -> list[Array]:
+    return layout.split(rows.reduce(layout.axes, partial(objective.row_counts, layout)))
+
+
+def _sample(share: float, seed: int, number: int, batch: Batch) -> list[tuple[int, Array, Batch]]:
+    """Of single rows, or of whole groups unless those are so large that few would be left."""
+    draws = np.random.default_rng([seed, number]).random(len(batch))
+    if batch.groups is not None and len(np.unique(batch.groups)) > len(batch) / 50:
+        draws = hash_groups(batch.groups, seed) / 2.0**64
+    positions = np.flatnonzero((draws < share) & (batch.w > 0))
+    return [(number, positions, batch[positions])]

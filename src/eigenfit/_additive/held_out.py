@@ -1,0 +1,101 @@
+"""Predictions for training rows by a fit that did not see them."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from eigenfit._additive.learning import Learner
+from eigenfit._additive.rows import Chunk, RowsInMemory
+from eigenfit._backends.base import blocks
+from eigenfit._common import Array
+from eigenfit._data.splits import Folds
+
+_HELD_OUT_ROWS, _WORK = (4000, 20_000), 4e9
+_HIGHEST_LEVERAGE = 0.995
+
+
+def leave_one_out(
+    learner: Learner, rows: RowsInMemory, copies: Array | None, seed: int
+) -> tuple[Array, Array]:
+    """Some rows' ids and latent values (n, k), after one Newton step that takes each row out.
+
+    Rows with the same label in `copies` are taken out together, as if their columns were equal.
+    """
+    labels = np.arange(len(rows)) if copies is None else np.unique(copies, False, True)[1]
+    most = np.clip(_WORK / len(learner.system.members) ** 2, *_HELD_OUT_ROWS)
+    is_chosen = np.random.default_rng(seed).random(labels.max() + 1) < most / len(rows)
+    ids = np.flatnonzero(is_chosen[labels] if is_chosen.any() else labels == 0)
+    found = rows.take(ids).reduce(learner.design.layout.axes, partial(_linearized, learner))
+    order, latent, slope, hessian, covariance, outside = map(
+        np.concatenate, zip(*found, strict=True)
+    )
+    ids = ids[order]
+    if copies is not None:
+        slope, hessian = (_of_copies(each, labels[ids]) for each in (slope, hessian))
+    identity = np.eye(latent.shape[1])
+    leverages = covariance @ hessian
+    leverages *= np.minimum(_HIGHEST_LEVERAGE / _largest_eigenvalue(leverages), 1)[:, None, None]
+    latent -= np.linalg.solve(identity - leverages, covariance @ slope[..., None])[..., 0]
+    return np.sort(ids), (latent - outside * slope)[np.argsort(ids)]
+
+
+def _largest_eigenvalue(matrices: Array) -> Array:
+    """Only a matrix with a large trace needs a closer look."""
+    largest = np.maximum(np.trace(matrices, axis1=1, axis2=2), 1e-9)
+    if matrices.shape[1] > 1 and (is_large := largest > _HIGHEST_LEVERAGE).any():
+        largest[is_large] = np.abs(np.linalg.eigvals(matrices[is_large])).max(axis=1)
+    return largest
+
+
+def _of_copies(values: Array, labels: Array) -> Array:
+    labels = np.unique(labels, False, True)[1]
+    totals = np.zeros((labels.max() + 1, *values.shape[1:]))
+    np.add.at(totals, labels, values)
+    return totals[labels]
+
+
+def _linearized(learner: Learner, chunk: Chunk) -> list[tuple[Array, ...]]:
+    """Each row's id, latent values, slope, negated Hessian and covariance from the core, and the
+    variances that the other coefficients have without the row.
+    """
+    design, system, k = learner.design, learner.system, len(learner.coef)
+    near = learner.model.at(chunk, design.layout, design.expand(learner.coef))
+    hessian = near.curvature[..., None] * np.eye(k)
+    if near.shares is not None:
+        hessian -= near.shares[..., None] * near.shares[:, None]
+    core = learner.core_of(system.members)
+    root, covariance = system.root.astype(core.dtype), np.empty(hessian.shape)
+    for part in blocks(len(chunk.w), 1 + 2**21 // (k * len(root))):
+        F = core.features(chunk.positions[:, part], core.dtype).T
+        whitened = np.stack([F[:, output] @ root[:, output].T for output in core.outputs], axis=1)
+        covariance[part] = np.einsum("nar,nbr->nab", whitened, whitened)
+    cells, outside = design.expand(system.outside_variances, squared=True), 0 * near.latent
+    for term in range(len(learner.terms)):
+        variances = design.layout.values(chunk.positions, cells, slice(term, term + 1)).T
+        outside += variances / (1 - np.minimum(variances * near.diagonal, _HIGHEST_LEVERAGE))
+    return [(chunk.ids, near.latent, near.slope, hessian, covariance, outside)]
+
+
+def by_folds(
+    learner: Learner, rows: RowsInMemory, folds: Folds, finish: Callable[[Learner], None]
+) -> tuple[Array, Array]:
+    """The ids and latent values of the tested rows, from fits with the same terms and variances."""
+    all_ids, layout = np.arange(len(rows)), learner.design.layout
+    latent = np.full(rows.Y.shape, np.nan)
+    for split in folds.splits:
+        counts = split.train_counts(all_ids)
+        train, test = np.flatnonzero(counts), np.flatnonzero(split.test_counts(all_ids))
+        if not len(train):
+            raise ValueError("cv has a split without a training row of positive weight.")
+        fold = learner.on_rows(rows.take(train, counts[train]), len(train))
+        finish(fold)
+        values = partial(_values, layout.values, fold.design.expand(fold.coef))
+        for ids, of_chunk in rows.take(test).reduce(layout.axes, values):
+            latent[test[ids]] = of_chunk
+    tested = np.flatnonzero(~np.isnan(latent[:, 0]))
+    return tested, latent[tested]
+
+
+def _values(values: Callable, cells: Array, chunk: Chunk) -> list[tuple[Array, Array]]:
+    return [(chunk.ids, values(chunk.positions, cells).T)]

@@ -1,0 +1,256 @@
+"""Setting each term's size and smoothness, and the noise, by the evidence.
+
+A step finds the most probable coefficients, and then moves the logarithm of each component's
+variance by a scoring step on Laplace's approximation of the evidence (MacKay, 1992). Those
+logarithms have a normal prior around the mean of their kind.
+"""
+
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from eigenfit._additive import objective
+from eigenfit._additive.design import Design
+from eigenfit._additive.objective import Core, RowModel, Sums
+from eigenfit._additive.priors import INTERCEPT, SINGLE_KINDS, TermPrior
+from eigenfit._additive.rows import Rows
+from eigenfit._additive.system import Curvature, System, maximise
+from eigenfit._backends import Backend
+from eigenfit._common import EPS, Array, largest
+from eigenfit._inference.likelihoods.poisson import Poisson
+
+#: The log variance of a component that has been dropped.
+DROPPED = -60.0
+_LOG_INTERCEPT_VARIANCE = np.log(1e4)
+_LOG_VARIANCES = -25.0, 8.0
+_SPREAD, _MINOR_SPREAD = 2.5, 1.0  # of the log variances of one kind
+_LONGEST_STEP = 2.0
+#: A coefficient can join the core if its prior variance times its curvature exceeds this.
+_WEAKEST_MEMBER = 0.03
+_CORE_SIZES, _CORE_WORK = (400, 1200), 2e10
+_SMALL_WORK = 2e8  # A curvature that costs less is computed in double precision, and in every step.
+_LEAST_NOISE = 1e-9
+_CLEAR_OVERDISPERSION = 1.25
+#: By how many standard errors the bands' prior raises a variance. See `band_variances`.
+_DOUBT, _DOUBT_OF_SINGLES = 1.0, 8.0
+
+
+class Learner:
+    """The state of a fit: terms, their variances and coefficients, and the noise.
+
+    Attributes
+    ----------
+    log_variances : ndarray of shape (k, n_components)
+    coef : ndarray of shape (k, n_coefficients)
+    system : System
+        For the last step's variances.
+    """
+
+    curvature: Curvature
+    system: System
+
+    def __init__(
+        self, rows: Rows, n_rows: int, model: RowModel, level: Array, backend: Backend
+    ) -> None:
+        self.rows, self.n_rows, self.model, self.backend = rows, n_rows, model, backend
+        self.terms: list[TermPrior] = [INTERCEPT]
+        self.design, self.coef = Design(self.terms), level[:, None].copy()
+        self.log_variances = np.full((len(level), 1), _LOG_INTERCEPT_VARIANCE)
+        self.freedom = np.ones((len(level), 1))
+        self._last: tuple[Array, RowModel, Sums] | None = None
+
+    def set_terms(self, terms: list[TermPrior], starts: dict[TermPrior, Array | float]) -> None:
+        """Those that stay keep their state. `starts` has the log variances of the others."""
+        k = len(self.coef)
+        parts = zip(self.design.split(self.coef), self.by_term(self.log_variances), strict=True)
+        known = dict(zip(self.terms, parts, strict=True))
+        for term in terms:
+            if term not in known:
+                start = np.zeros((k, len(term.kinds))) + starts[term]
+                known[term] = np.zeros((k, term.spectra.shape[1])), start
+        self.terms, self.design, self._last = terms, Design(terms), None
+        self.coef = np.hstack([known[term][0].reshape(k, -1) for term in terms])
+        self.log_variances = np.hstack([known[term][1] for term in terms])
+        self._spectra = sparse.block_diag([term.spectra for term in terms], "csr")
+        self._kind_names, self._kinds = np.unique([k for t in terms for k in t.kinds], False, True)
+
+    def by_term(self, of_components: Array) -> list[Array]:
+        ends = np.cumsum([len(term.kinds) for term in self.terms])
+        return np.split(of_components, ends[:-1], axis=1)
+
+    def term_totals(self, of_coefficients: Array) -> Array:
+        """Sums (k, n_terms) of values (k, n_coefficients)."""
+        return np.add.reduceat(of_coefficients, self.design.starts, axis=1)
+
+    def on_rows(self, rows: Rows, n_rows: int) -> Self:
+        """A learner of other rows that starts from this one's state."""
+        other = copy(self)
+        other.rows, other.n_rows, other._last = rows, n_rows, None
+        other.curvature = self.curvature.times(np.full(len(self.coef), n_rows / self.n_rows))
+        return other
+
+    @property
+    def variances(self) -> Array:
+        """The prior ones (k, n_coefficients)."""
+        return self._variances_from(np.exp(self.log_variances))
+
+    def _variances_from(self, of_components: Array) -> Array:
+        return np.ascontiguousarray((self._spectra.T @ of_components.T).T)
+
+    def _component_totals(self, of_coefficients: Array, power: int = 1) -> Array:
+        spectra = self._spectra if power == 1 else self._spectra.power(power)
+        return (spectra @ of_coefficients.T).T
+
+    def reduce(self, function: partial) -> Array:
+        return self.rows.reduce(self.design.layout.axes, function)
+
+    def sums_at(self, coef: Array) -> Sums:
+        if self._last is None or self._last[0] is not coef or self._last[1] is not self.model:
+            arguments = self.model, self.design.layout, self.design.expand(coef)
+            total = self.reduce(partial(objective.sums, *arguments))
+            self._last = coef, self.model, Sums(*total)
+        return self._last[2]
+
+    def log_posterior(self, variances: Array, coef: Array) -> tuple[float, Array]:
+        """Up to a constant, and its gradient."""
+        sums, pull = self.sums_at(coef), coef / variances
+        value = sums.log_density - float(np.vdot(pull, coef)) / 2
+        return value, self.design.contract(sums.gradient) - pull
+
+    def core_of(self, members: Array) -> Core:
+        k, size = self.coef.shape
+        ends = np.searchsorted(members, size * np.arange(k + 1)).tolist()
+        is_small = self.n_rows * len(members) ** 2 < _SMALL_WORK
+        outputs, features = list(map(slice, ends, ends[1:])), self.design.features(members % size)
+        return Core(members, outputs, features, np.float64 if is_small else np.float32)
+
+    def measure_curvature(self, variances: Array, has_diagonal: bool = False) -> None:
+        """At the present coefficients, with the core that suits these variances.
+
+        `has_diagonal` says that the last one's diagonal is good enough to choose the core by.
+        """
+        arguments = self.model, self.design.layout, self.design.expand(self.coef)
+        if has_diagonal:
+            diagonal = self.curvature.diagonal
+        else:
+            cells = self.reduce(partial(objective.cell_curvatures, *arguments))
+            diagonal = self.design.contract(cells, squared=True)
+        strengths = variances * diagonal
+        strengths[:, 0] = np.inf
+        most = int(np.clip(np.sqrt(_CORE_WORK / self.n_rows), *_CORE_SIZES))
+        strengths = np.where(strengths > _WEAKEST_MEMBER, strengths, 0).ravel()
+        core = self.core_of(np.sort(largest(strengths, max(most, len(self.coef)))))
+        cells, matrix, self._overlap = self.reduce(partial(objective.gram, *arguments, core))
+        diagonal = np.maximum(self.design.contract(cells, squared=True), 0)
+        self.curvature = Curvature(diagonal, core.members, matrix, float(np.finfo(core.dtype).eps))
+
+    def solve(self, most_steps: int, tolerance: float) -> None:
+        """Move to the most probable coefficients under the present variances."""
+        variances = self.variances
+        self.system = System(self.curvature, variances, self.backend)
+        log_posterior = partial(self.log_posterior, variances)
+        self.coef = maximise(log_posterior, self.coef, self.system, most_steps, tolerance)
+        self.freedom = np.clip(1 - self.system.variances / variances, 0, 1)
+        # Outside the core that difference could be lost to rounding.
+        outside = self.system.outside_variances
+        self.freedom = np.where(outside > 0, outside * self.curvature.diagonal, self.freedom)
+
+    def learn(self, n_steps: int, measured: tuple[int, ...]) -> None:
+        """The curvature is measured in the steps that are named, or in all if that is cheap."""
+        for step in range(n_steps):
+            if step in measured or self.n_rows * len(self.curvature.members) ** 2 < _SMALL_WORK / 4:
+                self.measure_curvature(self.variances, has_diagonal=step > 0)
+            self.solve(8 if step == 0 else 4, 0.2)
+            self.update_variances()
+            self.update_noise()
+
+    def update_variances(self) -> None:
+        variances, sizes = self.variances, np.exp(self.log_variances)
+        observed = sizes * self._component_totals((self.coef / variances) ** 2)
+        expected = sizes * self._component_totals(self.freedom / variances) + 1e-300
+        information = sizes * self._component_totals(self.freedom**2 / variances)
+        # Far from the peak this makes the step the logarithm of observed over expected.
+        ratios = np.clip(observed / expected, 1e-3, 1e6) + 1e-9
+        information *= (ratios - 1) / np.log(ratios)
+
+        is_free = (self.log_variances > DROPPED) & (self._kind_names[self._kinds] != "intercept")
+        counts = np.bincount(self._kinds, is_free.sum(axis=0))
+        totals = np.bincount(self._kinds, (self.log_variances * is_free).sum(axis=0))
+        offsets = self.log_variances - (totals / np.maximum(counts, 1))[self._kinds]
+        is_minor = np.char.startswith(self._kind_names, "minor")
+        precisions = 2 / np.where(is_minor, _MINOR_SPREAD, _SPREAD)[self._kinds] ** 2
+        scores, damping = (observed - expected) * is_free, information + precisions
+        steps = (scores - precisions * offsets) / damping
+        # The mean of a kind moves too, or many weak components would hold each other in place.
+        pulls = np.bincount(self._kinds, (precisions * steps * is_free).sum(axis=0))
+        holds = np.bincount(self._kinds, (precisions * information / damping * is_free).sum(axis=0))
+        shifts = np.clip(pulls / (holds + 0.5), -1, 1)[self._kinds]
+        steps = np.clip(steps + shifts * precisions / damping, -_LONGEST_STEP, _LONGEST_STEP)
+        moved = np.clip(self.log_variances + steps, *_LOG_VARIANCES)
+        self.log_variances = np.where(is_free, moved, self.log_variances)
+
+    def update_noise(self) -> None:
+        """So that the slopes vary as much as the curvature says, which also suits any weights."""
+        model, sums = self.model, self.sums_at(self.coef)
+        likelihood, noise, group_variance = model.likelihood, model.noise, model.group_variance
+        freedom = self.freedom.sum(axis=1)
+        if self._overlap is not None:
+            root, outputs = self.system.root, self.system.members // self.coef.shape[1]
+            overlap = self._overlap + np.tril(self._overlap, -1).T
+            taken = np.bincount(outputs, np.einsum("ij,ij->j", root @ overlap, root), len(noise))
+            of_groups = np.maximum(sums.group_freedom - taken / group_variance, 1e-3)
+            freedom = freedom + of_groups
+            wanted = np.clip(sums.squared_effects / of_groups, 1e-8, 1e3)
+            group_variance = np.clip(wanted, group_variance / 10, 10 * group_variance)
+        squares = sums.squared_slopes / np.maximum(1 - freedom / sums.n_rows, 0.02)
+        if likelihood.has_dispersion:
+            change = (squares - sums.curvature) / (sums.squared_curvature + EPS)
+            dispersion = likelihood.dispersion  # type: ignore[attr-defined]
+            wanted = np.clip(dispersion + change[0], dispersion / 10, 3 * dispersion + 0.1)
+            likelihood = likelihood.with_dispersion(float(wanted))
+        elif likelihood.has_noise or isinstance(likelihood, Poisson):
+            ratios = np.clip(squares / (sums.curvature + 1e-300), 0.02, 50)
+            noise = np.maximum(noise * ratios, _LEAST_NOISE)
+            if not likelihood.has_noise and noise[0] < _CLEAR_OVERDISPERSION:
+                noise = np.ones(1)
+        elif self._overlap is None:
+            return
+        self.curvature = self.curvature.times(model.noise / noise)
+        self.model = replace(
+            model, likelihood=likelihood, noise=noise, group_variance=group_variance
+        )
+
+    def gains(self) -> Array:
+        """How much each term (k, n_terms) adds to the log evidence, by Savage and Dickey's ratio."""
+        shrunk = self.system.variances
+        return self.term_totals(self.coef**2 / shrunk + np.log1p(-self.freedom * (1 - EPS))) / 2
+
+    def drop(self, is_dropped: Array) -> None:
+        """Set these terms (k, n_terms) to zero for good."""
+        counts = [len(term.kinds) for term in self.terms]
+        self.log_variances = np.where(is_dropped.repeat(counts, 1), DROPPED, self.log_variances)
+        self.coef = self.coef * ~is_dropped.repeat(self.design.ends - self.design.starts, 1)
+
+    def band_variances(self) -> Array:
+        """A prior for intervals, in which each variance is raised by its own uncertainty.
+
+        The evidence often sets a small effect's variance to zero, and its band would then be empty.
+        """
+        variances, diagonal = self.variances, self.curvature.diagonal
+        precisions = diagonal / (1 + variances * diagonal)
+        is_informed = self.freedom > _WEAKEST_MEMBER
+        precisions = np.where(is_informed, self.freedom / variances, precisions)
+        errors = np.sqrt(2 / np.maximum(self._component_totals(precisions**2, 2), 1e-300))
+        names = self._kind_names[self._kinds]
+        has_two_levels = [t.kinds == ("levels",) and t.axes[0].size <= 3 for t in self.terms]
+        counts = [len(term.kinds) for term in self.terms]
+        is_single = np.isin(names, SINGLE_KINDS) | np.repeat(has_two_levels, counts)
+        doubts = np.where(
+            is_single, _DOUBT_OF_SINGLES, _DOUBT * ~np.char.startswith(names, "minor")
+        )
+        sizes = np.exp(self.log_variances)
+        return self._variances_from(sizes + np.minimum(doubts * errors, np.exp(_LOG_VARIANCES[1])))

@@ -1,0 +1,135 @@
+"""Keeping the function monotone in some columns, at every value of all the others.
+
+A pair's knots are among its columns' own. So between two neighbouring knots the function is linear
+in a column, and its least rise is the column's own plus each pair's least. Those rises are linear
+in the coefficients once it is known where each pair has its least, which gives cutting planes.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+from scipy.optimize import nnls
+
+from eigenfit._additive.axes import Axis, onto
+from eigenfit._additive.learning import Learner
+from eigenfit._additive.system import line_search
+from eigenfit._common import Array
+
+_MOST_STEPS, _MOST_ROUNDS = 12, 30
+_TOLERATED = 1e-3  # of a rise's deviation; `repair` sees to the rest
+#: Rounding in a sum of tables must not outweigh the rise.
+_MARGIN = 1e-9
+
+
+class Constraint(NamedTuple):
+    """For one column: its sign, its own term, and each of its pairs with its side in that."""
+
+    sign: int
+    main: int
+    pairs: list[tuple[int, int]]
+
+    def rises(self, terms: Sequence[Sequence[Axis]], tables: Sequence[Array]) -> Iterator[Array]:
+        """Signed (n_segments, n_other_cells), for each of its terms. Tables have two axes."""
+        axis = terms[self.main][0]
+        for term, side in [(self.main, 0), *self.pairs]:
+            table = onto(axis, tables[term].T if side else tables[term], terms[term][side])
+            yield self.sign * np.diff(table[: axis.n_ordered], axis=0)
+
+
+def constraints_of(terms: Sequence[Sequence[Axis]], signs: Mapping[int, int]) -> list[Constraint]:
+    """From each term's axes, and the sign of each raw column that has one."""
+    paired = [
+        (t, s, axis.name) for t, axes in enumerate(terms) for s, axis in enumerate(axes) if axes[1:]
+    ]
+    return [
+        Constraint(
+            signs[axes[0].source], t, [(p, s) for p, s, name in paired if name == axes[0].name]
+        )
+        for t, axes in enumerate(terms)
+        if len(axes) == 1 and axes[0].source in signs and axes[0].n_ordered > 1
+    ]
+
+
+def constrain(learner: Learner, signs: Mapping[int, int], most_steps: int = _MOST_STEPS) -> None:
+    """Move from the learner's solution to the most probable monotone one, by projected steps."""
+    constraints = constraints_of([term.axes for term in learner.terms], signs)
+    if not constraints:
+        return
+    objective, planes = partial(learner.log_posterior, learner.variances), []  # type: ignore[var-annotated]
+    coef, planes = _project(learner, constraints, learner.coef, planes)
+    if not planes:
+        return
+    value, gradient = objective(coef)
+    for _ in range(most_steps):
+        target, planes = _project(
+            learner, constraints, coef + learner.system.solve(gradient), planes
+        )
+        if np.vdot(gradient, target - coef) < 1e-2:
+            break
+        if (found := line_search(objective, coef, value, gradient, target - coef)) is None:
+            break
+        coef, value, gradient = found
+    learner.coef = coef
+
+
+def _project(
+    learner: Learner, constraints: list[Constraint], start: Array, planes: list[Array]
+) -> tuple[Array, list[Array]]:
+    """The nearest feasible coefficients in the posterior's metric, and the planes that bind."""
+    coef = start
+    for turn in range(_MOST_ROUNDS):
+        planes = [*planes, *_violated(learner, constraints, coef)] if turn or not planes else planes
+        if not planes:
+            break
+        normals = np.array(planes)
+        moves = learner.system.solve(normals).reshape(len(planes), -1)
+        normals = normals.reshape(len(planes), -1)
+        products = normals @ moves.T
+        scales = (products.diagonal() + 1e-300) ** -0.5
+        if turn and (scales * (normals @ coef.ravel())).min() > -_TOLERATED:
+            break
+        factor = linalg.cholesky(scales[:, None] * products * scales + 1e-9 * np.eye(len(planes)))
+        shortfalls = linalg.solve_triangular(factor, -scales * (normals @ start.ravel()), trans="T")
+        multipliers = scales * nnls(factor, shortfalls, maxiter=100 * len(planes))[0]
+        coef = start + (multipliers @ moves).reshape(start.shape)
+        planes = [plane for plane, size in zip(planes, multipliers, strict=True) if size > 0]
+    return coef, planes
+
+
+def _violated(learner: Learner, constraints: list[Constraint], coef: Array) -> Iterator[Array]:
+    """The gradient (k, n_coefficients) of each least rise that is negative."""
+    design, axes = learner.design, [term.axes for term in learner.terms]
+    all_tables = design.layout.split(design.expand(coef))
+    for output in range(len(coef)):
+        tables = [table[output] for table in all_tables]
+        for constraint in constraints:
+            rises, axis = list(constraint.rises(axes, tables)), axes[constraint.main][0]
+            segments = np.flatnonzero(sum(each.min(axis=1) for each in rises) < -1e-12)
+            normals = np.zeros((len(segments), *coef.shape))
+            for (term, side), rise in zip(
+                [(constraint.main, 0), *constraint.pairs], rises, strict=True
+            ):
+                bases: Any = [*learner.terms[term].bases, np.ones((1, 1))]
+                steps = np.diff(onto(axis, bases[side], axes[term][side]), axis=0)[segments]
+                others = bases[1 - side][rise[segments].argmin(axis=1)]
+                first, second = (others, steps) if side else (steps, others)
+                products = constraint.sign * first[:, :, None] * second[:, None]
+                span = slice(design.starts[term], design.ends[term])
+                normals[:, output, span] = products.reshape(len(segments), span.stop - span.start)
+            yield from normals
+
+
+def repair(terms: Sequence[Sequence[Axis]], tables: list[Array], signs: Mapping[int, int]) -> None:
+    """Raise the columns' own tables (k, height, width) in place, until no rise is negative."""
+    for constraint in constraints_of(terms, signs):
+        for output, own in enumerate(tables[constraint.main][:, :, 0]):
+            of_output = [table[output] for table in tables]
+            rises, *of_pairs = constraint.rises(terms, of_output)
+            needed = -sum((each.min(axis=1) for each in of_pairs), np.zeros(len(rises)))
+            size = max(np.abs(of_output[term]).max() for term, _ in [(0, 0), *constraint.pairs])
+            needed = np.maximum(needed, 0) + _MARGIN * size * bool(of_pairs)
+            steps = constraint.sign * np.maximum(rises[:, 0], needed)
+            own[: len(steps) + 1] = np.cumsum(np.append(own[0], steps))

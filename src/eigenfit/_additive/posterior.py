@@ -1,0 +1,135 @@
+"""How uncertain the tables are: bands of effects, intervals of contrasts, and the spectrum.
+
+All of it comes from Laplace's approximation under a somewhat wider prior than the fit's, which
+allows for the doubt about each variance. That prior also shrinks less, so an interval is centred
+a little further from zero than its estimate.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from eigenfit._additive.axes import Axis
+from eigenfit._additive.design import Design
+from eigenfit._additive.function import Term
+from eigenfit._additive.system import Curvature, System
+from eigenfit._backends import get_backend
+from eigenfit._common import Array
+from eigenfit._state import POSITIVE, Floats, Sizes, Stored, require
+
+
+class Bases(NamedTuple):
+    axes: list[Axis]
+    bases: list[Array | None]
+
+
+@dataclass(eq=False)
+class CoefficientPosterior(Stored):
+    """Of the intercept, and of the coefficients of a function's terms in their order.
+
+    Attributes
+    ----------
+    bases : list
+        Each term's, as in `TermPrior`.
+    variances, band_variances : ndarray of shape (k, n_coefficients)
+        The prior of the fit, and that of the intervals.
+    pull : ndarray of shape (k, n_coefficients)
+        The gradient of the log posterior under the latter, at the unconstrained fit.
+    mixing : ndarray of shape (k, k)
+        From the latent functions to the function's effects, which have the units of the link.
+    norm : float
+        That of the function's effects and intercept, in the space of the fit's prior.
+    """
+
+    bases: list[list[Annotated[Array | None, Floats(None, None)]]]
+    curvature: Curvature
+    variances: Annotated[Array, Floats("k", "n_coefficients"), POSITIVE]
+    band_variances: Annotated[Array, Floats("k", "n_coefficients"), POSITIVE]
+    pull: Annotated[Array, Floats("k", "n_coefficients")]
+    mixing: Annotated[Array, Floats("k", "k")]
+    norm: float
+
+    def check(self, terms: list[Term]) -> None:
+        """`require` that it is the posterior of these terms."""
+        require(len(self.bases) == len(terms), "bases")
+        for bases, term in zip(self.bases, terms, strict=True):
+            require(len(bases) == len(term.axes), "bases")
+            pairs = zip(bases, term.axes, strict=True)
+            require(all(basis is None or len(basis) == axis.size for basis, axis in pairs), "bases")
+        require(self.design(terms).size == self.variances.shape[1], "variances")
+
+    def _check_state(self, sizes: Sizes) -> None:
+        require(self.curvature.diagonal.shape == self.variances.shape, "curvature")
+
+    def design(self, terms: list[Term]) -> Design:
+        parts = zip(terms, self.bases, strict=True)
+        return Design([Bases([], []), *(Bases(term.axes, bases) for term, bases in parts)])
+
+    @cached_property
+    def _system(self) -> System:
+        with (backend := get_backend("cpu", 1)).running():
+            return System(self.curvature, self.band_variances, backend)
+
+    @cached_property
+    def _shift(self) -> Array:
+        """From the fit's coefficients to the mean under the intervals' prior."""
+        return self._system.solve(self.pull)
+
+    def band(self, terms: list[Term], position: int, coverage: float) -> tuple[Array, Array]:
+        """The lower and upper ends (k, height, width) of one term's effects."""
+        term, system, whole = terms[position], self._system, self.design(terms)
+        design = Design([Bases(term.axes, self.bases[position])])
+        start, stop = whole.starts[position + 1], whole.ends[position + 1]
+        shares = (term.rows / (term.rows.sum() or 1)).reshape(1, -1)
+
+        def centred(coef: Array) -> Array:
+            cells = design.expand(coef)
+            return cells - cells @ shares.T
+
+        # Outside the core, the variance of a cell less the mean of all cells has three parts.
+        outside, means = system.outside_variances[:, start:stop], design.contract(shares)
+        variances = design.expand(outside, squared=True) - 2 * design.expand(outside * means)
+        variances = self.mixing**2 @ (variances + outside @ means.T**2)
+        outputs, places = np.divmod(system.members, whole.size)
+        is_own = (start <= places) & (places < stop)
+        factor = np.linalg.qr(system.root[:, is_own], "r")
+        for j, weights in enumerate(self.mixing):
+            coef = np.zeros((design.size, len(factor)))
+            np.add.at(coef, places[is_own] - start, (factor * weights[outputs[is_own]]).T)
+            variances[j] += (centred(coef.T) ** 2).sum(axis=0) if len(factor) else 0
+        shifts = self.mixing @ centred(self._shift[:, start:stop])
+        low, high = _ends(term.effects.reshape(shifts.shape), shifts, variances, coverage)
+        return low.reshape(term.effects.shape), high.reshape(term.effects.shape)
+
+    def interval(self, estimates: Array, gradients: Array, coverage: float) -> tuple[Array, Array]:
+        """For estimates (m,) with gradients (m, k, n_coefficients) in the effects' coefficients."""
+        gradients = self.mixing.T @ gradients
+        variances = (gradients * self._system.solve(gradients)).sum(axis=(1, 2))
+        return _ends(estimates, (gradients * self._shift).sum(axis=(1, 2)), variances, coverage)
+
+    @cached_property
+    def strengths(self) -> Array:
+        """The prior variances over the noise, along the directions that the rows tell apart."""
+        curvature, size = self.curvature, self.variances.shape[1]
+        roots, is_effect = (
+            np.sqrt(self.variances.ravel()[curvature.members]),
+            curvature.members % size > 0,
+        )
+        matrix = roots[:, None] * curvature.matrix * roots
+        mixed, of_intercepts = matrix[is_effect][:, ~is_effect], matrix[~is_effect][:, ~is_effect]
+        matrix = matrix[is_effect][:, is_effect]
+        matrix -= mixed @ np.linalg.solve(of_intercepts + np.eye(len(of_intercepts)), mixed.T)
+        outside = np.delete(self.variances * curvature.diagonal, curvature.members)
+        strengths = np.sort(np.append(np.linalg.eigvalsh(matrix), outside))[::-1]
+        return strengths[strengths > max(1e-6, 10 * curvature.rounding * strengths[:1].sum())]
+
+
+def _ends(
+    estimates: Array, shifts: Array, variances: Array, coverage: float
+) -> tuple[Array, Array]:
+    half_widths = ndtri((1 + coverage) / 2) * np.sqrt(np.maximum(variances, 0))
+    low, high = np.minimum(shifts - half_widths, 0), np.maximum(shifts + half_widths, 0)
+    return estimates + low, estimates + high

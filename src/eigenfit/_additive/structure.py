@@ -1,0 +1,148 @@
+"""Which terms a model has: every column at first, then pairs in rounds, and last the useful ones."""
+
+from functools import cache
+
+import numpy as np
+
+from eigenfit._additive.knots import Variable
+from eigenfit._additive.learning import Learner
+from eigenfit._additive.pairs import rank_pairs
+from eigenfit._additive.priors import INTERCEPT, Basis, TermPrior, basis_of, main_prior, pair_prior
+from eigenfit._common import Array
+
+_PAIR_KNOTS, _PAIR_LEVELS = 14, 24
+_MOST_SCREENED = 40
+_ROUNDS, _PAIRS_PER_ROUND = 3, 12
+_LEAST_GAIN = 0.5
+_MULT = 1.0
+#: A pair gets all its columns' knots once it uses this share of its coefficients.
+_SATURATION, _MOST_FINE_PAIRS = 0.3, 2
+_NEGLIGIBLE_SIZE = 6.0  # in squared standard errors
+
+
+class Structure:
+    """Learns the terms. `interactions` is None, a count, or pairs of the variables' positions."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        variables: list[Variable],
+        interactions: int | list[tuple[int, int]] | None,
+    ) -> None:
+        self._learner, self._variables, self._interactions = learner, variables, interactions
+        self._mains = {j: main_prior(variable) for j, variable in enumerate(variables)}
+        self._mains = {j: term for j, term in self._mains.items() if term.spectra.size}
+        self._pairs: dict[tuple[int, int], TermPrior] = {}
+        self._fine: set[tuple[int, int]] = set()
+        self._basis = cache(self._coarse_basis)
+
+    def learn(self, variance: float) -> None:
+        """`variance` is a rough guess at that of the latent values."""
+        learner, asked = self._learner, self._interactions
+        n_major = max(sum(not variable.is_minor for variable in self._variables), 1)
+        start = np.log(variance / n_major / 4)
+        self._set_terms(dict.fromkeys(self._mains.values(), start))
+        learner.learn(7, measured=(0, 1, 3, 5))
+        if isinstance(asked, list):
+            self._change_pairs(dict.fromkeys(asked, start), 6)
+        tried: set[tuple[int, int]] = set()
+        for rounds_left in range(_ROUNDS, 0, -1):
+            new = {}
+            if asked is None:
+                new = self._best_pairs(tried, _PAIRS_PER_ROUND, _LEAST_GAIN)
+            elif isinstance(asked, int) and (missing := asked - len(self._pairs)):
+                new = self._best_pairs(tried, -(-missing // rounds_left), -np.inf)
+            tried.update(new)
+            if not self._change_pairs(new, 4):
+                break
+        if not self._change_pairs({}, 3):
+            learner.learn(3, measured=(0,))
+        self._drop_columns()
+
+    def _set_terms(self, starts: dict[TermPrior, Array | float]) -> None:
+        self._learner.set_terms([INTERCEPT, *self._mains.values(), *self._pairs.values()], starts)
+
+    def _coarse_basis(self, position: int) -> Basis:
+        variable = self._variables[position]
+        return basis_of(variable.coarser(_PAIR_KNOTS if variable.axis.n_ordered else _PAIR_LEVELS))
+
+    def _best_pairs(
+        self, tried: set[tuple[int, int]], count: int, least_gain: float
+    ) -> dict[tuple[int, int], Array]:
+        """Among the columns with the largest effects, and with their starting log variances."""
+        sizes = dict(zip(self._mains, self._sizes().sum(axis=0)[1:].round(6), strict=False))
+        eligible = [j for j in sizes if not self._variables[j].is_minor]
+        screened = sorted(sorted(eligible, key=lambda j: -sizes[j])[:_MOST_SCREENED])
+        if len(screened) < 2:
+            return {}
+        best, ranked = {}, rank_pairs(self._learner, list(map(self._basis, screened)))
+        # The best of many useless pairs gains about the logarithm of their number.
+        least_gain += _MULT * np.log(len(ranked))
+        for found in ranked:
+            if len(best) == count or found.gain < least_gain:
+                break
+            if (pair := (screened[found.first], screened[found.second])) not in tried:
+                best[pair] = found.log_variances[:, None]
+        return best
+
+    def _change_pairs(self, new: dict, n_steps: int) -> bool:
+        """Add these, drop the useless and refine the coarse. Says whether any has changed."""
+        learner, starts, before = self._learner, {}, list(self._pairs.values())
+        known = dict(zip(learner.terms, learner.by_term(learner.log_variances), strict=True))
+        saturated = self._saturated()
+        if self._interactions is None:
+            is_useless = self._is_useless().all(axis=0)[1 + len(self._mains) :]
+            pairs = zip(self._pairs.items(), is_useless, strict=True)
+            self._pairs = dict(
+                item for item, useless in pairs if not useless or item[0] in saturated
+            )
+        for pair in saturated:
+            old = self._pairs[pair]
+            bases = [
+                basis_of(self._variables[j]) if axis.n_ordered else self._basis(j)
+                for j, axis in zip(pair, old.axes, strict=True)
+            ]
+            self._pairs[pair] = pair_prior(*bases)
+            starts[self._pairs[pair]] = known[old]
+            self._fine.add(pair)
+        for pair, start in new.items():
+            self._pairs[pair] = pair_prior(*map(self._basis, pair))
+            starts[self._pairs[pair]] = start
+        if has_changed := list(self._pairs.values()) != before:
+            self._set_terms(starts)
+            learner.learn(n_steps, measured=(0,))
+        return has_changed
+
+    def _saturated(self) -> list[tuple[int, int]]:
+        """The pairs that would use more knots, and those of most degrees of freedom first."""
+        freedom = self._learner.term_totals(self._learner.freedom).max(axis=0)
+        of_pairs = dict(zip(self._pairs, freedom[1 + len(self._mains) :], strict=True))
+        saturated = [
+            pair
+            for pair, term in self._pairs.items()
+            if of_pairs[pair] > _SATURATION * term.spectra.shape[1]
+            and any(
+                self._variables[j].axis.n_ordered > a.n_ordered
+                for j, a in zip(pair, term.axes, strict=True)
+            )
+        ]
+        saturated.sort(key=lambda pair: -of_pairs[pair])
+        return saturated[: _MOST_FINE_PAIRS - len(self._fine)]
+
+    def _sizes(self) -> Array:
+        """Each term's (k, n_terms), in squared standard errors as if it stood alone."""
+        learner = self._learner
+        return learner.term_totals(learner.coef**2 * learner.curvature.diagonal)
+
+    def _is_useless(self) -> Array:
+        """Two terms that say the same thing each add little evidence, but are not small."""
+        freedom = self._learner.term_totals(self._learner.freedom)
+        return (self._learner.gains() < 0) & (self._sizes() < _NEGLIGIBLE_SIZE + freedom)
+
+    def _drop_columns(self) -> None:
+        """Their terms stay, for the sake of their bands."""
+        paired = {j for pair in self._pairs for j in pair}
+        may_go = [not (j in paired or self._variables[j].is_minor) for j in self._mains]
+        self._learner.drop(
+            self._is_useless() & np.array([0, *may_go, *[0] * len(self._pairs)], bool)
+        )

@@ -1,0 +1,84 @@
+"""From a table's targets and weights to what a likelihood takes, and back to the link's units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eigenfit._additive.objective import RowModel
+from eigenfit._auto.scalings import Relative, Scaling, Standardised
+from eigenfit._auto.tasks import ClassTask, HeldOutTable, Validation
+from eigenfit._columns import TableEncoder
+from eigenfit._common import Array
+from eigenfit._estimators.quality import class_scores
+from eigenfit._inference.likelihoods import Logistic, Softmax
+from eigenfit._input.targets import Targets, winning_codes
+from eigenfit._uncertainty.probabilities import PLAIN_SLOPES, ClassCalibration
+
+_STARTING_DISPERSION = 0.3
+
+
+class LogOddsTask(ClassTask):
+    """The scores are log odds and stay so, since a calibration would bend the effects."""
+
+    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> Validation:
+        rows, calibration = held_out.rows, ClassCalibration.with_log_odds(PLAIN_SLOPES)
+        shares = calibration.probabilities(rows.predictions)
+        baseline = 1 - np.bincount(winning_codes(rows.Y), rows.w).max() / rows.w.sum()
+        return Validation(
+            calibration,
+            class_scores(shares, rows.predictions, rows.Y, rows.w),
+            float(baseline),
+            rows,
+        )
+
+
+class PlainClasses(Scaling):
+    """±1 targets, with weights that add up to the number of rows that they are worth."""
+
+    has_classes, variance = True, 3.0
+
+    def __init__(self, Y: Array, w: Array, are_counts: bool) -> None:
+        self.likelihood = Logistic() if Y.shape[1] == 1 else Softmax()
+        # Uneven weights tell less than as many rows (Kish, 1965).
+        self._weight = 1.0 if are_counts else w.max() * np.average(w / w.max(), weights=w)
+
+    def standardise(self, Y: Array, w: Array) -> tuple[Array, Array]:
+        return Y, w / self._weight
+
+
+@dataclass(frozen=True)
+class Link:
+    """The scaling of one fit's targets."""
+
+    targets: Targets
+    scaling: Scaling
+
+    def __call__(self, y: Array, w: Array) -> tuple[Array, Array]:
+        return self.scaling.standardise(*self.targets.encode(y, w)[1:])
+
+    @property
+    def is_logarithm(self) -> bool:
+        return isinstance(self.scaling, Relative)
+
+    def start(self, Y: Array, w: Array) -> tuple[RowModel, Array]:
+        """A first guess at the noise, and the level (k,) of the latent values."""
+        likelihood, ones = self.scaling.likelihood, np.ones(Y.shape[1])
+        noise = 1.0
+        if likelihood.has_noise:
+            noise = self.scaling.variance / 2 if likelihood.is_gaussian else self.scaling.noise
+        likelihood = likelihood.with_dispersion(_STARTING_DISPERSION)
+        model = RowModel(likelihood, noise * ones, self.scaling.variance / 4 * ones)
+        return model, likelihood.start(Y, w)[0]
+
+    def affine(self, model: RowModel, has_groups: bool) -> tuple[Array, Array]:
+        """The matrix (k, k) and the origin (k,) that turn latent values into the link's."""
+        k, scaling = len(model.noise), self.scaling
+        units = np.ones(k) if scaling.targets.unit is None else scaling.targets.unit
+        if isinstance(scaling, Standardised):
+            origin, one = (scaling.scores(np.full(k, value)) * units for value in (0.0, 1.0))
+            return np.diag(one - origin), origin
+        if self.is_logarithm:
+            return np.eye(k), np.log(units)
+        # Over the effects of new groups, the log odds average out to smaller ones (Zeger, 1988).
+        spread = has_groups * model.group_variance.mean() * min(k, 2)
+        return (np.eye(k) - (k > 1) / k) / np.sqrt(1 + 0.346 * spread), np.zeros(k)
