@@ -24,6 +24,7 @@ from eigenfit._auto.tasks import TableTask
 from eigenfit._backends import Backend
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
+from eigenfit._data.splits import Folds, ListedSplit
 from eigenfit._data.stream import hash_groups, hash_rows
 from eigenfit._data.weights import capped
 from eigenfit._estimators.training_set import Observations, TrainingSet
@@ -122,6 +123,10 @@ class FittedTables(FittedFunction):
             pairs = pairs_of(setting.interactions, setting.encoder, variables)
             Structure(learner, variables, pairs).learn(self._link.scaling.variance)
             self._simplify_likelihood(learner)
+            self._is_test = held_out.one_split(learner, training.groups, setting.seed)
+            if self._is_test is not None:
+                held_out.widen_outer_terms(learner, rows, self._is_test)
+            learner.solve(10, 0.05)
         with backend.progress.stage("Solving"):
             whole = learner if source is None else _on_all_rows(learner, all_rows, n_rows)
             self._solve(whole, has_groups=rows.groups is not None)
@@ -220,7 +225,11 @@ class FittedTables(FittedFunction):
         y, Y, w = setting.targets.encode(data.y, data.w)
         assert training.positions is not None
         if cv is None and rows.groups is None:
-            ids, latent = held_out.leave_one_out(learner, rows, training.groups, setting.seed)
+            if self._is_test is None:
+                ids, latent = held_out.leave_one_out(learner, rows, training.groups, setting.seed)
+            else:
+                split = Folds([ListedSplit(np.flatnonzero(self._is_test))])
+                ids, latent = held_out.by_folds(learner, rows, split, self._refit_random_rows)
             places = np.full(len(rows), -1)
             places[ids] = np.arange(len(ids))
             places = places[training.ids_at(training.positions)]
@@ -244,7 +253,10 @@ class FittedTables(FittedFunction):
 
     def _refit_fold(self, fold: Learner) -> None:
         fold.measure_curvature(fold.variances, has_diagonal=True)
-        fold.solve(_MOST_STEPS, 10 * _TOLERANCE)
+        self._refit_random_rows(fold)
+
+    def _refit_random_rows(self, fold: Learner) -> None:
+        fold.solve(_MOST_STEPS, 10 * _TOLERANCE * max(1, fold.n_rows / 1000))
         monotone.constrain(fold, self._setting.signs, most_steps=3)
 
 

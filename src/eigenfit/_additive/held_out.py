@@ -13,6 +13,8 @@ from eigenfit._data.splits import Folds
 
 _HELD_OUT_ROWS, _WORK = (4000, 20_000), 4e9
 _HIGHEST_LEVERAGE = 0.995
+_FEWEST_OUTER, _LEAST_OUTER_SHARE = 20, 0.25
+_TESTED_SHARE, _MOST_WIDENINGS = 0.2, 4
 
 
 def leave_one_out(
@@ -56,11 +58,13 @@ def _of_copies(values: Array, labels: Array) -> Array:
 
 
 def _linearized(learner: Learner, chunk: Chunk) -> list[tuple[Array, ...]]:
-    """Each row's id, latent values, slope, negated Hessian and covariance from the core, and the
-    variances that the other coefficients have without the row.
-    """
+    """Each row's id, latent values, slope, negated Hessian, and variance in and outside the core."""
     design, system, k = learner.design, learner.system, len(learner.coef)
-    near = learner.model.at(chunk, design.layout, design.expand(learner.coef))
+    # A row's curvature must be the one that went into the system, or its leverage could pass 1.
+    fitted, near = (
+        learner.model.at(chunk, design.layout, design.expand(coef))
+        for coef in (learner.coef, learner.measured_at)
+    )
     hessian = near.curvature[..., None] * np.eye(k)
     if near.shares is not None:
         hessian -= near.shares[..., None] * near.shares[:, None]
@@ -70,11 +74,47 @@ def _linearized(learner: Learner, chunk: Chunk) -> list[tuple[Array, ...]]:
         F = core.features(chunk.positions[:, part], core.dtype).T
         whitened = np.stack([F[:, output] @ root[:, output].T for output in core.outputs], axis=1)
         covariance[part] = np.einsum("nar,nbr->nab", whitened, whitened)
-    cells, outside = design.expand(system.outside_variances, squared=True), 0 * near.latent
-    for term in range(len(learner.terms)):
-        variances = design.layout.values(chunk.positions, cells, slice(term, term + 1)).T
-        outside += variances / (1 - np.minimum(variances * near.diagonal, _HIGHEST_LEVERAGE))
-    return [(chunk.ids, near.latent, near.slope, hessian, covariance, outside)]
+    cells = design.expand(system.outside_variances, squared=True)
+    outside = design.layout.values(chunk.positions, cells).T
+    return [(chunk.ids, fitted.latent, fitted.slope, hessian, covariance, outside)]
+
+
+def _outer_shares(learner: Learner) -> Array:
+    """Of each term's (k, n_terms) degrees of freedom, where many lie outside the core."""
+    is_outside = learner.system.outside_variances > 0
+    outer, whole = (learner.term_totals(learner.freedom * each) for each in (is_outside, 1))
+    return np.where(outer > _FEWEST_OUTER, outer / np.maximum(whole, 1e-9), 0)
+
+
+def one_split(learner: Learner, labels: Array | None, seed: int) -> Array | None:
+    """Which rows to test, if too much lies outside the core to trust the evidence and leverages.
+
+    Rows of one label stay together.
+    """
+    if _outer_shares(learner).max() < _LEAST_OUTER_SHARE:
+        return None
+    units = np.arange(learner.n_rows) if labels is None else labels
+    share = min(_TESTED_SHARE, _HELD_OUT_ROWS[0] / len(units))
+    is_test = np.random.default_rng(seed).random(units.max() + 1)[units] < share
+    return is_test if 0 < is_test.sum() < len(units) / 2 else None
+
+
+def widen_outer_terms(learner: Learner, rows: RowsInMemory, is_test: Array) -> None:
+    """Raise the variances of terms that lie outside the core, while the tested rows gain.
+
+    There the evidence takes each coefficient for independent, which makes it shrink too much.
+    """
+    shares = _outer_shares(learner)
+    train, test = (rows.take(np.flatnonzero(side)) for side in (~is_test, is_test))
+    trial, judge = learner.on_rows(train, len(train)), learner.on_rows(test, len(test))
+    step = np.log(3) * np.sqrt(shares).repeat([len(term.kinds) for term in learner.terms], axis=1)
+    best = -np.inf
+    for _ in range(_MOST_WIDENINGS):
+        trial.solve(25, 0.5)
+        if (score := judge.sums_at(trial.coef).log_density) < best:
+            break
+        best, learner.log_variances = score, trial.log_variances
+        trial.log_variances = trial.log_variances + step
 
 
 def by_folds(

@@ -27,8 +27,10 @@ from eigenfit._inference.likelihoods.poisson import Poisson
 DROPPED = -60.0
 _LOG_INTERCEPT_VARIANCE = np.log(1e4)
 _LOG_VARIANCES = -25.0, 8.0
-_SPREAD, _MINOR_SPREAD = 2.5, 1.0  # of the log variances of one kind
+_SPREAD, _MINOR_SPREAD = 2.0, 1.0  # of the log variances of one kind
 _LONGEST_STEP = 2.0
+_USUAL_COUNT = 0.04
+_INERTIA = 1.5  # of the mean of a kind
 #: A coefficient can join the core if its prior variance times its curvature exceeds this.
 _WEAKEST_MEMBER = 0.03
 _CORE_SIZES, _CORE_WORK = (400, 1200), 2e10
@@ -75,6 +77,7 @@ class Learner:
         self.terms, self.design, self._last = terms, Design(terms), None
         self.coef = np.hstack([known[term][0].reshape(k, -1) for term in terms])
         self.log_variances = np.hstack([known[term][1] for term in terms])
+        self._momentum = np.zeros(self.log_variances.shape), np.ones(self.log_variances.shape)
         self._spectra = sparse.block_diag([term.spectra for term in terms], "csr")
         self._kind_names, self._kinds = np.unique([k for t in terms for k in t.kinds], False, True)
 
@@ -139,6 +142,7 @@ class Learner:
         else:
             cells = self.reduce(partial(objective.cell_curvatures, *arguments))
             diagonal = self.design.contract(cells, squared=True)
+        self.measured_at = self.coef
         strengths = variances * diagonal
         strengths[:, 0] = np.inf
         most = int(np.clip(np.sqrt(_CORE_WORK / self.n_rows), *_CORE_SIZES))
@@ -173,6 +177,13 @@ class Learner:
         observed = sizes * self._component_totals((self.coef / variances) ** 2)
         expected = sizes * self._component_totals(self.freedom / variances) + 1e-300
         information = sizes * self._component_totals(self.freedom**2 / variances)
+        # A fraction of a coefficient of its kind's usual size keeps a rare class from certainty.
+        totals = (
+            np.bincount(self._kinds, each.sum(axis=0)) for each in (sizes * observed, expected)
+        )
+        usual = np.divide(*totals)[self._kinds]
+        observed += _USUAL_COUNT * np.minimum(usual / sizes, 1e3)
+        expected, information = expected + _USUAL_COUNT, information + _USUAL_COUNT
         # Far from the peak this makes the step the logarithm of observed over expected.
         ratios = np.clip(observed / expected, 1e-3, 1e6) + 1e-9
         information *= (ratios - 1) / np.log(ratios)
@@ -188,8 +199,13 @@ class Learner:
         # The mean of a kind moves too, or many weak components would hold each other in place.
         pulls = np.bincount(self._kinds, (precisions * steps * is_free).sum(axis=0))
         holds = np.bincount(self._kinds, (precisions * information / damping * is_free).sum(axis=0))
-        shifts = np.clip(pulls / (holds + 0.5), -1, 1)[self._kinds]
+        shifts = np.clip(pulls / (holds + _INERTIA), -1, 1)[self._kinds]
         steps = np.clip(steps + shifts * precisions / damping, -_LONGEST_STEP, _LONGEST_STEP)
+        # A step that reverses the last one has overshot, as happens where classes are separable.
+        last_steps, paces = self._momentum
+        paces = np.where(steps * last_steps < 0, paces / 2, np.minimum(1.2 * paces, 1))
+        self._momentum = steps, paces
+        steps = steps * paces
         moved = np.clip(self.log_variances + steps, *_LOG_VARIANCES)
         self.log_variances = np.where(is_free, moved, self.log_variances)
 

@@ -15,6 +15,7 @@ from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 
 _SCREENED_FUNCTIONS = 6
+_LEAST_START = 15.0  # A pair that starts much weaker would stay so.
 _TRIED_STRENGTHS = 3.0 ** np.arange(-1, 8)
 
 
@@ -58,7 +59,7 @@ def rank_pairs(learner: Learner, bases: list[Basis]) -> list[Candidate]:
         frequencies[j, : len(basis.frequencies)] = basis.frequencies
         sizes[j, : len(basis.frequencies)] = basis.variances
     sides = [(frequencies[side], sizes[side]) for side in (first, second)]
-    gains, best = np.zeros(scores.shape[:2]), np.full(scores.shape[:2], -12.0)
+    gains, best = np.zeros(scores.shape[:2]), np.full(scores.shape[:2], np.nan)
     for spectrum in pair_spectra(*sides[0], *sides[1]).values():
         spectrum = spectrum.reshape(len(first), 1, -1)
         unit = 1 / np.maximum((spectrum * variances).sum(axis=2, keepdims=True), 1e-3)
@@ -66,7 +67,8 @@ def rank_pairs(learner: Learner, bases: list[Basis]) -> list[Candidate]:
             prior = strength * unit * spectrum
             ratios = prior * variances
             tried = (prior * scores**2 / (1 + ratios) - np.log1p(ratios)).sum(axis=2) / 2
-            best = np.where(tried > gains, np.log(strength * unit[..., 0] / 2), best)
+            is_best = (tried > gains) | np.isnan(best)
+            best = np.where(is_best, np.log(max(strength, _LEAST_START) * unit[..., 0] / 2), best)
             gains = np.maximum(gains, tried)
     totals = gains.sum(axis=1) / np.sqrt(gains.shape[1])
     order = np.argsort(-totals.round(9), kind="stable")

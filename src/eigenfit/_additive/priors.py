@@ -113,8 +113,8 @@ def main_prior(variable: Variable) -> TermPrior:
     spectra = {
         "rank": frequencies == 1,
         "gap": is_gap,
-        "smooth": is_wave * frequencies**-5.0,
-        "rough": is_wave * frequencies**-2.0,
+        "smooth": is_wave * frequencies**-4.0,
+        "rough": is_wave * frequencies**-1.5,
         "codes": is_wave * variable.is_discrete,
     }
     spectra = {
@@ -138,7 +138,7 @@ def pair_spectra(
     """For two bases, or stacks of them. Each spectrum (..., n, n_other) has a variance of 1."""
     a, b = frequencies[..., None], other_frequencies[..., None, :]
     products = variances[..., None] * other_variances[..., None, :]
-    spectra = {"smooth pair": (a * b) ** -4.0, "rough pair": (a**2 + b**2) ** -1.5}
+    spectra = {"smooth pair": (a * b) ** -3.0, "rough pair": (a**2 + b**2) ** -1.0}
     return {
         kind: each / np.maximum((each * products).sum(axis=(-2, -1), keepdims=True), 1e-3)
         for kind, each in spectra.items()

@@ -1,7 +1,10 @@
 """The fit of a raw table whose function is additive."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from eigenfit._additive.fitting import FittedTables, Setting
 from eigenfit._additive.knots import level_axes
@@ -17,6 +20,8 @@ from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
 from eigenfit._options import option
 from eigenfit._state import NotKept
+from eigenfit._uncertainty.noise import excess_error
+from eigenfit._estimators.training_set import Observations
 
 _NO_ROWS = "An additive model keeps no training rows."
 
@@ -38,6 +43,8 @@ class AdditiveFit(TableFit):
     ) -> None:
         self._interactions, self._monotonic_cst = interactions, monotonic_cst
         self._setting: Setting | None = None
+        self._is_guessed = task.models_noise and not task.is_student
+        self._multiplies: bool | None = None
         super().__init__(
             options, task, TableEncoder(options.owner, coded=True), targets, backend, seed
         )
@@ -69,7 +76,22 @@ class AdditiveFit(TableFit):
                 )
             shared = self._options, self._task, self._encoder, self._targets, self._interactions
             self._setting = Setting(*shared, signs, levels, self._backend, self._seed)
-        return FittedTables(self._setting, data, census.n_rows, likelihood)
+        fit = partial(FittedTables, self._setting, data, census.n_rows)
+        if not (self._is_guessed and likelihood == "gamma"):
+            return fit(likelihood)
+        if self._multiplies is not None:
+            return fit(likelihood if self._multiplies else "gaussian")
+        # A long tail is no proof that effects multiply, so adding them is tried too.
+        multiplied, added = fit(likelihood), fit("gaussian")
+        self._multiplies = not _is_clearly_worse(multiplied.held_out, added.held_out)
+        return multiplied if self._multiplies else added
 
     def _complete(self, data: Batch, census: Census, is_whole: bool) -> None:
         """The tables answer for unseen levels themselves."""
+
+
+def _is_clearly_worse(ours: Observations, rival: Observations) -> bool:
+    """In squared error, on the rows that both have held out."""
+    _, own, theirs = np.intersect1d(ours.positions, rival.positions, return_indices=True)
+    misses = (ours.Y - ours.predictions)[own, 0], (rival.Y - rival.predictions)[theirs, 0]
+    return excess_error(*misses, ours.w[own]) > 1

@@ -10,13 +10,15 @@ from eigenfit._additive.pairs import rank_pairs
 from eigenfit._additive.priors import INTERCEPT, Basis, TermPrior, basis_of, main_prior, pair_prior
 from eigenfit._common import Array
 
-_PAIR_KNOTS, _PAIR_LEVELS = 14, 24
+_PAIR_KNOTS, _PAIR_LEVELS = (12, 24), 32
 _MOST_SCREENED = 40
 _ROUNDS, _PAIRS_PER_ROUND = 3, 12
-_LEAST_GAIN = 0.5
-_MULT = 1.0
+_LEAST_GAIN = 1.0
+#: With more degrees of freedom for each row, the slopes say too little to refuse a pair by.
+_MOST_FREEDOM_TO_SCREEN = 0.08
+_DROPPED_SHARE, _DROPPED_SIZE = 0.002, 0.3
 #: A pair gets all its columns' knots once it uses this share of its coefficients.
-_SATURATION, _MOST_FINE_PAIRS = 0.3, 2
+_SATURATION, _MOST_FINE_PAIRS = 0.15, 3
 _NEGLIGIBLE_SIZE = 6.0  # in squared standard errors
 
 
@@ -49,9 +51,9 @@ class Structure:
         for rounds_left in range(_ROUNDS, 0, -1):
             new = {}
             if asked is None:
-                new = self._best_pairs(tried, _PAIRS_PER_ROUND, _LEAST_GAIN)
+                new = self._best_pairs(tried, _PAIRS_PER_ROUND, may_refuse=True)
             elif isinstance(asked, int) and (missing := asked - len(self._pairs)):
-                new = self._best_pairs(tried, -(-missing // rounds_left), -np.inf)
+                new = self._best_pairs(tried, -(-missing // rounds_left), may_refuse=False)
             tried.update(new)
             if not self._change_pairs(new, 4):
                 break
@@ -64,10 +66,11 @@ class Structure:
 
     def _coarse_basis(self, position: int) -> Basis:
         variable = self._variables[position]
-        return basis_of(variable.coarser(_PAIR_KNOTS if variable.axis.n_ordered else _PAIR_LEVELS))
+        n_knots = int(np.clip(self._learner.n_rows ** (1 / 3), *_PAIR_KNOTS))
+        return basis_of(variable.coarser(n_knots if variable.axis.n_ordered else _PAIR_LEVELS))
 
     def _best_pairs(
-        self, tried: set[tuple[int, int]], count: int, least_gain: float
+        self, tried: set[tuple[int, int]], count: int, may_refuse: bool
     ) -> dict[tuple[int, int], Array]:
         """Among the columns with the largest effects, and with their starting log variances."""
         sizes = dict(zip(self._mains, self._sizes().sum(axis=0)[1:].round(6), strict=False))
@@ -75,15 +78,18 @@ class Structure:
         screened = sorted(sorted(eligible, key=lambda j: -sizes[j])[:_MOST_SCREENED])
         if len(screened) < 2:
             return {}
-        best, ranked = {}, rank_pairs(self._learner, list(map(self._basis, screened)))
-        # The best of many useless pairs gains about the logarithm of their number.
-        least_gain += _MULT * np.log(len(ranked))
-        for found in ranked:
-            if len(best) == count or found.gain < least_gain:
-                break
-            if (pair := (screened[found.first], screened[found.second])) not in tried:
-                best[pair] = found.log_variances[:, None]
-        return best
+        learner, ranked = self._learner, rank_pairs(self._learner, list(map(self._basis, screened)))
+        new = {(screened[each.first], screened[each.second]): each for each in ranked}
+        new = {pair: each for pair, each in new.items() if pair not in tried}
+        # The curves can take up a pair's effect where they are many and the rows few.
+        is_blind = learner.freedom.sum(axis=1).max() > _MOST_FREEDOM_TO_SCREEN * learner.n_rows
+        if may_refuse and not is_blind:
+            # The j-th best of N useless pairs gains about log(N / j).
+            gains = np.array([each.gain for each in new.values()])
+            ranks = len(self._pairs) + 1 + np.arange(len(gains))
+            is_clear = gains > _LEAST_GAIN + np.log(len(ranked) / ranks)
+            count = min(count, np.flatnonzero(is_clear).max(initial=-1) + 1)
+        return {pair: each.log_variances[:, None] for pair, each in list(new.items())[:count]}
 
     def _change_pairs(self, new: dict, n_steps: int) -> bool:
         """Add these, drop the useless and refine the coarse. Says whether any has changed."""
@@ -134,15 +140,20 @@ class Structure:
         learner = self._learner
         return learner.term_totals(learner.coef**2 * learner.curvature.diagonal)
 
-    def _is_useless(self) -> Array:
+    def _is_useless(self, least_gain: float = 0.0) -> Array:
         """Two terms that say the same thing each add little evidence, but are not small."""
         freedom = self._learner.term_totals(self._learner.freedom)
-        return (self._learner.gains() < 0) & (self._sizes() < _NEGLIGIBLE_SIZE + freedom)
+        return (self._learner.gains() < least_gain) & (self._sizes() < _NEGLIGIBLE_SIZE + freedom)
 
     def _drop_columns(self) -> None:
         """Their terms stay, for the sake of their bands."""
         paired = {j for pair in self._pairs for j in pair}
         may_go = [not (j in paired or self._variables[j].is_minor) for j in self._mains]
-        self._learner.drop(
-            self._is_useless() & np.array([0, *may_go, *[0] * len(self._pairs)], bool)
-        )
+        may_go = np.array([0, *may_go, *[0] * len(self._pairs)], bool)
+        # Many weak effects can matter together, so only a small share of the whole may go.
+        sizes = self._sizes()
+        allowed = max(_DROPPED_SHARE * sizes[:, 1:].sum(), _DROPPED_SIZE)
+        sizes = np.where(self._is_useless(1.0) & may_go, sizes, np.inf).ravel()
+        order = np.argsort(sizes.round(9), kind="stable")
+        is_dropped = np.isin(np.arange(len(sizes)), order[np.cumsum(sizes[order]) <= allowed])
+        self._learner.drop(is_dropped.reshape(-1, len(may_go)))
