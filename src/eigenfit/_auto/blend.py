@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
-from eigenfit._estimators.quality import mean_deviance
+from eigenfit._estimators.quality import deviances
 from eigenfit._input.targets import class_shares, for_every_class, winning_codes
 from eigenfit._uncertainty.probabilities import LOG_ODDS_PER_SCORE
 
@@ -40,9 +40,8 @@ def blend_weights(
         if classes:
             misfit = -p @ log_softmax(np.exp(x[-1]) * np.tensordot(weights, logits, 1), 1)[truth]
         elif power:
-            misfit = (
-                np.log(mean_deviance(np.tensordot(weights, scores, 1), Y, w, power) + 1e-30) / 2
-            )
+            y, means = Y[:, 0], np.tensordot(weights, scores, 1)[:, 0]
+            misfit = np.log(p @ deviances(y, means, power, p @ y) + 1e-30) / 2
         else:
             misfit = np.log(weights @ products @ weights + 1e-30) / 2
         return misfit * n_independent - log_softmax(x[:-1]).sum() + x[-1] ** 2

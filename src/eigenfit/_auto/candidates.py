@@ -94,6 +94,7 @@ class LearnedMembers(Candidates):
         is_whole = census.n_rows <= len(data) and training.data.n_rows <= 100_000
         if (
             is_whole
+            and fitter.groups is None  # Their effects would pass for fine detail.
             and not (nearest or fitter.targets.classes is not None)
             and self._is_rough(data)
         ):

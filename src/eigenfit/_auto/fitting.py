@@ -9,6 +9,7 @@ from eigenfit import _thresholds as thresholds
 from eigenfit._auto.design import LearnedKernels
 from eigenfit._auto.members import HeldOutScores, Member
 from eigenfit._auto.parameters import SMALLEST_NOISE, LearnedKernel
+from eigenfit._auto.terms import GroupTerm
 from eigenfit._backends import Backend, CpuBackend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
@@ -38,7 +39,7 @@ from eigenfit.kernels import RBF, Kernel
 # Calibration takes back the confidence that comes with it.
 _SHARPENING = (5000, 20_000), (1, 4)  # by training rows
 _CHECKED_ROWS, _LARGER_ALPHAS, _CLEARLY_LOWER = 2000, (0.001, 0.01, 0.03, 0.1, 0.3), 0.97
-_PILOT_ROWS = 1000
+_PILOT_ROWS, _CENTERS_PER_GROUP = 1000, 10
 _SMALLEST_ITERATED_ALPHA = 3e-4  # Any less needs float64 tiles, and many more iterations.
 
 
@@ -55,13 +56,17 @@ class FittedMember:
 
 @dataclass(frozen=True)
 class Fitter:
-    """Fits learned kernels on one training set, each within a budget of about `seconds`."""
+    """Fits learned kernels on one training set, each within a budget of about `seconds`.
+
+    `groups` are those of its rows, if each is to have a random effect.
+    """
 
     training: TrainingSet
     targets: Targets
     seconds: float
     backend: Backend
     seed: int
+    groups: Array | None = None
 
     def fit_all(self, learned: LearnedKernels) -> tuple[list[FittedMember], list[HeldOutScores]]:
         """The members, and held-out scores that do not flatter them on the validation rows."""
@@ -95,7 +100,9 @@ class Fitter:
     def pilot_predictions(self, kernel: LearnedKernel, rows: Rows) -> tuple[Array, Array]:
         """The positions of held-out rows in a fit on these rows alone, and their predictions."""
         few = TrainingSet(ArrayDataset(rows.X, rows.Y, rows.w), None)
-        fitted, ids, latent = replace(self, training=few)._fit(kernel, np.zeros(len(rows), bool))
+        fitted, ids, latent = replace(self, training=few, groups=None)._fit(
+            kernel, np.zeros(len(rows), bool)
+        )
         return ids, fitted.member.targets.back(latent)
 
     def fit_plain(self) -> tuple[Member, HeldOutScores]:
@@ -119,6 +126,9 @@ class Fitter:
         )
         for part in blocks(m, 1 + 2**21 // width):
             X[part] = kernel.columns(data.rows(part).X)
+        if has_effects := self._fits_group_effects:
+            X = np.hstack([X, GroupTerm.columns_of(np.asarray(self.groups))], dtype=X.dtype)
+            kernel = kernel.with_group_term()
         rows = Rows(X, *scaling.standardise(data.Y, data.w), np.arange(m))
         sites = cavities = None
         if not scaling.likelihood.is_gaussian:
@@ -152,11 +162,24 @@ class Fitter:
             is_validation=is_validation,
         )
         training = TrainingSet(table, self.training.folds, None, np.arange(m), None, scoring)
-        searches |= training.folds is not None
+        # The evidence has allowed for the groups, of which there may be too few for a search.
+        searches = (searches or training.folds is not None) and not has_effects
         fit, held_out, warnings = self._solve(kernel, training, alpha, searches)
+        if has_effects:  # A new row is of a new group, for which the last term is 0.
+            posterior = fit.posterior
+            centers = np.ascontiguousarray(posterior.centers[:, :width])
+            fit.posterior = replace(posterior, kernel=posterior.kernel.k1, centers=centers)
         member = Member(fit, kernel.columns, scaling.targets)
         fitted = FittedMember(member, kernel, cavities, least_alpha, warnings)
         return fitted, held_out.rows.ids, held_out.rows.Y - held_out.residuals
+
+    @property
+    def _fits_group_effects(self) -> bool:
+        """Only a group that has centres can have an effect."""
+        if self.groups is None:
+            return False
+        has_few = _CENTERS_PER_GROUP * len(np.unique(self.groups)) <= thresholds.FEW_CENTERS
+        return has_few or len(self.groups) <= thresholds.MOST_EIGH_ROWS
 
     def _least_alpha(
         self, kernel: LearnedKernel, rows: Rows, weights: Array, alpha: float

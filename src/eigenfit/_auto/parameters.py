@@ -34,13 +34,25 @@ _LITTLE_NOISE = 0.2  # of the first guess
 
 @dataclass(frozen=True)
 class LearnedKernel:
-    """A process on a map of the encoded columns, for targets that are scaled."""
+    """A process on a map of the encoded columns, for targets that are scaled.
+
+    `group_term` is the kernel and the amplitude of the groups' effects, which predictions leave
+    out. It reads the columns of `GroupTerm`, after those of the map.
+    """
 
     columns: TableMap
     terms: tuple[Kernel, ...]
     amplitudes: Array
     scaling: Scaling
     noise: float
+    group_term: tuple[Kernel, float] | None = None
+
+    def with_group_term(self) -> "LearnedKernel":
+        assert self.group_term is not None
+        term, amplitude = self.group_term
+        return replace(
+            self, terms=(*self.terms, term), amplitudes=np.append(self.amplitudes, amplitude)
+        )
 
     @property
     def amplitude(self) -> float:
@@ -122,13 +134,16 @@ class TableParameters(Parameterization):
         return gradient * self.widths
 
     def learned_kernel(self, vector: Array) -> LearnedKernel:
-        """Without the groups' term, which plays no part in a prediction."""
         maps = [each for term in self._terms if (each := term.as_map(vector * self.widths))]
-        kernels, amplitudes = (part[: len(maps)] for part in self._kernels(vector))
+        kernels, amplitudes = self._kernels(vector)
+        group_term = (kernels[-1], float(amplitudes[-1])) if len(kernels) > len(maps) else None
+        kernels, amplitudes = kernels[: len(maps)], amplitudes[: len(maps)]
         scaling, noise = self._scaling.simplified(self.noise(vector))
         noise = max(noise, SMALLEST_NOISE * np.sum(amplitudes))
         columns = TableMap(self._table.contrasts, maps)
-        return LearnedKernel(columns, tuple(kernels), np.array(amplitudes), scaling, noise)
+        return LearnedKernel(
+            columns, tuple(kernels), np.array(amplitudes), scaling, noise, group_term
+        )
 
 
 class MemberLearner:

@@ -32,6 +32,7 @@ from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
+from eigenfit._uncertainty.dependence import Dependence
 from eigenfit._uncertainty.probabilities import ClassCalibration
 
 
@@ -78,7 +79,9 @@ class FittedBlend(FittedFunction):
         _, Y, w = targets.encode(data.y[positions], data.w[positions])
         judged = scores[:, is_validation], Y[is_validation], w[is_validation]
         has_classes = targets.classes is not None
-        weights = blend_weights(*judged, n_independent, has_classes, self.power)
+        groups = None if data.groups is None or has_classes else data.groups[positions]
+        n_draws = n_independent / Dependence.of(Y - scores.mean(axis=0), groups).design_effect
+        weights = blend_weights(*judged, round(n_draws), has_classes, self.power)
         for member, weight in zip(blend.members, weights.tolist(), strict=True):
             member.weight = weight
         kept = largest(weights)
@@ -166,7 +169,12 @@ class AutoFit(TableFit):
         groups = None if data.groups is None else data.groups[training.first_positions]
         with backend.progress.stage("Learning the kernels"):
             learned = learn_kernels(training, groups, self._encoder, kinds, backend, seed)
-        fitter, nearest = Fitter(training, self._targets, seconds, backend, seed), None
+        # New rows may be further near copies, and should then get their set's whole effect.
+        has_effects = census.n_rows <= len(data) and training.near_copies is None
+        fitter = Fitter(
+            training, self._targets, seconds, backend, seed, groups if has_effects else None
+        )
+        nearest = None
         if self._options.cv is None and census.n_rows <= len(data):
             is_number = count_codes(self._encoder) == 0
             nearest = fit_nearest_member(fitter, learned, scalings[-1], is_number, groups)

@@ -107,7 +107,9 @@ class TableTrial:
     def errors(self) -> Errors:
         held_out = self.fitted.held_out
         rows = self.given[held_out.positions]
-        return self._scale(rows, held_out.positions, held_out.predictions[:, self.target])
+        errors = self._scale(rows, held_out.positions, held_out.predictions[:, self.target])
+        groups = self.fitted.near_copies if self.given.groups is None else self.given.groups
+        return errors if groups is None else replace(errors, groups=groups[held_out.positions])
 
     @property
     def steps(self) -> list[Reweighting]:

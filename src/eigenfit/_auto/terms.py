@@ -202,10 +202,16 @@ class GroupTerm(Term):
     def __init__(self, groups: Array, priors: Priors, variance: float) -> None:
         super().__init__(priors, 0.2 * variance)
         self.kernel, self.width = Mixed("laplacian", 0), 2
-        self._codes = np.unique(groups, return_inverse=True)[1]
+        self._columns = self.columns_of(groups)
+
+    @staticmethod
+    def columns_of(groups: Array) -> Array:
+        """Shape (n, 2). Their kernel is 1 within a group, and 0 between groups."""
+        codes = np.unique(groups, return_inverse=True)[1]
+        return np.column_stack([np.full(len(codes), 1e3), codes])
 
     def rows(self, x: Array, which: Array) -> Array:
-        return np.column_stack([np.full(len(which), 1e3), self._codes[which]])
+        return self._columns[which]
 
     def add_gradient(self, x: Array, which: Array, X: Array, weights: Array, out: Array) -> None:
         below = np.tril(X[:, 1:] == X[:, 1], -1)

@@ -120,8 +120,8 @@ _settings = _bundle(
     ),
     likelihood=dict(
         metavar="NAME",
-        help="Of a numeric target: gaussian, poisson, gamma or tweedie. auto, the default, "
-        "recognises counts and amounts.",
+        help="Of a numeric target: gaussian, student, lognormal, poisson, negative_binomial, gamma "
+        "or tweedie. auto, the default, recognises outliers, counts and amounts.",
     ),
     kernel=dict(
         metavar="NAME",
@@ -203,6 +203,7 @@ def fit(**options: Any) -> None:
     interval=dict(type=_SHARE, metavar="SHARE", help="Add lower and upper, as in 0.9."),
     quantiles=dict(metavar="LIST", callback=_levels, help="Add these, as in 0.05,0.5,0.95."),
     threshold=_threshold,
+    set=dict(type=_SHARE, metavar="SHARE", help="Add sets of classes that are right so often."),
     novelty=dict(is_flag=True, help="Add how unusual the row is, from 0 to 1."),
 )
 @click.option(

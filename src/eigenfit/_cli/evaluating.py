@@ -17,9 +17,10 @@ from eigenfit._cli.scoring import Threshold, with_intervals, with_probabilities
 from eigenfit._cli.summary import rows_text
 from eigenfit._cli.terminal import error_text, note, progress, show, show_json, show_rows
 from eigenfit._common import Array
-from eigenfit._estimators.quality import constant_log_loss, log_losses, positive_class
+from eigenfit._estimators.quality import constant_log_loss, deviances, log_losses, positive_class
 from eigenfit._estimators.ranking import Ranking, class_rankings, mean_auc
 from eigenfit._estimators.summary import FitSummary
+from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._text import counted, shown
 
 _COVERAGE = 0.9
@@ -136,6 +137,8 @@ class _Numbers:
         if FitSummary.of(model).n_targets > 1:
             raise ValueError("The model has several targets, and the command compares only one.")
         self._model, self._sums, self._origin = model, np.zeros(6), None
+        self._power = NUMERIC[getattr(model, "likelihood_", "gaussian")].power
+        self._amount_sums, self._typical = np.zeros(3), 0.0
 
     def read(self, cells: pd.Series) -> tuple[Array, Array]:
         """The targets, and which are present."""
@@ -153,6 +156,13 @@ class _Numbers:
         self._sums += (
             np.array([np.ones(len(y)), errors**2, abs(errors), inside, shifted, shifted**2]) @ w
         )
+        self._power *= bool(y.min() >= 0)  # A negative target has no deviance.
+        if self._power:
+            typical = self._typical = self._typical or float(np.mean(predicted + y)) / 2
+            of_model, of_typical = (
+                deviances(y, at, self._power, typical) for at in (predicted, typical)
+            )
+            self._amount_sums += np.array([predicted, of_model, of_typical]) @ w
 
     def finish(self) -> dict[str, Any]:
         squared, absolute, inside, mean, mean_square = (self._sums[1:] / self._sums[0]).tolist()
@@ -163,15 +173,32 @@ class _Numbers:
             "mae": absolute,
             "r2": 1 - squared / variance if variance else None,
             "coverage_90": inside,
+        } | (self._amount_scores(mean + self._origin) if self._power else {})
+
+    def _amount_scores(self, observed: float) -> dict[str, Any]:
+        predicted, deviance, of_typical = (self._amount_sums / self._sums[0]).tolist()
+        # A constant's deviance is that of the mean target, plus the deviance between the two.
+        offset = deviances(observed, self._typical, self._power, self._typical)
+        return {
+            "deviance": deviance,
+            "baseline_deviance": float(of_typical - offset),
+            "observed_over_predicted": float(observed / predicted) if predicted else None,
         }
 
     def lines(self, result: dict[str, Any]) -> list[tuple[str, ...]]:
-        return [
+        lines: list[tuple[str, ...]] = [
             ("RMSE", error_text(result["rmse"], self.task)),
             ("Mean absolute error", error_text(result["mae"], self.task)),
             ("R squared", "undefined" if result["r2"] is None else f"{result['r2']:.4f}"),
             ("Inside 90% intervals", f"{result['coverage_90']:.1%}"),
         ]
+        if result.get("observed_over_predicted") is not None:
+            lines += [
+                ("Deviance", f"{result['deviance']:.4g}"),
+                ("  of the best constant", f"{result['baseline_deviance']:.4g}"),
+                ("Observed over predicted", f"{result['observed_over_predicted']:.3f}"),
+            ]
+        return lines
 
 
 class _Classes:

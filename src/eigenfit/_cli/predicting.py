@@ -87,6 +87,7 @@ class _Results:
         interval: float | None,
         quantiles: tuple[float, ...],
         threshold: float | None,
+        set: float | None,
         novelty: bool,
         reasons: int | None,
     ) -> None:
@@ -94,6 +95,8 @@ class _Results:
         if is_classifier(model) and (interval or quantiles):
             flag = "--interval" if interval else "--quantiles"
             raise ValueError(f"{flag} is for regression. A classifier gives probabilities instead.")
+        if set and not is_classifier(model):
+            raise ValueError("--set is for classes. For a regression, use --interval.")
         for flag, is_lacking in (
             ("--quantiles", quantiles and fit.predict_with_quantiles is None),
             ("--novelty", novelty and fit.novelty is None),
@@ -106,9 +109,11 @@ class _Results:
                 )
         self._model, self._interval, self._levels = model, interval, quantiles
         self._threshold, self._novelty = Threshold.of(model, threshold), novelty
+        self._set_coverage = set
 
         if is_classifier(model):
             names = ["prediction", *(f"probability_{label}" for label in model.classes_)]
+            names += [f"in_set_{label}" for label in model.classes_] * bool(set)
         else:
             names = ["prediction", *["lower", "upper"] * bool(interval)]
             names += [f"quantile_{level}" for level in quantiles]
@@ -127,6 +132,8 @@ class _Results:
         if is_classifier(self._model):
             predicted, shares = with_probabilities(self._model, X, self._threshold)
             columns = [predicted, *shares.T]
+            if self._set_coverage and (sets := FitSummary.of(self._model).class_sets):
+                columns += list(sets(shares, self._set_coverage).T)
         else:
             columns = list(self._numbers(X).reshape(len(X), -1).T)
         if self._novelty:

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from eigenfit._cli.examples import Examples
 from eigenfit._cli.terminal import error_text, show, show_rows
 from eigenfit._estimators.quality import MOST_LOSS_LEFT, Verdict
@@ -11,7 +13,7 @@ from eigenfit._input.targets import winning_codes
 from eigenfit._text import counted, shown
 
 _REASONS = {"empty": "empty", "no_target": "without a target", "zero_weight": "of weight zero"}
-_MOST_LISTED = 40
+_MOST_LISTED, _MOST_NAMED_OUTLIERS = 40, 10
 #: With fewer rows, a column can count them or predict them perfectly by chance.
 _FEW_ROWS = 20
 _LOW_RECALL = 0.3
@@ -36,6 +38,8 @@ def summarise(model: Any, examples: Examples) -> dict[str, Any]:
         "validation_scores": model.validation_scores_,
         "baseline_log_loss": Verdict.of(fit).baseline_log_loss if is_classes else None,
         "validation_rows": fit.n_validation_rows,
+        "likelihood": getattr(model, "likelihood_", None),
+        "outliers": _outlier_lines(model, examples),
         "notes": examples.table.notes + advice(model, examples),
         "warnings": [*fit.warnings, *fit.notes],
     }
@@ -69,6 +73,12 @@ def show_summary(summary: dict[str, Any]) -> None:
         f"(on {counted(summary['validation_rows'], 'row')})."
     )
     scores = summary["validation_scores"]
+    if "deviance" in scores:
+        show(
+            f"Held-out deviance: {scores['deviance']:.4g}, against "
+            f"{scores['baseline_deviance']:.4g} for a constant prediction."
+        )
+        show(f"Observed over predicted total: {scores['observed_over_predicted']:.3f}.")
     if classes:
         show(
             f"Held-out log loss: {scores['log_loss']:.4g}, against "
@@ -81,9 +91,9 @@ def show_summary(summary: dict[str, Any]) -> None:
 def advice(model: Any, examples: Examples) -> list[str]:
     """What a user should check before trusting the fit."""
     fit = FitSummary.of(model)
+    used, notes = fit.encoder.kinds, _advice_on_outliers(model, examples)
     if fit.n_validation_rows < _FEW_ROWS:
-        return []
-    used, notes = fit.encoder.kinds, []
+        return notes
     error, baseline = model.validation_error_, fit.baseline_error
     unexplained = (error / baseline if baseline else 1) ** (1 + (examples.task == "regression"))
     top = fit.encoder.columns[model.feature_importances_.argmax()].name
@@ -92,6 +102,8 @@ def advice(model: Any, examples: Examples) -> list[str]:
             f"{top!r} alone predicts {examples.target!r} almost perfectly. If it is derived from "
             f"the target, or is known only afterwards, pass --drop {top!r}."
         )
+    if constant := (scores := model.validation_scores_).get("baseline_deviance"):
+        unexplained = scores["deviance"] / constant
     is_weak = unexplained > MOST_LOSS_LEFT
     if examples.task == "classification":
         is_weak = not Verdict.of(fit).is_useful
@@ -105,6 +117,30 @@ def advice(model: Any, examples: Examples) -> list[str]:
         f"{name!r} numbers the rows. Unless it stands for time or the like, pass --drop {name!r}."
         for name in examples.counters
         if name in used and name != examples.roles.get("time")
+    ]
+
+
+def _outlier_lines(model: Any, examples: Examples) -> list[int] | None:
+    """Where in the file the discounted rows are. None if the fit did not keep their positions."""
+    positions = getattr(model, "outliers_", [] if examples.task == "classification" else None)
+    if positions is None or not len(positions):
+        return None if positions is None else []
+    targets = (y for _, y, _ in examples) if examples.streamed else [examples.whole()[1]]
+    return sorted(np.concatenate([y.index for y in targets])[positions].tolist())
+
+
+def _advice_on_outliers(model: Any, examples: Examples) -> list[str]:
+    if (lines := _outlier_lines(model, examples)) is None:
+        return [f"The fit discounted rows whose {examples.target!r} is far from what it predicts."]
+    if not lines:
+        return []
+    places = ", ".join(map(str, lines[:_MOST_NAMED_OUTLIERS]))
+    more = " and more, which --json lists" * (len(lines) > _MOST_NAMED_OUTLIERS)
+    word = examples.file.source.row_word + "s" * (len(lines) > 1)
+    return [
+        f"The fit discounted {counted(len(lines), 'row')} whose {examples.target!r} is far from "
+        f"what it predicts: {word} {places}{more}. If such values are right, and are to count in "
+        "full, pass --likelihood gaussian."
     ]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_count
 from eigenfit._compress.distillation import distil
-from eigenfit._compress.intervals import quantiles_for
+from eigenfit._compress.intervals import quantiles_for, sets_for
 from eigenfit._compress.losses import class_losses, full_scores, regression_losses
 from eigenfit._compress.models import CompressedClassifier, CompressedRegressor, no_held_out_rows
 from eigenfit._compress.teacher import Teacher, teacher_of
@@ -97,12 +97,12 @@ def _estimator(teacher: Teacher, predictor: Predictor, scores: dict[str, float])
     """All that the small model takes over. Whatever is not named here stays behind."""
     model, fit = teacher.model, teacher.fit
     kind = CompressedClassifier if teacher.has_classes else CompressedRegressor
-    small = kind(n_jobs=model.n_jobs)
+    small: Any = kind(n_jobs=model.n_jobs)
     small.n_features_in_, small._one_target_ = fit.n_columns, fit.is_single
     if fit.column_names:
         small.feature_names_in_ = model.feature_names_in_.copy()
     if teacher.has_classes:
-        small.classes_ = teacher.sources.class_labels
+        small.classes_, small._set_calibrator_ = teacher.sources.class_labels, sets_for(teacher)
     small._fingerprint_ = model._fingerprint_.for_sharing() if model._fingerprint_ else None
     small._held_out_, small._warnings_ = no_held_out_rows(fit.n_targets), []
     small._predictor_ = predictor

@@ -77,7 +77,7 @@ def _goals(teacher: Teacher, scores: Array, n_real: int) -> tuple[Array, Array, 
     ceiling = high + _HEADROOM * (high - low)
     scores = np.clip(scores, low - _HEADROOM * (high - low), ceiling)
     shift = 0.05 * scores[:n_real].mean()
-    if teacher.likelihood == "gaussian" or not shift > 0:
+    if teacher.likelihood in ("gaussian", "student") or not shift > 0:
         return scores, np.ones_like(scores), TargetMap()
     # Logarithms keep small amounts apart, and the weights keep the squared error of large ones low.
     logs = np.log1p(scores / shift)

@@ -1,4 +1,4 @@
-"""A compressed regressor's quantiles: the full model's, widened by the difference between them.
+"""A compressed model's sets of classes, and its quantiles, which the compression widens a little.
 
 The full model's hold single rows: knots at their cells, and the quantiles of their residuals up to
 the largest. So they are restated in numbers that may be shared.
@@ -17,6 +17,7 @@ from eigenfit._compress.network import Network
 from eigenfit._compress.teacher import Teacher
 from eigenfit._estimators.predictor import Hardware
 from eigenfit._estimators.training_set import Observations
+from eigenfit._input.targets import winning_codes
 from eigenfit._uncertainty.conformal import Calibrator
 from eigenfit._uncertainty.probabilities import ClassCalibration
 from eigenfit._uncertainty.prototypes import RowSample
@@ -24,9 +25,12 @@ from eigenfit._uncertainty.quantiles import WHOLES, Quantiles
 from eigenfit._uncertainty.ramps import Ramps
 from eigenfit._uncertainty.reach import Reach
 from eigenfit._uncertainty.residuals import COLUMN_KNOTS, ResidualModel
+from eigenfit._uncertainty.sets import calibrate_sets
+from eigenfit._uncertainty.ties import Tie
 
 _MOST_STRETCH = 1.25  # Beyond it the difference would change the residuals' shape too.
 _STEPS_PER_DEVIATION = 16
+_MOST_SET_RANKS = 499
 _LIMIT_STEP = 0.25  # The limits of the log size are those of single rows, and are rounded to this.
 
 
@@ -47,7 +51,6 @@ def quantiles_for(
             replace(model, unit=model.unit * factor)
             for model, factor in zip(known.residuals, factors, strict=True)
         ]
-        fitted_on = Z
     else:  # They are learnt as in a fit, from targets that the full model would expect.
         picks = np.arange(2 * len(Z)) % len(Z)
         Y = np.maximum(_draw(teacher, Z[picks], full[picks], residuals, w), lowest)
@@ -55,25 +58,49 @@ def quantiles_for(
         table = EncodedTable.of(shared[picks], outline.encoder, 0)
         ends = np.array([Y.min(axis=0), Y.max(axis=0)])
         learnt = Quantiles.fit(table, drawn, np.ones(len(Y), bool), lowest, ends)
-        quantiles = known or replace(learnt, n_rows=len(Y) if teacher.quantiles else len(w))
-        models, fitted_on = learnt.residuals, shared
+        quantiles = known or replace(
+            learnt, n_rows=len(Y) if teacher.quantiles else len(w), given=None, ties=None
+        )
+        models = learnt.residuals
 
     at_known_rows, n_codes = network(outline.rows, hardware), count_codes(outline.encoder)
-    for j, model in enumerate(models):
-        columns = model.ramps.columns
+
+    def restated(part: Any, j: int, is_of_full: bool) -> Any:
+        """A `ResidualModel` or a `Tie` of target j, on ramps between numbers that may be shared."""
+        columns = part.ramps.columns
         used = np.unique(columns[columns >= 0])
         knots = {
             column: np.unique(np.quantile(outline.blurred[:, column], COLUMN_KNOTS, method="lower"))
-            for column in (teacher.encoding.counterparts(used) if is_stretched else used).tolist()
+            for column in (teacher.encoding.counterparts(used) if is_of_full else used).tolist()
         }
-        starts, widths = model.ramps.starts[columns < 0], model.ramps.widths[columns < 0]
+        starts, widths = part.ramps.starts[columns < 0], part.ramps.widths[columns < 0]
         knots[-1] = np.unique(
             outline.sources.blur(at_known_rows[:, j], np.append(starts, starts[-1:] + widths[-1:]))
         )
         ramps = Ramps.between(np.append(n_codes, 0), knots)
-        before, after = (np.column_stack([rows, predicted[:, j]]) for rows in (fitted_on, shared))
-        calibrator = _pooled(model.calibrator, teacher)
-        models[j] = replace(_on_ramps(model, before, ramps, after), calibrator=calibrator)
+        before, after = (
+            np.column_stack([rows, predicted[:, j]])
+            for rows in (Z if is_of_full else shared, shared)
+        )
+        return replace(part, ramps=ramps, coef=_on_ramps(part, before, ramps, after))
+
+    for j, model in enumerate(models):
+        low, high = model.limits / _LIMIT_STEP
+        models[j] = replace(
+            restated(model, j, is_stretched),
+            limits=_LIMIT_STEP * np.array([np.floor(low), np.ceil(high)]),
+            gaps=model.gaps.copy(),
+            calibrator=_pooled(model.calibrator, teacher),
+        )
+    ties = [
+        restated(tie, j, True)
+        if tie and teacher.sources.held_out[held_out["targets"][:, j] == tie.value].are_enough
+        else None
+        for j, tie in enumerate(quantiles.ties or [None] * len(models))
+    ]
+    given = quantiles.given and [
+        replace(each, shape=each.shape and _pooled(each.shape, teacher)) for each in quantiles.given
+    ]
 
     reach = Reach.fit(sample, outline.encoder, teacher.importances)
     is_bounded = np.isfinite(outline.bounds[0])
@@ -87,19 +114,28 @@ def quantiles_for(
         support=_shareable_support(quantiles, teacher),
         spreads=np.where(np.isnan(blurred[0]), predicted.std(axis=0), blurred.std(axis=0)),
         reach=reach,
+        given=given,
+        ties=ties,
     )
 
 
-def _on_ramps(model: ResidualModel, before: Array, ramps: Ramps, after: Array) -> ResidualModel:
-    """The nearest model on other ramps, from the same rows as the old and new ramps see them."""
+def sets_for(teacher: Teacher) -> Calibrator:
+    """The full model's thresholds for `predict_set`, each of which rests on enough sources."""
+    held_out = teacher.fit.held_out
+    shares, truth = held_out["probabilities"], winning_codes(held_out["targets"])
+    blurred = teacher.sources.held_out.blur(shares[np.arange(len(truth)), truth])
+    if np.isnan(blurred).any():
+        return Calibrator(np.empty((0, 1)))
+    return calibrate_sets(blurred, held_out["weights"], _MOST_SET_RANKS)
+
+
+def _on_ramps(model: ResidualModel | Tie, before: Array, ramps: Ramps, after: Array) -> Array:
+    """The nearest coefficients on other ramps, from the same rows as the old and new ones see."""
     values, features = model.ramps(before) @ model.coef[:-1] + model.coef[-1], ramps(after)
     centred = features - features.mean(axis=0)
     gram = centred.T @ centred + 1e-3 * np.eye(centred.shape[1])
     slopes = np.linalg.solve(gram, centred.T @ values)
-    coef = np.vstack([slopes, values.mean(axis=0) - features.mean(axis=0) @ slopes])
-    low, high = model.limits / _LIMIT_STEP
-    limits = _LIMIT_STEP * np.array([np.floor(low), np.ceil(high)])
-    return replace(model, ramps=ramps, coef=coef, limits=limits, gaps=model.gaps.copy())
+    return np.append(slopes, [values.mean(axis=0) - features.mean(axis=0) @ slopes], axis=0)
 
 
 def _pooled(calibrator: Calibrator, teacher: Teacher) -> Calibrator:

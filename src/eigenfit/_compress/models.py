@@ -17,6 +17,7 @@ from eigenfit._estimators.table_model import (
     predictor_of,
 )
 from eigenfit._state import Entries, Floats, Sizes, Where, require
+from eigenfit._uncertainty.conformal import Calibrator
 
 
 def no_held_out_rows(n_targets: int) -> dict[str, Array]:
@@ -77,3 +78,15 @@ class CompressedRegressor(Compressed, TableRegressor):
 
 class CompressedClassifier(Compressed, TableClassifier):
     """A compressed classifier. See `compress`."""
+
+    _set_calibrator_: Annotated[
+        Calibrator | None, Where(lambda stored: stored.scores.shape[1] == 1)
+    ] = None
+
+    def _set_calibrator(self) -> Calibrator:
+        if self._set_calibrator_ is None:
+            raise ValueError(
+                "This model is from an earlier release, which kept too little for predict_set. "
+                "Compress the full model again."
+            )
+        return self._set_calibrator_

@@ -27,6 +27,7 @@ from eigenfit._estimators.table_model import TableModel, predictor_of
 from eigenfit._explain.background import Background
 from eigenfit._explain.effects import importances
 from eigenfit._explain.shapley import QuickScores
+from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._uncertainty.probabilities import PLAIN_SLOPES, ClassCalibration
 from eigenfit._uncertainty.quantiles import Quantiles
 
@@ -63,7 +64,7 @@ class Teacher:
     rows: Array
     tests: Array
     importances: Array
-    likelihood: str
+    likelihood: str  # Of several targets that differ in it, it is the Gaussian one.
     quantiles: Callable[[Array, Array], Array] | None
     lowest: Array | None
     calibration: ClassCalibration | Quantiles | None
@@ -148,11 +149,14 @@ def _of_single(model: Any, X: Any) -> Teacher:
     scores = QuickScores(lambda Z, _: model._scores(raw(Z)), 4 * len(kept[0]) if kept else 1)
     encoded = ([encoder.transform(part) for part in side] for side in (kept, given))
     rows, tests, shareable = _divide(model, encoder, *encoded)
-    likelihood, lowest, calibration = str(getattr(model, "_likelihood_", "gaussian")), None, None
+    likelihood, lowest, calibration = getattr(model, "likelihood_", "gaussian"), None, None
+    if not (isinstance(likelihood, str) and model._one_target_):
+        likelihood = "gaussian"
     if is_classifier(model):
         calibration = ClassCalibration.with_log_odds(getattr(model, "_slopes_", PLAIN_SLOPES))
     else:
-        lowest = np.full(shareable[0].fit.n_targets, -np.inf if likelihood == "gaussian" else 0.0)
+        is_positive = NUMERIC[likelihood].has_log_link
+        lowest = np.full(shareable[0].fit.n_targets, 0.0 if is_positive else -np.inf)
     has_quantiles = hasattr(model, "predict_quantiles")
     about = importances(scores, rows, encoder), likelihood, quantiles if has_quantiles else None
     parts = lowest, calibration, None

@@ -334,11 +334,6 @@ class GPRegressor(ProcessModel, NoisyRegression):
         names = [predictive.likelihood_name for predictive in self._predictives_]
         return names[0] if len(set(names)) == 1 else names
 
-    @property
-    def _likelihood_(self) -> str:
-        first = self._predictives_[0].likelihood
-        return first.name if first.has_log_link and self._one_target_ else "gaussian"
-
     def _check_state(self, sizes: Sizes) -> None:
         if self._kept_rows_:
             require(self._kept_rows_.centers.max() < self.centers_.shape[0], "_kept_rows_")
@@ -387,7 +382,7 @@ class GPRegressor(ProcessModel, NoisyRegression):
             return np.empty((X.shape[0], 0))
         return (
             X.toarray()
-            if sparse.issparse(X) and any(each.profile for each in self._predictives_)
+            if sparse.issparse(X) and any(each.needs_columns for each in self._predictives_)
             else X
         )
 

@@ -19,6 +19,7 @@ from eigenfit._uncertainty.dependence import Dependence
 from eigenfit._uncertainty.noise import Noise, Policy, excess_error, model_noise
 from eigenfit._uncertainty.predictive import MOST_LOG_VARIANCE, Predictive, error_shape
 from eigenfit._uncertainty.quantiles import piled_up_ends
+from eigenfit._uncertainty.ties import Tie
 
 _LEAST_EFFICIENCY = 1.3
 # Errors are the function's own, and no noise, if the noise is below this share of their variance
@@ -123,8 +124,8 @@ def _calibrated(
     is_kept = ~noise.is_outlier(errors)
     known = np.broadcast_to(trial.known_variances(trial.held_out), len(is_kept))[is_kept]
     errors, outlier_share = errors[is_kept], 1 - is_kept.mean()
-    residuals, groups = errors.y - errors.predicted, trial.observed.groups
-    dependence = Dependence.of(residuals[:, None], None if groups is None else groups[errors.ids])
+    residuals = errors.y - errors.predicted
+    dependence = Dependence.of(residuals[:, None], errors.groups)
     profile = noise.variances(errors)
     per_noise = profile * predictive.unit_weight / errors.w
     is_refitted = trial.weights_from is not None or trial.held_out.Y.shape[1] > 1
@@ -135,12 +136,17 @@ def _calibrated(
         latent = np.full(
             len(residuals), fit.process.group_variance if is_refitted else max(unexplained, 0)
         )
+    counts = np.ones(len(residuals))
+    if not trial.likelihood.has_log_link:
+        tie = Tie.fit(errors.X, errors.n_codes, errors.predicted, errors.y)
+        predictive = replace(predictive, support=piled_up_ends(errors.y), tie=tie)
+        counts = tie.relevance(errors.X, errors.predicted) if tie else counts
     if is_refitted or noise.profile:
-        predictive = predictive.with_noise_of(residuals, latent + known, per_noise)
+        predictive = predictive.with_noise_of(residuals, latent + known, per_noise, counts)
 
     def shape(variances: Array) -> Any:
         scores = residuals / np.sqrt(latent + variances + 1e-300)
-        return error_shape(scores, dependence, float(outlier_share))
+        return error_shape(scores, counts, dependence, float(outlier_share))
 
     usual = predictive.noise * profile / predictive.usual_weight + predictive.usual_known
     return replace(
@@ -150,7 +156,6 @@ def _calibrated(
         usual_shape=shape(usual),
         given_shape=shape(predictive.noise * per_noise + known),
         usual_variance=float(np.quantile(latent, 0.9)),
-        support=None if trial.likelihood.has_log_link else piled_up_ends(errors.y),
     )
 
 

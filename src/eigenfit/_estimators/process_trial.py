@@ -134,6 +134,7 @@ class ProcessTrial:
             variances,
             self.known_variances(rows),
         )
+        errors = replace(errors, groups=self.task.groups_of(rows))
         if self.fit.held_out_variance is None:
             return errors
         latent, noise = self.fit.held_out_variance[:, target], self.fit.process.noise

@@ -30,36 +30,31 @@ def regression_scores(predictions: Array, targets: Array, weights: Array) -> dic
     }
 
 
-def mean_deviance(predictions: Array, targets: Array, weights: Array, power: float) -> float:
-    """Tweedie's, for one target. A prediction counts as at least a thousandth of the mean."""
-    floor = 1e-3 * np.average(targets[:, 0], weights=weights) or 1e-300
-    y, mean = (
-        np.maximum(targets[:, 0], floor * 1e-6 * (power == 2)),
-        np.maximum(predictions[:, 0], floor),
-    )
+def deviances(y: Any, mean: Any, power: float, typical: float) -> Any:
+    """Tweedie's, of each row. A mean counts as at least a thousandth of the `typical` target."""
+    floor = 1e-3 * typical or 1e-300
+    y, mean = np.maximum(y, floor * 1e-6 * (power == 2)), np.maximum(mean, floor)
     if power == 1:
-        deviances = xlogy(y, y / mean) - y + mean
-    elif power == 2:
-        deviances = np.log(mean / y) + y / mean - 1
-    else:
-        of_mean = mean ** (2 - power) / (2 - power) - y * mean ** (1 - power) / (1 - power)
-        deviances = y ** (2 - power) / ((1 - power) * (2 - power)) + of_mean
-    return float(2 * np.average(deviances, weights=weights))
+        return 2 * (xlogy(y, y / mean) - y + mean)
+    if power == 2:
+        return 2 * (np.log(mean / y) + y / mean - 1)
+    of_mean = mean ** (2 - power) / (2 - power) - y * mean ** (1 - power) / (1 - power)
+    return 2 * (y ** (2 - power) / ((1 - power) * (2 - power)) + of_mean)
 
 
 def amount_scores(
     predictions: Array, targets: Array, weights: Array, power: float
 ) -> dict[str, float]:
     """The further scores of counts and amounts, whose variance is this power of their mean."""
-    observed, predicted = (weights @ values[:, 0] for values in (targets, predictions))
-    deviance = mean_deviance(predictions, targets, weights, power)
-    constant = mean_deviance(
-        np.full_like(targets, observed / weights.sum()), targets, weights, power
+    y, w = targets[:, 0], weights / weights.sum()
+    observed, predicted = float(w @ y), float(w @ predictions[:, 0])
+    deviance, constant = (
+        float(w @ deviances(y, mean, power, observed)) for mean in (predictions[:, 0], observed)
     )
     return {
         "deviance": deviance,
-        "d2": 1 - deviance / constant if constant > 0 else np.nan,
-        "observed_over_predicted": float(observed / predicted) if predicted > 0 else np.nan,
+        "baseline_deviance": constant,
+        "observed_over_predicted": observed / predicted if predicted > 0 else np.nan,
     }
 
 

@@ -80,8 +80,8 @@ class TableModel(Estimator):
     def validation_scores_(self) -> dict[str, float]:
         """The RMSE, MAE and R², or the error rate, log loss and AUC, of the validation rows.
 
-        Under a log link there are also the "deviance", the share "d2" of a constant's that is
-        explained, and the total "observed_over_predicted".
+        Under a log link there are also the "deviance", a constant's "baseline_deviance", and the
+        total "observed_over_predicted".
         """
         check_is_fitted(self)
         return dict(self._record_.validation_scores)

@@ -151,7 +151,8 @@ class Classification(ClassifierMixin, Estimator):
     def _set_calibrator(self) -> Calibrator:
         held_out = self._held_out_
         shares = self._probabilities(held_out["predictions"])
-        return calibrate_sets(shares, winning_codes(held_out["targets"]), held_out["weights"])
+        truth = winning_codes(held_out["targets"])
+        return calibrate_sets(shares[np.arange(len(truth)), truth], held_out["weights"])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the rows of X whose predicted class is the one in y."""

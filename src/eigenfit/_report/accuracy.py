@@ -64,6 +64,7 @@ def regression(fit: FitSummary, sources: Sources) -> dict[str, Any]:
         "error": error,
         "baseline": baseline,
         "explained": 1 - min(error / baseline, 1) ** 2 if deviations.any() and baseline else None,
+        "amounts": scores if "deviance" in (scores := fit.validation_scores or {}) else None,
         "n_targets": Y.shape[1],
         "targets": targets,
         # A blurred quantile can be far from its level, so each comes with its true share.

@@ -62,6 +62,7 @@ _CLASSES = {
     "_uncertainty.reach": "Reach",
     "_uncertainty.residuals": "ResidualModel",
     "_uncertainty.row_variances": "RowVariances",
+    "_uncertainty.ties": "Tie",
     "filters._base": "Filter FunctionFilter",
     "filters._closed_form": "Coefficient Cutoff GradientFlow IteratedTikhonov Tikhonov",
     "filters._iterations": "Landweber NuMethod",

@@ -12,13 +12,14 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from eigenfit._common import Array
+from eigenfit._uncertainty.dependence import Dependence
 from eigenfit._uncertainty.noise_profile import NoiseProfile
 from eigenfit._uncertainty.tails import StudentFit, gross_limit, is_skewed, robust_deviation
+from eigenfit._uncertainty.ties import tied_value
 
 _FEWEST_ROWS = 50  # to tell a heavy tail from a function that the rows have yet to show
 _OUTLYING_DEVIATIONS = 5.0
 _IGNORED = 1e-6  # the factor of a row that is left out, and yet keeps its place
-_TIED_SHARE = 0.2
 _SUSPICIOUS_EFFICIENCY = 3.0
 _MOST_ROUNDS, _SETTLED = 4, 0.2
 
@@ -35,6 +36,8 @@ class Errors:
         The relative size that weights, known errors and the likelihood give each residual.
     ignorance : ndarray or float
         At least 1. How much larger a residual may be, where the fit knows little about its row.
+    groups : ndarray or None
+        Labels of the rows whose errors may depend on one another.
     """
 
     ids: Array
@@ -45,15 +48,33 @@ class Errors:
     w: Array
     scale: Array
     ignorance: Array | float = 1.0
+    groups: Array | None = None
 
     def __getitem__(self, rows: Array) -> "Errors":
         ignorance = np.broadcast_to(self.ignorance, len(self.y))[rows]
         per_row = self.y[rows], self.predicted[rows], self.w[rows], self.scale[rows]
-        return Errors(self.ids[rows], self.X[rows], self.n_codes, *per_row, ignorance)
+        groups = None if self.groups is None else self.groups[rows]
+        return Errors(self.ids[rows], self.X[rows], self.n_codes, *per_row, ignorance, groups)
 
     @cached_property
     def residuals(self) -> Array:
         return (self.y - self.predicted) / self.scale
+
+    def independent(self, priority: Array | None = None) -> Array:
+        """A mask of as many rows as these are worth, with those of highest priority in a group."""
+        if self.groups is None:
+            return np.ones(len(self.y), bool)
+        centred = self.residuals - np.median(self.residuals)
+        limit = 3 * robust_deviation(centred)
+        effect = Dependence.of(np.clip(centred, -limit, limit)[:, None], self.groups).design_effect
+        order = np.lexsort([self.ids if priority is None else -priority, self.groups])
+        ordered = self.groups[order]
+        starts, stops = (ordered.searchsorted(ordered, side) for side in ("left", "right"))
+        is_chosen = np.zeros(len(order), bool)
+        is_chosen[order] = np.arange(len(order)) - starts < np.maximum(
+            (stops - starts) / effect - 0.5, 1
+        )
+        return is_chosen
 
 
 class Policy(NamedTuple):
@@ -111,25 +132,25 @@ class Noise:
     @classmethod
     def fit(cls, errors: Errors, policy: Policy, is_trial: bool = False) -> Self:
         """With `is_trial`, a very heavy tail is discounted whichever side it is on."""
-        values, counts = np.unique(errors.y, return_counts=True)
-        tie = values[counts.argmax()] if counts.max() > _TIED_SHARE * len(errors.y) > 1 else np.nan
-        profile = None
+        tie, profile, is_draw = tied_value(errors.y), None, errors.independent()
         if policy.may_vary and not policy.is_student:
-            profile = NoiseProfile.fit(errors.X, errors.n_codes, errors.predicted, errors.residuals)
+            draws = errors[is_draw]
+            profile = NoiseProfile.fit(draws.X, draws.n_codes, draws.predicted, draws.residuals)
         variances = _variances(profile, errors)
         sizes = np.sqrt(variances) * errors.ignorance
         scores = errors.residuals / sizes
         center = float(np.median(scores))
         centred = scores - center
         # The step between two counts is no gap.
-        step = np.diff(values).min(initial=np.inf) / np.median(errors.scale * sizes)
-        gross = gross_limit(np.abs(centred[errors.y != tie]), 3 * step, policy.n_unseen)
+        step = np.diff(np.unique(errors.y)).min(initial=np.inf) / np.median(errors.scale * sizes)
+        is_largest = errors.independent(np.abs(centred)) & (errors.y != tie)
+        gross = gross_limit(np.abs(centred[is_largest]), 3 * step, policy.n_unseen)
         deviation, typical = robust_deviation(centred), float(np.median(errors.y))
         if policy.is_student:
             named = StudentFit.of(centred) if deviation else None
             return cls(None, False, center, deviation, np.inf, named, np.nan, typical, False)
 
-        inside = centred[(np.abs(centred) < gross) | (errors.y == tie)]
+        inside = centred[is_draw & ((np.abs(centred) < gross) | (errors.y == tie))]
         skewed, student = is_skewed(inside), None
         if len(inside) >= _FEWEST_ROWS and deviation and np.isnan(tie):
             efficiency = StudentFit.of(inside).efficiency

@@ -12,6 +12,7 @@ from eigenfit._state import NOT_NEGATIVE, POSITIVE, Bounds, Floats, Stored, Wher
 from eigenfit._uncertainty.conformal import Calibrator, SignedCalibrator
 from eigenfit._uncertainty.dependence import Dependence, widening
 from eigenfit._uncertainty.noise_profile import NoiseProfile
+from eigenfit._uncertainty.ties import Tie
 
 #: Where the rows only say that a mean is near 0, its logarithm has a long lower tail. A normal
 #: approximation mirrors that upward, so the mean of y allows for no more variance than this.
@@ -60,6 +61,11 @@ class Predictive(Stored):
     given_shape: SignedCalibrator | None = None
     usual_variance: _Variance = 0.0
     support: Annotated[Array | None, Floats(2, finite=False)] = None
+    tie: Tie | None = None
+
+    @property
+    def needs_columns(self) -> bool:
+        return bool(self.profile or self.tie)
 
     @property
     def likelihood(self) -> Numeric:
@@ -76,6 +82,7 @@ class Predictive(Stored):
             usual_variance=self.usual_variance * unit**2,
             profile=self.profile and self.profile.for_predictions_times(unit),
             support=None if self.support is None else self.support * unit,
+            tie=self.tie and self.tie.for_targets_times(unit),
         )
 
     def noise_at(self, X: Any, latent: Any) -> Any:
@@ -151,6 +158,8 @@ class Predictive(Stored):
             trust = np.minimum((noise + self.usual_variance) / (noise + variance + 1e-300), 1)
             scores = scores + trust * (shape.quantiles(levels) - scores)
         quantiles = likelihood.link_inverse(latent + np.sqrt(variance + noise) * scores)
+        if self.tie and w is None and known is None:
+            quantiles = self.tie.honoured(quantiles, levels, X, latent)
         return quantiles if self.support is None else np.clip(quantiles, *self.support)
 
     def relative_weight(self, w: Array | None, default: float) -> Any:
@@ -164,12 +173,12 @@ class Predictive(Stored):
             )
         return w / self.unit_weight if self.likelihood.has_noise else w
 
-    def with_noise_of(self, residuals: Array, others: Array, per_noise: Array) -> Self:
+    def with_noise_of(self, residuals: Array, others: Array, per_noise: Array, w: Array) -> Self:
         """With the likeliest noise, for residuals of variance ``others + noise * per_noise``."""
-        noise = float(np.mean(residuals**2 / per_noise))
+        noise = float(np.average(residuals**2 / per_noise, weights=w))
         for _ in range(20 * bool(noise)):
             variances = others + noise * per_noise
-            information = (per_noise / variances) ** 2
+            information = w * (per_noise / variances) ** 2
             likeliest = information @ ((residuals**2 - others) / per_noise) / information.sum()
             noise = max(float(likeliest), noise / 3)
         return replace(self, noise=noise)
@@ -181,15 +190,16 @@ def is_discounted(predictives: list[Predictive], scores: Array) -> Array:
     return (is_robust & (np.abs(scores) > _OUTLYING)).any(axis=1)
 
 
-def error_shape(scores: Array, dependence: Dependence, outlier_share: float) -> Calibrator | None:
+def error_shape(
+    scores: Array, w: Array, dependence: Dependence, outlier_share: float
+) -> Calibrator | None:
     """That of held-out errors over their deviations, unless they could be standard normal."""
-    n_draws = len(scores) / dependence.design_effect
-    if n_draws < _FEWEST_ROWS or not np.isfinite(scores).all():
+    n = w.sum() ** 2 / (w @ w)
+    if (n_draws := n / dependence.design_effect) < _FEWEST_ROWS or not np.isfinite(scores).all():
         return None
     expected = np.diff([0, *_CHECKED_LEVELS, 1])
-    shares = np.bincount(ndtri(_CHECKED_LEVELS).searchsorted(scores), minlength=len(expected))
-    statistic = n_draws * np.sum((shares / len(scores) - expected) ** 2 / expected)
-    if chdtrc(len(expected) - 1, statistic) > _FALSE_ALARMS and outlier_share * len(scores) <= 2:
+    shares = np.bincount(ndtri(_CHECKED_LEVELS).searchsorted(scores), w, len(expected)) / w.sum()
+    statistic = n_draws * np.sum((shares - expected) ** 2 / expected)
+    if chdtrc(len(expected) - 1, statistic) > _FALSE_ALARMS and outlier_share * n <= 2:
         return None
-    ones = np.ones(len(scores))
-    return Calibrator.of_signed_scores(scores, ones, len(scores), dependence.degrees, outlier_share)
+    return Calibrator.of_signed_scores(scores, w, round(n), dependence.degrees, outlier_share)

@@ -15,6 +15,7 @@ from eigenfit._uncertainty.given import GivenErrors
 from eigenfit._uncertainty.reach import Reach
 from eigenfit._uncertainty.residuals import ResidualModel, ResidualTable
 from eigenfit._uncertainty.row_variances import NewRows
+from eigenfit._uncertainty.ties import Tie
 
 _FEWEST_TIES, _LEAST_TIED_SHARE = 5, 0.01
 WHOLES = (1.0, 100.0)  # of shares and of percentages
@@ -54,7 +55,8 @@ class Quantiles(Stored):
     n_rows : int
         The independent rows that calibrated them.
     given : list of GivenErrors, or None
-        None if the model is of a release that knew nothing of a new row's weight or known error.
+        None if the model knows nothing of a new row's weight or known error.
+    ties : list of Tie or None, or None
     """
 
     residuals: Annotated[list[ResidualModel], Size("k")]
@@ -64,6 +66,7 @@ class Quantiles(Stored):
     n_rows: Annotated[int, POSITIVE]
     reach: Reach | None = None
     given: Annotated[list[GivenErrors] | None, Size("k")] = None
+    ties: Annotated[list[Tie | None] | None, Size("k")] = None
 
     def _check_state(self, sizes: Sizes) -> None:
         low, high = self.support.T
@@ -89,14 +92,17 @@ class Quantiles(Stored):
         predicted, Y, w, n = held_out.predictions, held_out.Y, held_out.w, held_out.n_independent
         support = np.array([_support(*target) for target in zip(Y.T, lowest, *ends, strict=True)])
         known, caveats = 0 * Y if known is None else known, (held_out.dependence, outlier_share)
-        given, residuals = [], []
+        given, residuals, ties = [], [], []
         for j, (y, prediction) in enumerate(zip(Y.T, predicted.T, strict=True)):
             given.append(GivenErrors.fit(likelihood, y, prediction, w, known[:, j], *caveats))
             # A precision or an exposure does not say how often such a row occurs.
             counts = np.ones(len(w)) if given[-1].weights_are_precisions else w
+            ties.append(tie := Tie.fit(table.values, table.n_codes, prediction, y))
+            if tie:
+                counts = counts * tie.relevance(table.values, prediction)
             rows = prediction, y, counts, is_validation
             residuals.append(ResidualModel.fit(table, *rows, support[j], n, *caveats))
-        return cls(residuals, lowest, support, Summary.of(Y, w).spread, n, given=given)
+        return cls(residuals, lowest, support, Summary.of(Y, w).spread, n, None, given, ties)
 
     def __call__(
         self,
@@ -140,8 +146,9 @@ class Quantiles(Stored):
         is_given = new.w is not None or new.known is not None
         if is_given and self.given is None:
             raise ValueError(
-                "This model is from an earlier release, which kept too little for y_std and "
-                "sample_weight. Fit it again, or leave them out."
+                "This model has kept too little for y_std and sample_weight, since it is from an "
+                "earlier release or is a compressed GP or Spectral model. Leave them out, or use a "
+                "new, full fit."
             )
         beyond = np.zeros_like(predicted[:, :1]) if self.reach is None else self.reach(Z)
         normal_scores, by_target = ndtri(levels), []
@@ -163,7 +170,10 @@ class Quantiles(Stored):
             low = np.where((beyond > 0) & (center < low), self.lowest[j], low)
             high = np.where((beyond > 0) & (center > high), np.inf, high)
             # As far as a prediction copies a known target, it is a median and no mean.
-            by_target.append(np.clip(widened + copied * (center - median), low, high))
+            quantiles = widened + copied * (center - median)
+            if self.ties and (tie := self.ties[j]) and not is_given:
+                quantiles = tie.honoured(quantiles, levels, Z, center)
+            by_target.append(np.clip(quantiles, low, high))
         return by_target
 
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
+from scipy.special import chdtrc
+from scipy.stats import rankdata
 
 from eigenfit._common import Array
 from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Integers, Stored
@@ -18,6 +20,8 @@ _DAMPING = 0.6
 MOST_LEVELS = 8
 _PREDICTION_KNOTS = [0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 1]
 _NARROWEST_RAMP = 0.2  # of the prediction, over the median residual there
+_MOST_COLUMNS, _N_BINS, _MOST_KNOTS = 6, 6, 16
+_FALSE_FINDS = 0.004  # the chance that values seem to vary where they do not
 
 
 @dataclass
@@ -40,6 +44,10 @@ class Ramps(Stored):
         columns, starts, widths = np.reshape(ramps, (-1, 3)).T.astype(np.float64, order="C")
         return cls(columns.astype(np.intp), starts, widths)
 
+    def for_predictions_times(self, factor: float) -> "Ramps":
+        factors = np.where(self.columns < 0, factor, 1.0)
+        return Ramps(self.columns, self.starts * factors, self.widths * factors)
+
     def __call__(self, Z: Array) -> Array:
         past, is_code = Z[:, self.columns] - self.starts, self.widths == 0
         rise = np.clip(past, 0, self.widths) / np.where(is_code, 1, self.widths)
@@ -59,6 +67,38 @@ def prediction_knots(predicted: Array, sizes: Array) -> Array:
         if knot - kept[-1] > _NARROWEST_RAMP * np.median(sizes[between]):
             kept.append(knot)
     return np.array(kept)
+
+
+def ramps_that_matter(Z: Array, n_codes: Array, values: Array, sizes: Array) -> Ramps:
+    """Along the few columns in which the `values` (n,) vary beyond chance, if there are any.
+
+    The last column of Z is the prediction, and `sizes` are those of its residuals.
+    """
+    n_codes, along_prediction = np.append(n_codes, 0), prediction_knots(Z[:, -1], sizes)
+    columns = _screen(Z, n_codes, along_prediction, values)
+    levels = np.linspace(0.005, 0.995, int(np.clip(len(Z) // 8, 4, _MOST_KNOTS)))
+    knots = {j: np.unique(np.quantile(Z[:, j], levels)) for j in columns.tolist()}
+    if knots.pop(Z.shape[1] - 1, None) is not None:
+        knots[-1] = along_prediction
+    return Ramps.between(n_codes, knots)
+
+
+def _screen(Z: Array, n_codes: Array, along_prediction: Array, values: Array) -> Array:
+    """The columns along which the values' ranks differ, by Kruskal and Wallis's test."""
+    ranks = rankdata(values)
+    ranks = (ranks - ranks.mean()) / (ranks.std() or 1)
+    edges = [*np.quantile(Z[:, :-1], np.arange(1, _N_BINS) / _N_BINS, axis=0).T]
+    chances = np.ones(Z.shape[1])
+    for j, inner in enumerate([*edges, along_prediction[1:-1]]):
+        bins = np.minimum(Z[:, j], MOST_LEVELS + 1) if n_codes[j] else inner.searchsorted(Z[:, j])
+        counts = np.bincount(bins := bins.astype(np.intp))
+        if (n_filled := np.count_nonzero(counts)) > 1:
+            statistic = (np.bincount(bins, ranks) ** 2 / np.maximum(counts, 1)).sum()
+            # A steady rise along the bins shows sooner in a test of its own.
+            trend = (ranks @ (bins - bins.mean())) ** 2 / (len(bins) * bins.var())
+            chances[j] = 2 * min(chdtrc(n_filled - 1, statistic), chdtrc(1, trend))
+    leading = np.argsort(chances, kind="stable")[:_MOST_COLUMNS]
+    return leading[chances[leading] < _FALSE_FINDS / len(chances)]
 
 
 class Scoring:

@@ -6,10 +6,10 @@ from eigenfit._common import Array
 from eigenfit._uncertainty.conformal import Calibrator
 
 
-def calibrate_sets(shares: Array, truth: Array, w: Array) -> Calibrator:
-    """From held-out probabilities (n, n_classes), and the positions (n,) of the true classes."""
-    doubts = _doubts(shares)[np.arange(len(truth)), truth]
-    return Calibrator.of_sizes(doubts[:, None], w, round(w.sum() ** 2 / (w @ w)))
+def calibrate_sets(true_shares: Array, w: Array, most_ranks: float = np.inf) -> Calibrator:
+    """From the held-out probabilities (n,) of the true classes."""
+    n = min(w.sum() ** 2 / (w @ w), most_ranks)
+    return Calibrator.of_sizes(_doubts(true_shares)[:, None], w, round(n))
 
 
 def class_sets(shares: Array, calibrator: Calibrator, coverage: float) -> Array:
