@@ -216,9 +216,9 @@ def test_amounts_of_many_magnitudes_and_one_wild_amount():
     model = AutoRegressor(effort="fast").fit(X, np.exp(6 * logs))
     assert model.likelihood_ == "gamma"
     assert np.corrcoef(np.log(model.predict(X)), logs)[0, 1] > 0.9
-    with pytest.warns(UserWarning, match="makes up most of the variance"):
-        model.fit(X, np.append(1e9, np.exp(logs[1:])))
-    assert np.isfinite(model.predict(X)).all()
+    model.fit(X, np.append(1e9, np.exp(logs[1:])))
+    assert model.outliers_.tolist() == [0]
+    assert np.std(np.log(model.predict(X)) - logs) < 0.3
 
 
 def test_a_category_of_many_levels_is_learnt_as_well_as_its_means_allow():

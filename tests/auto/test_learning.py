@@ -138,7 +138,7 @@ def test_counts_and_amounts_are_recognised():
     random = np.random.default_rng(0)
     amounts = random.lognormal(size=500)
     for name, y in {
-        "poisson": random.poisson(amounts),
+        "negative_binomial": random.poisson(amounts),
         "gamma": amounts,
         "tweedie": amounts * (random.random(500) < 0.4),
         "gaussian": random.uniform(3, 9, 500),

@@ -38,7 +38,12 @@ def test_a_time_series_split_needs_sorted_dates():
 
 
 @pytest.mark.parametrize(
-    "model", [SpectralRegressor(), SparseBasisRegressor(), AutoRegressor(effort="fast")]
+    "model",
+    [
+        SpectralRegressor(),
+        SparseBasisRegressor(),
+        AutoRegressor(effort="fast", likelihood="gaussian"),
+    ],
 )
 def test_one_wild_target_is_named_unless_it_has_no_weight(model):
     X, y = sine_data(100)

@@ -50,6 +50,8 @@ def fit(model, X, y, way, monkeypatch):
 @pytest.mark.parametrize("way", ["array", "batches", "stream"])
 @pytest.mark.parametrize("rows, subject", [([9], "One row's"), ([9, 150], "2 rows'")])
 def test_the_same_advice_on_every_way_in(model, way, rows, subject, monkeypatch):
+    if "likelihood" in model.get_params():
+        model = clone(model).set_params(likelihood="gaussian")
     coded = y.copy()
     coded[rows] = -9999
     others = f"between {np.delete(y, rows).min():.6g} and {np.delete(y, rows).max():.6g}"
@@ -57,6 +59,18 @@ def test_the_same_advice_on_every_way_in(model, way, rows, subject, monkeypatch)
         fitted = fit(model, X, coded, way, monkeypatch)
     assert [warning.filename for warning in said] == [__file__]
     assert FitSummary.of(fitted).warnings == (str(said[0].message),)
+
+
+@pytest.mark.parametrize("model", [GPRegressor("rbf", centers=30), AutoRegressor(effort="fast")])
+@pytest.mark.parametrize("way", ["array", "batches", "stream"])
+def test_codes_for_missing_targets_are_discounted_on_every_way_in(model, way, monkeypatch):
+    X, y = sine_data(2000 if way == "stream" and isinstance(model, GPRegressor) else 200)
+    coded = y.copy()
+    coded[[9, 150]] = -9999
+    fitted = fit(model, X, coded, way, monkeypatch)
+    assert np.sqrt(np.mean((fitted.predict(X) - y) ** 2)) < 0.2
+    if way != "stream":
+        assert fitted.outliers_.tolist() == [9, 150]
 
 
 @REGRESSORS

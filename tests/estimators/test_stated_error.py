@@ -113,7 +113,8 @@ def test_a_named_criterion_is_warned_of_near_copies():
 def test_independent_rows_are_no_near_copies(seed, m, n_continuous, n_binary):
     random = np.random.default_rng(seed)
     X = np.c_[random.lognormal(size=(m, n_continuous)), random.integers(2, size=(m, n_binary))]
-    assert label_near_copies(euclidean(X, X.std(axis=0)), m, CpuBackend(1)) is None
+    Y = random.normal(size=(m, 1))
+    assert label_near_copies(euclidean(X, X.std(axis=0)), Y, CpuBackend(1)) is None
 
 
 @given(st.integers(0, 999), st.integers(11, 900), st.integers(1, 30))

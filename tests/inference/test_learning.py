@@ -165,7 +165,7 @@ def test_detail_near_the_spacing_of_the_rows_is_found(shrink):
 
 
 def test_numbers_stay_and_the_learnt_kernel_gives_the_same_model_again():
-    model = GPRegressor(2 * RBF().on(0) + Matern(3.0) + 0.5).fit(X, y)
+    model = GPRegressor(2 * RBF().on(0) + Matern(3.0) + 0.5, likelihood="gaussian").fit(X, y)
     (first, second), constant = (model.kernel_.k1.k1, model.kernel_.k1.k2), model.kernel_.k2
     assert (first.k1.value, second.k2.length_scale, constant.value) == (2, 3.0, 0.5)
     again = GPRegressor(model.kernel_, noise=model.noise_).fit(X, y)

@@ -89,6 +89,10 @@ def fit_all():
     noisy = np.exp(y + np.arange(110) * 47 % 11 / 5)
     models |= {
         "counts": eigenfit.GPRegressor("rbf", likelihood="poisson").fit(two, np.exp(y).round()),
+        "groups": eigenfit.GPRegressor("rbf", likelihood="gaussian").fit(
+            two, y, groups=np.arange(110) // 5
+        ),
+        "noises": eigenfit.GPRegressor("rbf").fit(two, np.column_stack([y, noisy * (two.a > 0)])),
         "AutoRegressor": regressor(effort="fast").fit(X, y),
         "AutoClassifier": classifier().fit(mixed, labels),
         "amounts": regressor().fit(mixed.iloc[twice], noisy.iloc[twice]),

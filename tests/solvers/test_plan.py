@@ -111,7 +111,7 @@ def test_a_new_solver_serves_every_estimator_and_likelihood(monkeypatch, tmp_pat
 class LogisticErrors(Numeric):
     """Errors of a logistic distribution, whose squared scale is the noise."""
 
-    has_noise = True
+    name, has_noise = "logistic", True
 
     def log_density(self, F, Y, strength):
         errors = np.abs(Y - F) * np.sqrt(strength)
@@ -121,8 +121,8 @@ class LogisticErrors(Numeric):
         pull = np.tanh((Y - F) * np.sqrt(strength) / 2)
         return np.sqrt(strength) * pull, strength * (1 - pull**2) / 2
 
-    def quantiles(self, mean, variance, noise, levels):
-        return mean[..., None] + np.sqrt(noise + 3 * variance / np.pi**2)[..., None] * logit(levels)
+    def quantiles(self, mean, variance, noise, levels, w=1.0):
+        return mean + np.sqrt(noise / w + 3 * variance / np.pi**2) * logit(levels)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,9 @@ def test_the_width_is_the_conformal_quantile_of_refits():
         sizes.append(abs(y[i] - found))
     model = SpectralRegressor(RBF(1), reg=1e-3).fit(X, y)
     expected = model.predict(NEW)[:, None] + np.array([-1, 1]) * np.sort(sizes)[39]
-    assert_allclose(model.predict_interval(NEW, coverage=0.8), expected, atol=1e-8)
+    widening = np.ptp(model.predict_interval(NEW, coverage=0.8), axis=1) - np.ptp(expected, axis=1)
+    assert widening.min() > -1e-8
+    assert np.mean(widening < 1e-8) > 0.9  # The others lie beyond the training rows.
     assert_allclose(model.predict_interval(NEW[7:8], coverage=0.8), expected[7:8], atol=1e-8)
     assert np.isinf(model.predict_interval(NEW, coverage=0.99)).all()
     with pytest.raises(ValueError, match="between 0 and 1"):

@@ -106,9 +106,17 @@ def test_the_median_of_a_copy_is_its_known_target():
 
 
 def test_weights_say_which_rows_the_levels_hold_for():
-    y = X[:, 0] + np.random.default_rng(1).normal(size=len(X)) * np.tile([1, 3], len(X) // 2)
+    y = X[:, 0] + np.random.default_rng(1).normal(size=len(X)) * np.tile([3, 1], len(X) // 2)
     model = fitted(X, y, sample_weight=np.tile([1, 1e-3], len(X) // 2))
-    assert np.ptp(model.predict_interval(NEW), axis=1).mean() == pytest.approx(3.29, rel=0.08)
+    assert np.ptp(model.predict_interval(NEW), axis=1).mean() == pytest.approx(9.87, rel=0.08)
+
+
+def test_weights_that_are_precisions_give_each_new_row_its_own_width():
+    y = X[:, 0] + np.random.default_rng(1).normal(size=len(X)) * np.tile([1, 3], len(X) // 2)
+    model = fitted(X, y, sample_weight=np.tile([9, 1], len(X) // 2))
+    for weight, width in ((9, 3.29), (1, 9.87)):
+        ends = model.predict_interval(NEW, sample_weight=weight)
+        assert np.ptp(ends, axis=1).mean() == pytest.approx(width, rel=0.1)
 
 
 def test_each_target_has_its_own_quantiles():

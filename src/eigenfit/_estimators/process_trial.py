@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eigenfit import _thresholds as thresholds
 from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset, Dataset, MappedDataset
@@ -23,6 +24,8 @@ from eigenfit._uncertainty.noise import Errors, Noise
 from eigenfit._uncertainty.row_variances import RowVariances
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._sparse import SparseRows
+
+_FEWEST_HELD_OUT = 200
 
 
 class Setup(NamedTuple):
@@ -41,8 +44,9 @@ class Setup(NamedTuple):
         return task, fit_process(task, self.centers)
 
     def columns(self, X: Array) -> Array:
-        """Those along which the noise may vary. A sparse X offers none."""
-        return X[:, :0] if isinstance(self.kernels[0], SparseRows) else X
+        """Those along which the noise may vary. A wide X offers none, be it sparse or dense."""
+        is_wide = X.shape[1] > thresholds.MOST_DENSIFIED_COLUMNS
+        return X[:, :0] if is_wide or isinstance(self.kernels[0], SparseRows) else X
 
     @property
     def view(self) -> Callable[[Array], Any]:
@@ -119,22 +123,13 @@ class ProcessTrial:
 
     @cached_property
     def errors(self) -> Errors:
-        return self.errors_of(0)
+        """Of the held-out rows or, where those are too few to show a tail, of all."""
+        held_out, data = self.errors_of(0), self.observed.data
+        is_short = len(held_out.y) < _FEWEST_HELD_OUT and isinstance(data, ArrayDataset)
+        return self._of_all_rows(held_out) if is_short else held_out
 
     def errors_of(self, target: int) -> Errors:
-        rows, predicted = self.held_out, self.fit.held_out_mean[:, target]
-        variances = RowVariances.fit(
-            rows.Y[:, target] - predicted, rows.w, self.known_variances(rows)
-        )
-        errors = _errors(
-            self.setup.columns(rows.X),
-            rows,
-            target,
-            predicted,
-            variances,
-            self.known_variances(rows),
-        )
-        errors = replace(errors, groups=self.task.groups_of(rows))
+        errors = self._errors_at(self.held_out, self.fit.held_out_mean[:, target], target)
         if self.fit.held_out_variance is None:
             return errors
         latent, noise = self.fit.held_out_variance[:, target], self.fit.process.noise
@@ -142,19 +137,12 @@ class ProcessTrial:
         return replace(errors, ignorance=np.sqrt(np.maximum(relative, 1)))
 
     def reweighted(self, noise: Noise) -> "ProcessTrial":
-        observed, backend, held_out = self.observed, self.setup.backend, self.errors
-        known = self.known_variances(self.held_out)
-        variances = RowVariances.fit(held_out.y - held_out.predicted, held_out.w, known)
+        observed, held_out = self.observed, self.errors_of(0)
         if not isinstance(data := observed.data, ArrayDataset):
-            reweigh = _Reweighting(self.fit.posterior, noise, variances)
-            used = replace(observed, data=mapped(data, reweigh, backend))
+            reweigh = _Reweighting(self.fit.posterior, noise, self._row_variances(0))
+            used = replace(observed, data=mapped(data, reweigh, self.setup.backend))
             return ProcessTrial(self.setup, self.likelihood, observed, used, noise)
-        errors = held_out
-        if len(held_out.ids) < data.n_rows:
-            rows, predicted = data.rows(), self._predict_all(data)
-            predicted[held_out.ids] = held_out.predicted
-            X, known = self.setup.columns(rows.X), self.known_variances(rows)
-            errors = _errors(X, rows, 0, predicted, variances, known)
+        errors = self._of_all_rows(held_out)
         factors, known_errors = noise.factors(errors), observed.known_errors
         used = replace(
             observed,
@@ -164,12 +152,27 @@ class ProcessTrial:
         is_outlier = noise.is_outlier(errors)
         return ProcessTrial(self.setup, self.likelihood, observed, used, noise, is_outlier)
 
-    def _predict_all(self, data: ArrayDataset) -> Array:
+    def _row_variances(self, target: int) -> RowVariances:
+        rows = self.held_out
+        residuals = rows.Y[:, target] - self.fit.held_out_mean[:, target]
+        return RowVariances.fit(residuals, rows.w, self.known_variances(rows))
+
+    def _errors_at(self, rows: Rows, predicted: Array, target: int) -> Errors:
+        variances, known = self._row_variances(target), self.known_variances(rows)
+        errors = _errors(self.setup.columns(rows.X), rows, target, predicted, variances, known)
+        return replace(errors, groups=self.task.groups_of(rows))
+
+    def _of_all_rows(self, held_out: Errors) -> Errors:
         """With few centres, a row has little say in its own prediction."""
-        posterior, backend = self.fit.posterior, self.setup.backend
+        data, posterior, backend = self.observed.array, self.fit.posterior, self.setup.backend
+        if len(held_out.ids) == data.n_rows:
+            return held_out
         if isinstance(posterior, NearestPosterior):
-            return posterior.held_out(data.ids, self.observed.groups, backend)[:, 0]
-        return posterior.mean(self.setup.view(data.rows().X), backend)[:, 0]
+            predicted = posterior.held_out(data.ids, self.observed.groups, backend)[:, 0]
+        else:
+            predicted = posterior.mean(self.setup.view(data.rows().X), backend)[:, 0]
+        predicted[held_out.ids] = held_out.predicted
+        return self._errors_at(data.rows(), predicted, 0)
 
 
 def _errors(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from eigenfit import _thresholds as thresholds
 from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array, check_choice, check_count, check_flag, check_positive
@@ -223,8 +224,9 @@ class SpectralRegressor(Regression, SpectralModel):
         self, training: TrainingSet, kernel: Kernel, targets: Targets, backend: Backend
     ) -> HeldOut:
         held_out = super()._fit_training_set(training, kernel, targets, backend)
-        # A linear model is taken at its word beyond the data, and other kernels have no columns.
-        if self._dense_centers is not None and not hasattr(self, "coef_"):
+        # A linear model is taken at its word beyond the data. A wide X is treated as a sparse one.
+        is_narrow = training.data.n_columns <= thresholds.MOST_DENSIFIED_COLUMNS
+        if is_narrow and self._dense_centers is not None and not hasattr(self, "coef_"):
             spreads, X = (
                 training.data.targets.spread * training.units,
                 training.data.sample(_SURVEYED_ROWS).X,

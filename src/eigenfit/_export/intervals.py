@@ -67,7 +67,9 @@ def _traced(reach: Any) -> Any:
 
 def _distance(prototypes: Prototypes, Z: Any) -> Any:
     """As calling `prototypes`, whose compiled search has no operator in a graph."""
-    points, centers = Z[:, prototypes.columns] @ prototypes.matrix, prototypes.centers
+    origin = prototypes.centers[0]
+    points = Z[:, prototypes.columns] @ prototypes.matrix - origin
+    centers = prototypes.centers - origin
     squares = _squares(points) - points @ (2 * centers.T) + _squares(centers).T
     return np.sqrt(np.maximum(squares.min(axis=1, keepdims=True), 0))
 

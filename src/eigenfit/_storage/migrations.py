@@ -73,6 +73,10 @@ def _from_format_2(name: str, fields: Fields) -> str | None:
         _gather_record(fields)
     if "_residual_sizes_" in fields:
         fields["_calibrator_"] = find_class("Calibrator")(fields.pop("_residual_sizes_"))
+    if name == "Reach":
+        _fill_in(fields, {"steepness": 0.0, "squashes": None})
+    if name == "Quantiles":
+        _fill_in(fields, {"given": None, "ties": None})
     if name == "Network":
         _fill_in(fields, {"lowest": None})  # The step of its estimator replaces that.
     if name == "ResidualModel":

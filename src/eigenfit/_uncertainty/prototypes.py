@@ -46,7 +46,7 @@ class Prototypes(Stored):
             means = pd.DataFrame(points).groupby(sources[:_MOST_ROWS], sort=False).mean()
             centers = _cluster(means.to_numpy(), FEWEST_SOURCES)
         if whiten:
-            within = points - centers[vq(points, centers)[0]]
+            within = points - centers[_nearest(points, centers)[0]]
             variances, axes = np.linalg.eigh(within.T @ within / len(within))
             floor = (_SHRINKAGE + len(columns) / len(within)) * variances.mean() + 1e-6
             axes = axes / np.sqrt(variances + floor)
@@ -55,14 +55,19 @@ class Prototypes(Stored):
 
     def __call__(self, Z: Array) -> Array:
         """The distance (n, 1) to the nearest."""
-        return vq(Z[:, self.columns] @ self.matrix, self.centers, check_finite=False)[1][:, None]
+        return _nearest(Z[:, self.columns] @ self.matrix, self.centers)[1][:, None]
+
+
+def _nearest(points: Array, centers: Array) -> tuple[Array, Array]:
+    """Each point's centre and distance. Moving the origin keeps the digits of large numbers."""
+    return vq(points - centers[0], centers - centers[0], check_finite=False)
 
 
 def _cluster(points: Array, smallest: int) -> Array:
     """Means by k-means, each of at least `smallest` points if there are so many."""
     centers = points[: np.clip(len(points) // _ROWS_PER_CENTER, 1, _MOST_CENTERS)]
     for _ in range(_STEPS):
-        labels = vq(points, centers)[0]
+        labels = _nearest(points, centers)[0]
         sizes = np.bincount(labels)
         kept = sizes >= min(smallest, sizes.max())
         sums = np.transpose([np.bincount(labels, column) for column in points.T])
