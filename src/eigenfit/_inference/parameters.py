@@ -1,7 +1,7 @@
 """A kernel's learnable hyperparameters, as one vector with a standard normal prior.
 
-Each parameter is positive. Its logarithm is a starting value plus a multiple of the vector's
-entries. The priors are wide: they matter only where the rows say little.
+Each parameter, or its logarithm, is a starting value plus a multiple of the vector's entries. The
+priors are wide: they matter only where the rows say little.
 """
 
 from collections.abc import Iterator
@@ -14,19 +14,15 @@ import numpy as np
 from eigenfit._common import Array
 from eigenfit._inference.learner import Parameterization
 from eigenfit._inference.process import Process
-from eigenfit.kernels import Kernel, Periodic
+from eigenfit.kernels import Kernel
 from eigenfit.kernels._base import Constant, Product, Sum, Wrapper, leaves
-from eigenfit.kernels._radial import Radial
+from eigenfit.kernels._learnable import Learnable
 from eigenfit.kernels._sparse import SparseRows
 
 # The priors' standard deviations, for the natural logarithm of each parameter.
 _AMPLITUDE_STD = 4.0
 _NOISE_STD = 4.0
 _GROUP_STD = 2.5
-_SCALE_STD = 2.5
-_COLUMN_STD = 2.2
-_OTHER_STD = 2.0
-_MOST_COLUMNS = 1000  # With more columns, one factor scales all their spreads.
 
 
 class Amplitude(Constant):
@@ -36,14 +32,7 @@ class Amplitude(Constant):
 @dataclass(frozen=True)
 class Parameter:
     owner: Kernel | None  # None for a field of the process, such as the noise
-    name: str
-    start: Array  # logs, of shape () or (d,)
-    shared: float  # The prior deviation of a shift that all entries share.
-    separate: float = 0.0  # The prior deviation of each entry's additional shift.
-
-    @property
-    def size(self) -> int:
-        return 1 + self.start.size if self.separate > 0 else 1
+    learnable: Learnable
 
 
 class KernelParameters(Parameterization):
@@ -64,31 +53,33 @@ class KernelParameters(Parameterization):
         kernel = _with_amplitudes(process.kernel._map(lambda leaf, _: copy(leaf)))
         self._process = replace(process, kernel=kernel)
         self.items = [
-            item
+            Parameter(leaf, learnable)
             for leaf, leaf_spread in leaves(kernel, spread)
-            for item in _free_parameters(leaf, leaf_spread)
+            for learnable in list(leaf._learnables(leaf_spread))
         ]
         for item in self.items:
-            _set_parameter(item, item.start)
+            setattr(item.owner, item.learnable.name, item.learnable.value())
         terms = list(_learnt_terms(kernel, X))
         for amplitude, size in terms:
             start = np.log(variance / len(terms) / (size or 1.0))
-            self.items.append(Parameter(amplitude, "value", start, _AMPLITUDE_STD))
+            self.items.append(Parameter(amplitude, Learnable("value", start, _AMPLITUDE_STD)))
         if learns_noise:
-            self.items.append(Parameter(None, "noise", np.log(process.noise), _NOISE_STD))
+            noise = Learnable("noise", np.log(process.noise), _NOISE_STD)
+            self.items.append(Parameter(None, noise))
         if process.groups is not None:
-            start = np.log(variance / 10)
-            self.items.append(Parameter(None, "group_variance", start, _GROUP_STD))
-        ends = np.cumsum([0, *[item.size for item in self.items]])
+            groups = Learnable("group_variance", np.log(variance / 10), _GROUP_STD)
+            self.items.append(Parameter(None, groups))
+        widths = [item.learnable.widths for item in self.items]
+        ends = np.cumsum([0, *map(len, widths)])
         self._slices = list(map(slice, ends[:-1], ends[1:]))
-        self.widths = np.concatenate(
-            [[], *[[item.shared, *[item.separate] * (item.size - 1)] for item in self.items]]
-        )
+        self.widths = np.concatenate([[], *widths])
 
     def places(self, name: str) -> list[int]:
         """The index in the vector of the shared entry of each parameter with this name."""
         return [
-            s.start for item, s in zip(self.items, self._slices, strict=True) if item.name == name
+            entries.start
+            for item, entries in zip(self.items, self._slices, strict=True)
+            if item.learnable.name == name and item.learnable.shared_std
         ]
 
     def process(self, vector: Array) -> Process:
@@ -102,29 +93,27 @@ class KernelParameters(Parameterization):
         """Set the parameters of the working copy of the kernel, and return the process's own."""
         fields, steps = {}, vector * self.widths
         for item, entries in zip(self.items, self._slices, strict=True):
-            logs = item.start + steps[entries][0] + (steps[entries][1:] if item.separate else 0)
+            value = item.learnable.value(steps[entries])
             if item.owner is None:
-                fields[item.name] = float(np.exp(logs))
-            _set_parameter(item, logs)
+                fields[item.learnable.name] = value
+            else:
+                setattr(item.owner, item.learnable.name, value)
         return fields
 
     def gradient(self, vector: Array, evidence: Any) -> Array:
         self._move_to(vector)
-        slices_by_owner: dict[int, dict[str, slice]] = {}
+        by_owner: dict[int, dict[str, tuple[Learnable, slice]]] = {}
         for item, entries in zip(self.items, self._slices, strict=True):
-            slices_by_owner.setdefault(id(item.owner), {})[item.name] = entries
+            by_owner.setdefault(id(item.owner), {})[item.learnable.name] = item.learnable, entries
 
         def chain_rule(X: Array, Z: Array, weights: Array) -> Array:
             gradient = np.zeros(len(vector))
-            shares = self._process.kernel._shares(
-                X, Z, weights, lambda leaf: id(leaf) in slices_by_owner
-            )
+            shares = self._process.kernel._shares(X, Z, weights, lambda leaf: id(leaf) in by_owner)
             for leaf, left, right, leaf_weights, _ in shares:
-                names = slices_by_owner[id(leaf)]
-                for name, slopes in leaf.gradient(left, right, leaf_weights, [*names]).items():
-                    item_gradient = gradient[names[name]]
-                    item_gradient[0] += np.sum(slopes)
-                    item_gradient[1:] += slopes if len(item_gradient) > 1 else 0
+                by_name = by_owner[id(leaf)]
+                for name, slopes in leaf.gradient(left, right, leaf_weights, [*by_name]).items():
+                    learnable, entries = by_name[name]
+                    gradient[entries] += learnable.shift_slopes(slopes)
             return gradient
 
         gradient = evidence.kernel_gradient(chain_rule)
@@ -137,31 +126,6 @@ class KernelParameters(Parameterization):
 
 def has_fixed_amplitude(kernel: Kernel) -> bool:
     return any(isinstance(leaf, Constant) for leaf, _ in leaves(kernel))
-
-
-def _set_parameter(item: Parameter, logs: Array) -> None:
-    if item.owner is not None:
-        setattr(item.owner, item.name, np.exp(logs) if np.ndim(logs) else float(np.exp(logs)))
-
-
-def _free_parameters(leaf: Kernel, spread: Array) -> Iterator[Parameter]:
-    """The learnable parameters of a leaf kernel, whose columns have this spread."""
-    if isinstance(leaf, Periodic) and (width := leaf.__dict__.pop("_period_width_", None)):
-        yield Parameter(
-            leaf, "period", np.log(leaf.period), 0.1 * width, width * np.ndim(leaf.period) or 0
-        )
-    if isinstance(leaf, Radial):
-        if leaf._is_automatic:
-            start = np.log(leaf._automatic_scale(spread, 1.0))
-            # With many columns, separate length scales would overfit, so their prior is narrower.
-            separate = 0.0
-            if 1 < start.size <= _MOST_COLUMNS:
-                separate = _COLUMN_STD * min(1, 10 / start.size) ** 0.35
-            yield Parameter(leaf, "length_scale", start, _SCALE_STD, separate)
-        return
-    for name, value in leaf.get_params(deep=False).items():  # a user's own kernel
-        if isinstance(value, str) and value == "auto":
-            yield Parameter(leaf, name, np.zeros(()), _OTHER_STD)
 
 
 def _factors(kernel: Kernel) -> list[Kernel]:

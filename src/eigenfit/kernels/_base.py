@@ -19,6 +19,9 @@ from eigenfit._backends.base import blocks
 from eigenfit._backends.sums import ConstantTiles, SumTiles, TermTiles
 from eigenfit._common import Array, check_positive
 from eigenfit._state import Stored
+from eigenfit.kernels._learnable import Learnable
+
+_UNKNOWN_STD = 2.0  # The prior deviation of the logarithm of a user's parameter.
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,8 @@ class Kernel(Stored, BaseEstimator):
     """
 
     # The rest of the protocol has defaults that follow from `__call__`. `_tiles` and `_diagonal`
-    # evaluate, `_check` and `_fit` settle parameters, and `_map` and `_shares` reach the parts.
-    # `_rank` and the flags only allow shortcuts.
+    # evaluate, `_check`, `_fit` and `_learnables` settle parameters, and `_map` and `_shares` reach
+    # the parts. `_rank` and the flags only allow shortcuts.
 
     # True if the kernel is known to be positive semi-definite. Others are checked on the data.
     _definite = False
@@ -131,6 +134,16 @@ class Kernel(Stored, BaseEstimator):
     def _fit(self, columns: Columns) -> "Kernel":
         """The kernel with all but its automatic length scale settled."""
         return self
+
+    def _learnables(self, spread: Array) -> Iterator[Learnable]:
+        """What the GP estimators learn of a part that has no parts, for columns of this spread.
+
+        It is called once after `_fit`, on a copy whose attributes the learner then sets. So it may
+        remove what `_fit` has noted for it.
+        """
+        for name, value in self.get_params(deep=False).items():
+            if isinstance(value, str) and value == "auto":
+                yield Learnable(name, 0.0, _UNKNOWN_STD)
 
     def _map(self, function: "Visitor", values: Array | None = None) -> "Kernel":
         """The kernel with each part that has no parts replaced by what the function makes of it.

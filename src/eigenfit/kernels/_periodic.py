@@ -1,5 +1,6 @@
 """A kernel for functions that repeat, and the search for their period."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from eigenfit._backends.sums import SumTiles, TermTiles
 from eigenfit._common import Array
 from eigenfit._state import MAY_BE_UNSET, Sizes, require
 from eigenfit.kernels._base import Columns, Kernel
+from eigenfit.kernels._learnable import Learnable
 from eigenfit.kernels._radial import RBF, Radial, check_scale
 
 _MOST_ROWS, _MOST_CYCLES, _OVERSAMPLING, _HARMONICS = 1500, 2500, 4, 4
@@ -67,6 +69,13 @@ class Periodic(Radial):
         return settled
 
     _period_width_: Annotated[float, MAY_BE_UNSET]
+
+    def _learnables(self, spread: Array) -> Iterator[Learnable]:
+        if width := vars(self).pop("_period_width_", None):
+            yield Learnable(
+                "period", np.log(self.period), 0.1 * width, width * np.ndim(self.period)
+            )
+        yield from super()._learnables(spread)
 
     def _automatic_scale(self, spread: Array, factor: float) -> Array | float:
         scale = factor * np.sqrt(len(spread))

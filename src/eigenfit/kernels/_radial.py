@@ -1,5 +1,6 @@
 """Kernels that fall off with distance."""
 
+from collections.abc import Iterator
 from copy import copy
 from typing import Any, TypeGuard
 
@@ -15,6 +16,11 @@ from eigenfit._backends.profiles import from_squares
 from eigenfit._common import Array
 from eigenfit.kernels._base import Kernel, leaves
 from eigenfit.kernels._dot_product import squared_norms
+from eigenfit.kernels._learnable import Learnable
+
+# The prior deviations of the logarithm of all length scales, and of each column's beside that.
+SCALE_STD, _COLUMN_STD = 2.5, 2.2
+_MOST_COLUMNS = 1000  # With more columns, one factor scales all their spreads.
 
 
 class Radial(Kernel):
@@ -51,6 +57,16 @@ class Radial(Kernel):
             return float(factor * np.linalg.norm(spread, self._norm)) or np.inf
         typical_distance = np.count_nonzero(spread) ** (1 / self._norm)
         return np.where(spread > 0, spread * typical_distance * factor, np.inf)
+
+    def _learnables(self, spread: Array) -> Iterator[Learnable]:
+        if not self._is_automatic:
+            return
+        start = np.log(self._automatic_scale(spread, 1.0))
+        # With many columns, separate length scales would overfit, so their prior is narrower.
+        separate_std = 0.0
+        if 1 < start.size <= _MOST_COLUMNS:
+            separate_std = _COLUMN_STD * min(1, 10 / start.size) ** 0.35
+        yield Learnable("length_scale", start, SCALE_STD, separate_std)
 
     def _scaled(self, X: Array, Z: Array) -> tuple[Array, Array]:
         origin, scale = origin_of(Z), np.asarray(self.length_scale, dtype=np.float64)
