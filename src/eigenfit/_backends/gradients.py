@@ -42,13 +42,30 @@ class Slopes:
         _signed_sums(*map(np.ascontiguousarray, (pulls, X, Z.T)), sums)
         return -sums
 
+    def scale_slopes(self, X: Array, Z: Array, weights: Array) -> Array:
+        """The gradient (n, d) of each row's own sum in the log length scales."""
+        pulls = self._factor * self.pulls(X, weights)
+        if self._profile != "laplacian":
+            return X * (X * pulls.sum(1)[:, None] - 2 * pulls @ Z) + pulls @ (Z * Z)
+        columns = zip(X.T, Z.T, strict=True)
+        return np.transpose([(pulls * np.abs(x[:, None] - z)).sum(1) for x, z in columns])
+
 
 def scale_slopes(gaps: Array, weights: Array, profile: str) -> Array:
     """The gradient (d,) of ``weights @ k(gaps, 0)`` in the log length scales, at scales of 1."""
+    sizes = np.abs(gaps) if profile == "laplacian" else gaps * gaps
+    return _gap_pulls(gaps, weights, profile) @ sizes
+
+
+def stretch_slopes(gaps: Array, weights: Array, profile: str) -> Array:
+    """The same (d, d) in a matrix of length scales, at the identity, for a Euclidean profile."""
+    return (gaps.T * _gap_pulls(gaps, weights, profile)) @ gaps
+
+
+def _gap_pulls(gaps: Array, weights: Array, profile: str) -> Array:
     factor, slope_profile, stretch = _SLOPES[profile]
     values = from_point(np.zeros(gaps.shape[1]), gaps, np.array(stretch), slope_profile)
-    sizes = np.abs(gaps) if profile == "laplacian" else gaps * gaps
-    return factor * (_pulls(values, weights, profile) @ sizes)
+    return factor * _pulls(values, weights, profile)
 
 
 def _pulls(values: Array, weights: Array, profile: str) -> Array:

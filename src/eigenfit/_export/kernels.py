@@ -11,6 +11,7 @@ from eigenfit.kernels import RBF, Laplacian, Linear, Matern, Periodic, Polynomia
 from eigenfit.kernels._base import Constant, OnColumns, Product, Sum
 from eigenfit.kernels._dot_product import tanimoto
 from eigenfit.kernels._mixed import Mixed, mixed_kernel
+from eigenfit.kernels._sphere import RADIUS, Sphere
 
 
 def kernel_row(kernel: Any, x: Any, Z: Any) -> Any:
@@ -23,6 +24,11 @@ def kernel_row(kernel: Any, x: Any, Z: Any) -> Any:
     if kind is Constant:
         # With two axes, since a runtime may fold a scalar into a product in float32.
         return np.full((1, 1), float(kernel.value))
+    if kind is Sphere:
+        return kernel_row(kernel.kernel, _cartesian(x), _cartesian(Z))
+    if kind in (RBF, Matern) and kernel._is_rotated:
+        gaps = kernel._inverse_scale().T @ (x.T - Z.T)
+        return _profile(kernel, np.ones((1, d)) @ (gaps * gaps))
     if kind in (RBF, Matern, Laplacian):
         return _profile(kernel, _sums(kernel, x.T - Z.T))
     if kind is Periodic:
@@ -37,6 +43,15 @@ def kernel_row(kernel: Any, x: Any, Z: Any) -> Any:
         return tanimoto(_products(x, Z), (x * x).sum(1)[:, None] + (Z * Z).sum(1))
     name = getattr(getattr(kernel, "function", None), "__name__", kind.__name__)
     raise refusal(f"the kernel {name}", compresses=True)
+
+
+def _cartesian(degrees: Any) -> Any:
+    """As `kernels._sphere.cartesian`. Runtimes have a sine in float64, but no cosine."""
+    radians = degrees * np.full((1, 2), np.pi / 180)
+    sines, cosines = np.sin(radians), np.sin(radians + np.full((1, 2), np.pi / 2))
+    ring = cosines[:, 1:]
+    points = np.hstack([ring * cosines[:, :1], ring * sines[:, :1], sines[:, 1:]])
+    return points * np.full((1, 3), RADIUS)
 
 
 def _products(x: Any, Z: Any) -> Any:

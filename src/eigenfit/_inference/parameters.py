@@ -12,27 +12,26 @@ from typing import Any
 import numpy as np
 
 from eigenfit._common import Array
+from eigenfit._inference.dimensions import with_measured_starts
 from eigenfit._inference.learner import Parameterization
 from eigenfit._inference.process import Process
+from eigenfit._inference.scikit_kernels import Translation
 from eigenfit.kernels import Kernel
-from eigenfit.kernels._base import Constant, Product, Sum, Wrapper, leaves
+from eigenfit.kernels._base import Amplitude, Constant, Product, Sum, Wrapper, leaves
 from eigenfit.kernels._learnable import Learnable
 from eigenfit.kernels._sparse import SparseRows
 
 # The priors' standard deviations, for the natural logarithm of each parameter.
 _AMPLITUDE_STD = 4.0
 _NOISE_STD = 4.0
-_GROUP_STD = 2.5
-
-
-class Amplitude(Constant):
-    """A factor that is learnt."""
+_GROUP_STD = 4.0
 
 
 @dataclass(frozen=True)
 class Parameter:
     owner: Kernel | None  # None for a field of the process, such as the noise
     learnable: Learnable
+    entries: slice  # of the vector
 
 
 class KernelParameters(Parameterization):
@@ -45,93 +44,160 @@ class KernelParameters(Parameterization):
     spread : ndarray of shape (d,)
     variance : float
         A guess at the variance of the latent function.
+
+    Attributes
+    ----------
+    given_kernel : Kernel
+    kernel : Kernel
+        A working copy, whose leaves own the parameters. `move_to` sets them.
+    items : list of Parameter
     """
 
     def __init__(
         self, process: Process, learns_noise: bool, X: Array, spread: Array, variance: float
     ) -> None:
-        kernel = _with_amplitudes(process.kernel._map(lambda leaf, _: copy(leaf)))
-        self._process = replace(process, kernel=kernel)
-        self.items = [
-            Parameter(leaf, learnable)
-            for leaf, leaf_spread in leaves(kernel, spread)
-            for learnable in list(leaf._learnables(leaf_spread))
-        ]
-        for item in self.items:
-            setattr(item.owner, item.learnable.name, item.learnable.value())
-        terms = list(_learnt_terms(kernel, X))
-        for amplitude, size in terms:
-            start = np.log(variance / len(terms) / (size or 1.0))
-            self.items.append(Parameter(amplitude, Learnable("value", start, _AMPLITUDE_STD)))
+        translation = Translation(process.kernel._map(lambda leaf, _: copy(leaf)))
+        self.kernel = _with_amplitudes(translation.kernel)
+        self._process, self.given_kernel = process, process.kernel
+        self._arguments = learns_noise, X, spread, variance
+        self.items: list[Parameter] = []
+        self.widths = np.empty(0)
+        views = zip(leaves(self.kernel, spread), _leaf_rows(self.kernel, X), strict=True)
+        for (leaf, leaf_spread), rows in views:
+            learnables = translation.learnables(leaf, leaf_spread)
+            for learnable in with_measured_starts(leaf, learnables, rows):
+                self._add(leaf, learnable)
+        terms = list(learnt_terms(self.kernel))
+        sizes = [float(term._diagonal(X).mean()) or 1.0 for _, term in terms]
+        for (amplitude, _), size in zip(terms, sizes, strict=True):
+            learnable = Learnable("value", np.log(variance / len(terms) / size), _AMPLITUDE_STD)
+            self._add(amplitude, translation.amplitude(amplitude, learnable))
         if learns_noise:
             noise = Learnable("noise", np.log(process.noise), _NOISE_STD)
-            self.items.append(Parameter(None, noise))
+            self._add(None, translation.noise(noise))
         if process.groups is not None:
-            groups = Learnable("group_variance", np.log(variance / 10), _GROUP_STD)
-            self.items.append(Parameter(None, groups))
-        widths = [item.learnable.widths for item in self.items]
-        ends = np.cumsum([0, *map(len, widths)])
-        self._slices = list(map(slice, ends[:-1], ends[1:]))
-        self.widths = np.concatenate([[], *widths])
+            self._add(None, Learnable("group_variance", np.log(variance / 100), _GROUP_STD))
+
+    def _add(self, owner: Kernel | None, learnable: Learnable) -> None:
+        first, self.widths = len(self.widths), np.append(self.widths, learnable.widths)
+        self.items.append(Parameter(owner, learnable, slice(first, len(self.widths))))
+        if owner is not None:
+            setattr(owner, learnable.name, learnable.value())
 
     def places(self, name: str) -> list[int]:
         """The index in the vector of the shared entry of each parameter with this name."""
         return [
-            entries.start
-            for item, entries in zip(self.items, self._slices, strict=True)
+            item.entries.start
+            for item in self.items
             if item.learnable.name == name and item.learnable.shared_std
         ]
 
+    def for_kernel(self, kernel: Kernel) -> "KernelParameters":
+        """Those of the same process with another kernel."""
+        return KernelParameters(replace(self._process, kernel=kernel), *self._arguments)
+
+    def places_of(self, other: "KernelParameters") -> Array:
+        """Where each entry of another's vector lies in this one. Names are matched in order."""
+        unmatched, places = list(self.items), []
+        for item in other.items:
+            names = [each.learnable.name for each in unmatched]
+            first = unmatched.pop(names.index(item.learnable.name)).entries.start
+            places += range(first, first + len(item.learnable.widths))
+        return np.array(places, np.intp)
+
+    def scale_places(self) -> tuple[list[int], Array]:
+        """The shared entries of the parameters that are powers of a distance, and those powers."""
+        scales = [item for item in self.items if item.learnable.distance_power]
+        powers = np.array([item.learnable.distance_power for item in scales])
+        return [item.entries.start for item in scales], powers
+
+    def given_vector(self) -> Array | None:
+        """The vector of the user's guesses, if there are any."""
+        if all(item.learnable.given is None for item in self.items):
+            return None
+        return np.concatenate([item.learnable.given_shifts() for item in self.items]) / self.widths
+
     def process(self, vector: Array) -> Process:
-        fields = self._move_to(vector)
-        kernel = self._process.kernel._map(
-            lambda leaf, _: Constant(leaf.value) if isinstance(leaf, Amplitude) else copy(leaf)
-        )
+        fields = self.move_to(vector)
+        kernel = self.kernel._map(lambda leaf, _: leaf._as_learnt())
         return replace(self._process, kernel=kernel, **fields)
 
-    def _move_to(self, vector: Array) -> dict[str, Any]:
+    def move_to(self, vector: Array) -> dict[str, Any]:
         """Set the parameters of the working copy of the kernel, and return the process's own."""
-        fields, steps = {}, vector * self.widths
-        for item, entries in zip(self.items, self._slices, strict=True):
-            value = item.learnable.value(steps[entries])
+        fields, shifts = {}, vector * self.widths
+        for item in self.items:
+            value = item.learnable.value(shifts[item.entries])
             if item.owner is None:
                 fields[item.learnable.name] = value
             else:
                 setattr(item.owner, item.learnable.name, value)
         return fields
 
+    def items_by_owner(self) -> dict[int, dict[str, Parameter]]:
+        """Keyed by the id of a leaf or of None, and then by name."""
+        by_owner: dict[int, dict[str, Parameter]] = {}
+        for item in self.items:
+            by_owner.setdefault(id(item.owner), {})[item.learnable.name] = item
+        return by_owner
+
     def gradient(self, vector: Array, evidence: Any) -> Array:
-        self._move_to(vector)
-        by_owner: dict[int, dict[str, tuple[Learnable, slice]]] = {}
-        for item, entries in zip(self.items, self._slices, strict=True):
-            by_owner.setdefault(id(item.owner), {})[item.learnable.name] = item.learnable, entries
+        self.move_to(vector)
+        by_owner, shifts = self.items_by_owner(), vector * self.widths
+
+        def add(gradient: Array, item: Parameter, slopes: Array | float) -> None:
+            gradient[item.entries] += item.learnable.shift_slopes(slopes, shifts[item.entries])
 
         def chain_rule(X: Array, Z: Array, weights: Array) -> Array:
             gradient = np.zeros(len(vector))
-            shares = self._process.kernel._shares(X, Z, weights, lambda leaf: id(leaf) in by_owner)
+            shares = self.kernel._shares(X, Z, weights, lambda leaf: id(leaf) in by_owner)
             for leaf, left, right, leaf_weights, _ in shares:
-                by_name = by_owner[id(leaf)]
-                for name, slopes in leaf.gradient(left, right, leaf_weights, [*by_name]).items():
-                    learnable, entries = by_name[name]
-                    gradient[entries] += learnable.shift_slopes(slopes)
+                items = by_owner[id(leaf)]
+                for name, slopes in leaf.gradient(left, right, leaf_weights, [*items]).items():
+                    add(gradient, items[name], slopes)
             return gradient
 
         gradient = evidence.kernel_gradient(chain_rule)
-        noise = self.places("noise")
-        gradient[noise] = evidence.noise_gradient() if noise else 0
-        groups = self.places("group_variance")
-        gradient[groups] = evidence.group_gradient() if groups else 0
+        for name, item in by_owner.get(id(None), {}).items():
+            slope = evidence.noise_gradient() if name == "noise" else evidence.group_gradient()
+            add(gradient, item, slope)
         return gradient * self.widths
 
 
 def has_fixed_amplitude(kernel: Kernel) -> bool:
-    return any(isinstance(leaf, Constant) for leaf, _ in leaves(kernel))
+    return any(type(leaf) is Constant for leaf, _ in leaves(Translation(kernel).kernel))
 
 
-def _factors(kernel: Kernel) -> list[Kernel]:
+def learnt_terms(kernel: Kernel) -> Iterator[tuple[Kernel, Kernel]]:
+    """Each amplitude, and the product that it is a factor of, within that product's wrappers."""
     if isinstance(kernel, Wrapper):
+        for amplitude, term in learnt_terms(kernel.kernel):
+            yield amplitude, kernel._around(term)
+    elif isinstance(kernel, Sum):
+        yield from learnt_terms(kernel.k1)
+        yield from learnt_terms(kernel.k2)
+    else:
+        for factor in _factors(kernel, through_wrappers=False):
+            if isinstance(factor, Amplitude):
+                yield factor, kernel
+            elif isinstance(factor, Sum | Wrapper):
+                yield from learnt_terms(factor)
+
+
+def _leaf_rows(kernel: Kernel, X: Any) -> list[Any]:
+    """The rows as each of the kernel's `leaves` sees them."""
+    if isinstance(kernel, Wrapper):
+        return _leaf_rows(kernel.kernel, kernel._view(X))
+    if isinstance(kernel, Sum | Product):
+        return _leaf_rows(kernel.k1, X) + _leaf_rows(kernel.k2, X)
+    return [X]
+
+
+def _factors(kernel: Kernel, through_wrappers: bool = True) -> list[Kernel]:
+    if isinstance(kernel, Wrapper) and through_wrappers:
         return _factors(kernel.kernel)
-    return _factors(kernel.k1) + _factors(kernel.k2) if isinstance(kernel, Product) else [kernel]
+    if isinstance(kernel, Product):
+        return _factors(kernel.k1, through_wrappers) + _factors(kernel.k2, through_wrappers)
+    return [kernel]
 
 
 def _with_amplitudes(kernel: Kernel, in_product: bool = False) -> Kernel:
@@ -149,14 +215,3 @@ def _with_amplitudes(kernel: Kernel, in_product: bool = False) -> Kernel:
         return kernel._around(_with_amplitudes(kernel.kernel, in_product))
     assert isinstance(kernel, Product)
     return Product(_with_amplitudes(kernel.k1, True), _with_amplitudes(kernel.k2, True))
-
-
-def _learnt_terms(kernel: Kernel, X: Any) -> Iterator[tuple[Kernel, float]]:
-    """Each amplitude, and the mean diagonal of the kernel that it multiplies."""
-    if isinstance(kernel, Wrapper):
-        yield from _learnt_terms(kernel.kernel, kernel._view(X))
-    elif isinstance(kernel, Product) and isinstance(kernel.k1, Amplitude):
-        yield kernel.k1, float(kernel.k2._diagonal(X).mean())
-    elif isinstance(kernel, Sum | Product):
-        yield from _learnt_terms(kernel.k1, X)
-        yield from _learnt_terms(kernel.k2, X)

@@ -5,7 +5,7 @@ there with the curvature that is already known, and needs only a few steps.
 """
 
 from dataclasses import replace
-from itertools import islice, permutations, product
+from itertools import islice, pairwise, permutations, product
 
 import numpy as np
 
@@ -18,10 +18,14 @@ from eigenfit._inference.bfgs import Descent
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.process import Process
+from eigenfit.kernels._radial import is_automatic, rescaled
 
 FIRST_ROWS, _GROWTH = 240, 2.6
 _MOST_STARTS = 6
 _MOST_LOSS_PER_ROW = 1.0  # of log evidence, from one sample to the next
+# A rotation is tried once: on the largest sample up to this size, or on the last but one.
+_ROTATION_ROWS = 600
+_LEAST_GAIN_OF_TILT = 4.0  # in log evidence. Chance gives that to one fit in 200.
 
 
 def learn(
@@ -45,8 +49,10 @@ def learn(
     while sizes[0] > 1.3 * FIRST_ROWS:
         sizes.insert(0, max(int(sizes[0] / _GROWTH), FIRST_ROWS))
     learners: list[Learner] = []
-    for process in candidates:
-        parameters = KernelParameters(process, learns_noise, rows.X[:200], spread, variance)
+    choices = [
+        KernelParameters(p, learns_noise, rows.X[:200], spread, variance) for p in candidates
+    ]
+    for parameters in choices:
         learner = Learner(parameters, rows, np.arange(sizes[0]), backend)
         if not len(parameters.widths):
             return [learner]
@@ -57,13 +63,58 @@ def learn(
             learners.append(learner.descend(100))
             continue
         learners.append(_from_several_starts(learner, learners[0] if learners else None, finest))
-    for size in sizes[1:]:
-        # Few rows cannot show a function to be rough, so a close second gets another chance.
+    untried = choices if _may_rotate(candidates, spread) else []
+    most_for_rotation = max(_ROTATION_ROWS, 0.4 * len(rows))
+    for size, next_size in pairwise([*sizes, np.inf]):
         learners.sort(key=_value)
-        close = [each for each in learners[:2] if _value(each) < _value(learners[0]) + 5]
-        kept = close if size <= 0.4 * thresholds.MOST_LEARNING_ROWS else learners[:1]
-        learners = [_on_more_rows(learner, size, finest) for learner in kept or learners[:1]]
+        if size > sizes[0]:
+            # Few rows cannot show a function to be rough, so a close second gets another chance.
+            close = [each for each in learners[:2] if _value(each) < _value(learners[0]) + 5]
+            kept = close if size <= 0.4 * thresholds.MOST_LEARNING_ROWS else learners[:1]
+            learners = [_on_more_rows(each, size, finest) for each in kept or learners[:1]]
+        if untried and next_size > most_for_rotation:
+            best = min(learners, key=_value)
+            untried.sort(key=lambda parameters: parameters is not best.parameters)
+            learners, untried = _rotated(best, untried) or learners, []
     return sorted(learners, key=_value)
+
+
+def _may_rotate(candidates: list[Process], spread: Array) -> bool:
+    """Whether the candidates are those of ``kernel="auto"``, on two or three columns that vary."""
+    kernels = [each.kernel for each in candidates]
+    are_plain = all(is_automatic(k) and k._can_rotate and k.length_scale == "auto" for k in kernels)
+    return len(kernels) > 1 and are_plain and len(spread) in (2, 3) and bool(spread.all())
+
+
+def _rotated(best: Learner, candidates: list[KernelParameters]) -> list[Learner]:
+    """The candidates with rotated length scales, if the first of them, the best's, gains enough."""
+
+    def rotated(parameters: KernelParameters) -> KernelParameters:
+        return parameters.for_kernel(rescaled(parameters.given_kernel, "rotated"))
+
+    first = continued(best, rotated(candidates[0]))
+    n_tilts = len(first.parameters.widths) - len(best.parameters.widths)
+    # Most tables are not tilted, and two steps show that.
+    if _value(first.descend(2)) > _value(best) - n_tilts / 2:
+        return []
+    if _value(first.descend(40)) > _value(best) - n_tilts * _LEAST_GAIN_OF_TILT:
+        return []
+    return [first, *[continued(first, rotated(each)).descend(40) for each in candidates[1:]]]
+
+
+def continued(learner: Learner, parameters: KernelParameters) -> Learner:
+    """A learner of a kernel that has the same parameters and maybe more, which start at 0."""
+    assert isinstance(learner.parameters, KernelParameters)
+    old, places = learner.descent, parameters.places_of(learner.parameters)
+    point, inverse_hessian = np.zeros(len(parameters.widths)), None
+    point[places] = old.point
+    if old.inverse_hessian is not None:
+        # A new entry is taken to be as well determined as the typical direction so far.
+        inverse_hessian = np.median(np.linalg.eigvalsh(old.inverse_hessian)) * np.eye(len(point))
+        inverse_hessian[np.ix_(places, places)] = old.inverse_hessian
+    follower = learner.restarted(Descent(point, inverse_hessian, n_steps=old.n_steps))
+    follower.parameters = parameters
+    return follower
 
 
 def _value(learner: Learner) -> float:
@@ -89,11 +140,11 @@ def _from_several_starts(learner: Learner, sibling: Learner | None, finest: floa
     """
     parameters = learner.parameters
     assert isinstance(parameters, KernelParameters)
-    scales, noise = parameters.places("length_scale"), parameters.places("noise")
+    (scales, powers), noise = parameters.scale_places(), parameters.places("noise")
 
     def start(log_scales: Array | float, log_noise: float = 0.0) -> Learner:
         vector = np.zeros(len(parameters.widths))
-        vector[scales], vector[noise] = log_scales, log_noise
+        vector[scales], vector[noise] = log_scales * powers, log_noise
         vector /= parameters.widths
         return learner.restarted(Descent(vector, value=learner.objective(vector)[0]))
 
@@ -109,4 +160,6 @@ def _from_several_starts(learner: Learner, sibling: Learner | None, finest: floa
         orders = islice(permutations(np.linspace(1.5, finest + 1, len(scales))), 24)
         unlike = sorted((start(np.array(order)) for order in orders), key=_value)
         starts += unlike[: _MOST_STARTS - 2]
+    if (given := parameters.given_vector()) is not None:
+        starts.append(learner.restarted(Descent(given)))
     return min((each.descend(100) for each in starts), key=_value)

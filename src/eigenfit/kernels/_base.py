@@ -21,7 +21,7 @@ from eigenfit._common import Array, check_positive
 from eigenfit._state import Stored
 from eigenfit.kernels._learnable import Learnable
 
-_UNKNOWN_STD = 2.0  # The prior deviation of the logarithm of a user's parameter.
+UNKNOWN_STD = 2.0  # The prior deviation of the logarithm of a user's parameter.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Kernel(Stored, BaseEstimator):
 
     A subclass defines ``__call__(X, Z)``. It is called on blocks of rows, from several threads.
     The GP estimators learn each of its constructor's arguments that is "auto", as a positive number
-    that starts from 1. A subclass may define `gradient` to make that faster.
+    in any unit. A subclass may define `gradient` to make that faster.
     """
 
     # The rest of the protocol has defaults that follow from `__call__`. `_tiles` and `_diagonal`
@@ -110,11 +110,17 @@ class Kernel(Stored, BaseEstimator):
             For each name, a value of that parameter's shape.
         """
 
-        def moved(name: str, step: float) -> Array:
-            setattr(other := copy(self), name, getattr(self, name) * np.exp(step))
-            return other._matrix(X, Z)
+        def slope(name: str, entry: Array) -> float:
+            above, below = copy(self), copy(self)
+            setattr(above, name, getattr(self, name) * np.exp(1e-5 * entry))
+            setattr(below, name, getattr(self, name) * np.exp(-1e-5 * entry))
+            return np.vdot(weights, above._matrix(X, Z) - below._matrix(X, Z)) / 2e-5
 
-        return {n: np.vdot(weights, moved(n, 1e-5) - moved(n, -1e-5)) / 2e-5 for n in names}
+        gradient = {}
+        for name in names:
+            shape, entries = np.shape(getattr(self, name)), np.eye(np.size(getattr(self, name)))
+            gradient[name] = np.reshape([slope(name, e.reshape(shape)) for e in entries], shape)
+        return gradient
 
     def __add__(self, other: Any) -> "Kernel":
         return Sum.of(self, other)
@@ -143,7 +149,11 @@ class Kernel(Stored, BaseEstimator):
         """
         for name, value in self.get_params(deep=False).items():
             if isinstance(value, str) and value == "auto":
-                yield Learnable(name, 0.0, _UNKNOWN_STD)
+                yield Learnable(name, 0.0, UNKNOWN_STD, distance_power=None)
+
+    def _as_learnt(self) -> "Kernel":
+        """What a fitted kernel holds in place of this part of the learner's working copy."""
+        return copy(self)
 
     def _map(self, function: "Visitor", values: Array | None = None) -> "Kernel":
         """The kernel with each part that has no parts replaced by what the function makes of it.
@@ -365,6 +375,13 @@ class Constant(Kernel):
 
     def _diagonal(self, X: Array) -> Array:
         return np.full(X.shape[0], float(self.value))
+
+
+class Amplitude(Constant):
+    """A factor that is being learnt."""
+
+    def _as_learnt(self) -> Kernel:
+        return Constant(self.value)
 
 
 class Combination(Kernel):

@@ -11,15 +11,18 @@ from scipy import sparse
 from eigenfit._backends import Backend, Tiles
 from eigenfit._backends.base import origin_of
 from eigenfit._backends.cpu_tiles import from_point
-from eigenfit._backends.gradients import Slopes, scale_slopes
+from eigenfit._backends.gradients import Slopes, scale_slopes, stretch_slopes
 from eigenfit._backends.profiles import from_squares
+from eigenfit._backends.sums import SumTiles, TermTiles
 from eigenfit._common import Array
+from eigenfit.kernels import _rotation as rotation
 from eigenfit.kernels._base import Kernel, leaves
 from eigenfit.kernels._dot_product import squared_norms
 from eigenfit.kernels._learnable import Learnable
 
 # The prior deviations of the logarithm of all length scales, and of each column's beside that.
-SCALE_STD, _COLUMN_STD = 2.5, 2.2
+SCALE_STD, COLUMN_STD = 2.5, 2.2
+_AUTOMATIC = ("auto", "shared", "rotated")
 _MOST_COLUMNS = 1000  # With more columns, one factor scales all their spreads.
 
 
@@ -30,26 +33,47 @@ class Radial(Kernel):
     _suits_float32 = _takes_sparse = True
     _profile: str
     _norm = 2
+    _can_rotate = False
 
     def __init__(self, length_scale: ArrayLike | str = "auto") -> None:
         self.length_scale = length_scale
 
     @property
     def _is_automatic(self) -> bool:
-        return isinstance(self.length_scale, str) and self.length_scale in ("auto", "shared")
+        return isinstance(self.length_scale, str) and self.length_scale in _AUTOMATIC
+
+    @property
+    def _is_rotated(self) -> bool:
+        scale = self.length_scale
+        return scale == "rotated" if isinstance(scale, str) else np.ndim(scale) == 2
 
     @property
     def _is_per_column(self) -> bool:
-        return self._is_automatic and self.length_scale == "auto"
+        return self._is_automatic and self.length_scale != "shared"
 
     @property
     def _reach(self) -> Any:
-        """The length scale in the data's units."""
+        """The length scale in the data's units, for all columns or along each."""
+        if self._is_rotated:
+            return rotation.scales_along_columns(np.asarray(self.length_scale))
         return self.length_scale
 
     def _check(self, n_columns: int) -> None:
-        if not self._is_automatic:
-            check_scale("length_scale", self.length_scale, n_columns, "'auto', 'shared'")
+        if not self._is_rotated:
+            if not self._is_automatic:
+                words = "'auto', 'shared'" + ", 'rotated'" * self._can_rotate
+                check_scale("length_scale", self.length_scale, n_columns, words)
+        elif not self._can_rotate:
+            raise ValueError(
+                f"The length_scale of {type(self).__name__} cannot be rotated. Use Matern or RBF."
+            )
+        elif not self._is_automatic:
+            rotation.check_matrix(self.length_scale, n_columns)
+        elif n_columns > rotation.MOST_COLUMNS:
+            raise ValueError(
+                f"length_scale='rotated' takes up to {rotation.MOST_COLUMNS} columns, and sees "
+                f"{n_columns}. Name a few with .on(columns), or use 'auto'."
+            )
 
     def _automatic_scale(self, spread: Array, factor: float) -> Array | float:
         """For columns of this spread. A factor of 1 is a typical distance between rows."""
@@ -61,43 +85,73 @@ class Radial(Kernel):
     def _learnables(self, spread: Array) -> Iterator[Learnable]:
         if not self._is_automatic:
             return
+        is_rotated = self._is_rotated and len(spread) > 1
+        if is_rotated:  # A matrix cannot ignore a constant column by an infinite entry.
+            spread = np.where(spread > 0, spread, 1)
         start = np.log(self._automatic_scale(spread, 1.0))
         # With many columns, separate length scales would overfit, so their prior is narrower.
         separate_std = 0.0
         if 1 < start.size <= _MOST_COLUMNS:
-            separate_std = _COLUMN_STD * min(1, 10 / start.size) ** 0.35
-        yield Learnable("length_scale", start, SCALE_STD, separate_std)
+            separate_std = COLUMN_STD * min(1, 10 / start.size) ** 0.35
+        kind = rotation.RotatedScale if is_rotated else Learnable
+        yield kind("length_scale", start, SCALE_STD, separate_std, distance_power=1.0)
+
+    def _whitened(self, X: Array, origin: Array) -> Array:
+        """Rows on which the length scale is 1. Column-major rows stay so."""
+        X, inverse = X - origin if origin.any() else X, self._inverse_scale()
+        return (inverse.T @ X.T).T if self._is_rotated else X * inverse
 
     def _scaled(self, X: Array, Z: Array) -> tuple[Array, Array]:
-        origin, scale = origin_of(Z), np.asarray(self.length_scale, dtype=np.float64)
-        return (X - origin) / scale, (Z - origin) / scale
+        origin = origin_of(Z)
+        return self._whitened(X, origin), self._whitened(Z, origin)
 
     def gradient(self, X: Array, Z: Array, weights: Array, names: list[str]) -> dict[str, Any]:
         if sparse.issparse(X):
             return super().gradient(X, Z, weights, names)
+        if self._is_rotated:
+            return {"length_scale": self._matrix_slopes(X, Z, weights)}
         if len(X) == 1:
-            by_scale = scale_slopes((Z - X) * self._inverse_scale(), weights[0], self._profile)
+            by_scale = scale_slopes(self._whitened(Z, X[0]), weights[0], self._profile)
         else:
-            X, Z = self._scaled(X, Z)
-            slopes = Slopes(Z, self._profile, np.float64)
-            pulls = slopes.pulls(X, weights)
-            # A longer scale acts as a shrinking of all rows does.
-            by_scale = -(X * slopes.sums(pulls, X, Z)).sum(0) - (
-                Z * slopes.sums(pulls.T, Z, X)
-            ).sum(0)
+            by_scale = -sum((rows * slopes).sum(0) for rows, slopes in self._pulled(X, Z, weights))
         return {"length_scale": by_scale if np.ndim(self.length_scale) else by_scale.sum()}
+
+    def _pulled(self, X: Array, Z: Array, weights: Array) -> list[tuple[Array, Array]]:
+        """X and Z whitened, each with its gradient. A longer scale acts as their shrinking does."""
+        X, Z = self._scaled(X, Z)
+        slopes = Slopes(Z, self._profile, np.float64)
+        pulls = slopes.pulls(X, weights)
+        return [(X, slopes.sums(pulls, X, Z)), (Z, slopes.sums(pulls.T, Z, X))]
+
+    def _slopes_by_row(self, X: Array, Z: Array, weights: Array) -> Array:
+        """The terms (n, d) of `gradient` for each row of X, if the scale is one for each column."""
+        X, Z = self._scaled(X, Z)
+        return Slopes(Z, self._profile, np.float64).scale_slopes(X, Z, weights)
+
+    def _matrix_slopes(self, X: Array, Z: Array, weights: Array) -> Array:
+        """The gradient in the entries of a rotated length scale, and not in their logarithms."""
+        if len(X) == 1:
+            stretches = stretch_slopes(self._whitened(Z, X[0]), weights[0], self._profile)
+        else:
+            stretches = -sum(rows.T @ slopes for rows, slopes in self._pulled(X, Z, weights))
+        return stretches @ self._inverse_scale().T
 
     def _matrix(self, X: Any, Z: Any) -> Array:
         if sparse.issparse(X) or len(X) != 1:
             return super()._matrix(X, Z)
+        if self._is_rotated:
+            return from_point(0 * X[0], self._whitened(Z, X[0]), np.ones(()), self._profile)[None]
         return from_point(X[0], Z, self._inverse_scale(), self._profile)[None]
 
     def _row_gradient(self, X: Array, Z: Array, weights: Array) -> Array:
         X, Z = self._scaled(X, Z)
-        slopes = Slopes(Z, self._profile, np.float64)
-        return slopes.sums(slopes.pulls(X, weights), X, Z) / np.asarray(self.length_scale)
+        slopes, inverse = Slopes(Z, self._profile, np.float64), self._inverse_scale()
+        gradient = slopes.sums(slopes.pulls(X, weights), X, Z)
+        return gradient @ inverse.T if self._is_rotated else gradient * inverse
 
     def _on_sparse(self, X: Any, Z: Any) -> Array:
+        if self._is_rotated:  # It has few columns.
+            return self._matrix(X.toarray(), Z.toarray())
         inverse = self._inverse_scale()
         X, Z = (
             rows.multiply(inverse).tocsr() if inverse.ndim else rows * inverse for rows in (X, Z)
@@ -112,10 +166,15 @@ class Radial(Kernel):
                 f"length_scale={self.length_scale!r} is settled by a fit. Give a number, or use a "
                 "fitted model's kernel_."
             )
-        return 1 / np.asarray(self.length_scale, dtype=np.float64)
+        scale = np.asarray(self.length_scale, dtype=np.float64)
+        return np.linalg.inv(scale) if self._is_rotated else 1 / scale
 
     def _tiles(self, Z: Array, backend: Backend, dtype: DTypeLike) -> Tiles:
-        return backend.radial(Z, self._inverse_scale(), self._profile, dtype)
+        if not self._is_rotated:
+            return backend.radial(Z, self._inverse_scale(), self._profile, dtype)
+        inverse, origin = self._inverse_scale(), origin_of(Z)
+        tiles = backend.radial((Z - origin) @ inverse, np.ones(()), self._profile, dtype)
+        return SumTiles(TermTiles(tiles, views=(lambda X: (X - origin) @ inverse,)))
 
     def _diagonal(self, X: Array) -> Array:
         return np.ones(X.shape[0])
@@ -150,6 +209,11 @@ def with_scale(kernel: Kernel, spread: Array, factor: float) -> Kernel:
     """
 
     def settle(part: Kernel, spread_seen: Array) -> Kernel:
+        if is_automatic(part) and part._is_rotated:
+            raise ValueError(
+                "length_scale='rotated' is learnt by GPRegressor and GPClassifier. Use one of "
+                "those, or give this estimator the kernel_ that it has learnt."
+            )
         return (
             rescaled(part, part._automatic_scale(spread_seen, factor))
             if is_automatic(part)
@@ -190,12 +254,14 @@ class RBF(Radial):
 
     Parameters
     ----------
-    length_scale : "auto", "shared", float or array-like of shape (d,), default="auto"
+    length_scale : "auto", "shared", "rotated", float or array-like, default="auto"
         In the data's own units; infinity ignores a column. "auto" lets the fit choose one for each
         column, and "shared" one for all. scikit-learn's ``gamma`` is ``1 / (2 * length_scale**2)``.
+        With "rotated", the GP estimators also learn the directions of the longest and the shortest
+        scale. That gives a matrix (d, d), with ``r = ‖(x - z) @ inv(length_scale)‖₂``.
     """
 
-    _profile = "gaussian"
+    _profile, _can_rotate = "gaussian", True
 
 
 class Laplacian(Radial):
@@ -204,7 +270,7 @@ class Laplacian(Radial):
     Parameters
     ----------
     length_scale : "auto", "shared", float or array-like of shape (d,), default="auto"
-        As for `RBF`. scikit-learn's ``gamma`` is ``1 / length_scale``.
+        As for `RBF`, but never rotated. scikit-learn's ``gamma`` is ``1 / length_scale``.
     """
 
     _profile = "laplacian"
@@ -219,11 +285,13 @@ class Matern(Radial):
 
     Parameters
     ----------
-    length_scale : "auto", "shared", float or array-like of shape (d,), default="auto"
+    length_scale : "auto", "shared", "rotated", float or array-like, default="auto"
         As for `RBF`.
     nu : {0.5, 1.5, 2.5}, default=1.5
         Larger is smoother.
     """
+
+    _can_rotate = True
 
     def __init__(self, length_scale: ArrayLike | str = "auto", nu: float = 1.5) -> None:
         self.length_scale = length_scale

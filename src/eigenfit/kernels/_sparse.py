@@ -31,6 +31,8 @@ class SparseRows(Wrapper):
         """Rare columns have tiny spreads, so an automatic length scale is one for all."""
 
         def shared(leaf: Kernel, _: Any) -> Kernel:
+            if is_automatic(leaf) and leaf._is_rotated:
+                raise ValueError("length_scale='rotated' needs a dense X. Use 'shared'.")
             return rescaled(leaf, "shared") if is_automatic(leaf) else leaf
 
         return SparseRows(kernel._map(shared), matrix)

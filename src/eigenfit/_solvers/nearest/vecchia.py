@@ -68,6 +68,8 @@ class VecchiaEvidence:
     log_evidence : float
     log_densities : ndarray of shape (n,)
         Each row's term in that sum, at the most probable trend.
+    errors, variances : ndarray of shape (n, k) and (n,)
+        Of each row's prediction from its neighbours.
     trend_coef : ndarray of shape (n_terms, k)
     trend_root : ndarray of shape (n_terms, n_terms)
         The covariance of those coefficients is its Gram matrix.
@@ -103,7 +105,9 @@ class VecchiaEvidence:
         self.trend_coef = elimination.project(self._errors(Y))[1]
         residuals = Y - H @ self.trend_coef
         self.trend_coef[:1] += shift
-        squares = (self._errors(residuals) ** 2).sum(axis=1)
+        standardised = self._errors(residuals)
+        self.errors, self.variances = standardised * np.sqrt(variance)[:, None], variance
+        squares = (standardised**2).sum(axis=1)
         self.log_densities = -(squares + k * np.log(2 * np.pi * variance)) / 2
         self.log_evidence = float(self.log_densities.sum() + k * trend.log_volume(self.trend_root))
         # In the gradient, the trend's log determinant acts as more targets would.

@@ -1,0 +1,63 @@
+"""When a Gaussian process takes the nearest-neighbour solver, and its fit by that solver."""
+
+from eigenfit._data.dataset import ArrayDataset
+from eigenfit._data.rows import Rows
+from eigenfit._inference.evidence import condition
+from eigenfit._inference.neighborhoods import NeighborhoodLearner, held_out_error
+from eigenfit._inference.process import Process
+from eigenfit._inference.task import ProcessFit, Task
+from eigenfit._solvers import roughness
+from eigenfit._solvers.nearest.posterior import NearestPosterior
+from eigenfit._solvers.nearest.solver import Nearest
+from eigenfit._solvers.solver import Plan
+from eigenfit.kernels._radial import finest_scale
+
+NEAREST = Plan(Nearest(), "all")
+
+
+def fit_nearest(task: Task, neighborhoods: NeighborhoodLearner) -> ProcessFit:
+    learner = neighborhoods.finish()
+    process = learner.process
+    posterior, held_out, log_evidence = Nearest().condition(task.problem(process), NEAREST)
+    return ProcessFit(
+        process,
+        posterior,
+        Nearest.name,
+        log_evidence,
+        held_out.rows,
+        held_out.rows.Y - held_out.residuals,
+        n_steps=learner.descent.n_steps,
+        learner=learner,
+    )
+
+
+def try_nearest(task: Task, coarse: Process, affords_exact: bool) -> tuple[ProcessFit | None, bool]:
+    """The fit by nearest neighbours if it may be the best, and whether no other need be tried."""
+    data = task.data
+    assert isinstance(data, ArrayDataset)
+    sample = roughness.pilot_rows(data)
+    error = exact_error(task, coarse, task.in_units(sample))
+    units = data.spread, finest_scale(coarse.kernel, data.n_columns)
+    if affords_exact and not roughness.is_rough(data, task.folds, error, *units):
+        return None, False
+    neighborhoods = NeighborhoodLearner(task, coarse)
+    dense_error, thinned_error = neighborhoods.errors(sample)
+    if roughness.neighbors_suffice(error, dense_error, thinned_error):
+        return fit_nearest(task, neighborhoods), True
+    is_rival = dense_error < error and not affords_exact
+    return fit_nearest(task, neighborhoods) if is_rival else None, False
+
+
+def beats_centers(task: Task, nearest: ProcessFit, centers: ProcessFit) -> bool:
+    """On the rows that the fit with centres has held out."""
+    assert isinstance(nearest.posterior, NearestPosterior)
+    rows = centers.held_out
+    predicted = nearest.posterior.held_out(rows.ids, task.groups, task.backend)
+    # The centres' fit went without all of these rows, which costs it a little.
+    return held_out_error(rows, predicted) < 0.97 * held_out_error(rows, centers.held_out_scores)
+
+
+def exact_error(task: Task, process: Process, rows: Rows) -> float:
+    """The held-out squared error of an exact fit to these rows."""
+    evidence = condition(process, rows, task.backend, None)
+    return held_out_error(rows, evidence.held_out(task.groups_of(rows)).mean)
