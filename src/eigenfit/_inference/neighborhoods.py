@@ -12,14 +12,15 @@ from eigenfit._data.rows import Rows
 from eigenfit._data.weights import capped, mean_square
 from eigenfit._inference.evidence import condition
 from eigenfit._inference.learner import Learner
+from eigenfit._inference.long_range import with_long_range
 from eigenfit._inference.process import Process
 from eigenfit._inference.starts import FIRST_ROWS, learn
 from eigenfit._inference.task import Task
+from eigenfit._solvers.nearest.geometry import Metric
 from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.nearest.search import Search
 from eigenfit._solvers.nearest.solver import condition_on_neighbors
 from eigenfit._solvers.nearest.vecchia import Neighborhoods, sample_neighborhoods
-from eigenfit.kernels._radial import finest_scale
 
 _MOST_DISTORTION = 1.5  # of the scales against those that chose the neighbours
 _MOST_SEARCHES = 3
@@ -35,6 +36,13 @@ def held_out_error(rows: Rows, predicted: Array) -> float:
     return mean_square(rows.Y - predicted, capped(rows.w))
 
 
+def _spacing(rows: Neighborhoods, metric: Metric, which: int) -> float:
+    """The distance to that neighbour, for a typical row at the table's full density."""
+    others = rows.among.X[rows.near[min(which, len(rows.near) - 1)]]
+    gaps = metric.points(rows.X, rows.X[0]) - metric.points(others, rows.X[0])
+    return float(np.quantile(np.linalg.norm(gaps, axis=1), 0.3))
+
+
 class NeighborhoodLearner:
     """It starts with a rough kernel, by which the route can be judged before `finish`.
 
@@ -48,24 +56,24 @@ class NeighborhoodLearner:
         assert isinstance(task.data, ArrayDataset)
         self._task, self._coarse, self._host = task, coarse, CpuBackend(task.backend.n_jobs)
         self._rows, self._order = task.in_units(task.data.rows()), task.data.order
-        self._search = Search(self._rows.X, self._scales(coarse))
+        self._search = Search(self._rows.X, self._metric(coarse))
         self._learner = self._learn_roughly()
 
-    def _scales(self, process: Process) -> Array:
-        return finest_scale(process.kernel, self._rows.X.shape[1])
+    def _metric(self, process: Process) -> Metric:
+        return Metric.of(process.kernel, self._rows.X.shape[1])
 
     def _neighborhoods(self, n: int) -> Neighborhoods:
         arguments = self._coarse.trend, self._search, n, self._task.seed, self._host
         return sample_neighborhoods(self._rows, self._order, *arguments)[0]
 
     def _learn_roughly(self) -> Learner:
-        task, scales = self._task, self._search.scales
+        task, scales = self._task, self._search.metric.column_scales
         rows = self._neighborhoods(thresholds.MOST_LEARNING_ROWS // 3)
         # Starts keep the proportions of the scales, and reach down to the spacing of the rows.
         widest = np.max(task.data.spread / scales)
         units = np.where(np.isfinite(scales), scales, 0) * widest
-        reach = np.linalg.norm((rows.X - self._rows.X[rows.near[-1]]) / scales, axis=1)
-        finest = np.log(np.clip(np.median(reach) / (widest or 1), 1e-12, 1) / 2)
+        reach = _spacing(rows, self._search.metric, -1)
+        finest = np.log(np.clip(reach / (widest or 1), 1e-12, 1) / 2)
         return learn(task.candidates, task.learns_noise, rows, units, self._host, finest)[0]
 
     def errors(self, sample: Rows) -> tuple[float, float]:
@@ -93,10 +101,14 @@ class NeighborhoodLearner:
 
     def finish(self) -> Learner:
         """Learn from more neighbourhoods, which are sought anew while the scales change much."""
-        learner = self._learner
+        learner, task = self._learner, self._task
+        if len(task.candidates) > 1:  # The kernel is "auto".
+            assert isinstance(learner.rows, Neighborhoods)
+            spacing = _spacing(learner.rows, self._metric(learner.process), 3)
+            learner = with_long_range(learner, task.data.spread, spacing)
         for turn in range(_MOST_SEARCHES * bool(len(learner.parameters.widths))):
-            if self._search.distortion(scales := self._scales(learner.process)) > _MOST_DISTORTION:
-                self._search = Search(self._rows.X, scales)
+            if self._search.distortion(metric := self._metric(learner.process)) > _MOST_DISTORTION:
+                self._search = Search(self._rows.X, metric)
             elif turn:
                 break
             rows = self._neighborhoods(thresholds.MOST_LEARNING_ROWS)

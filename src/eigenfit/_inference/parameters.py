@@ -4,9 +4,11 @@ Each parameter, or its logarithm, is a starting value plus a multiple of the vec
 priors are wide: they matter only where the rows say little.
 """
 
+import math
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from eigenfit._inference.dimensions import with_measured_starts
 from eigenfit._inference.learner import Parameterization
 from eigenfit._inference.process import Process
 from eigenfit._inference.scikit_kernels import Translation
+from eigenfit._solvers.nearest.geometry import Embedding
+from eigenfit._solvers.nearest.vecchia import VecchiaEvidence
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._base import Amplitude, Constant, Product, Sum, Wrapper, leaves
 from eigenfit.kernels._learnable import Learnable
@@ -144,22 +148,33 @@ class KernelParameters(Parameterization):
         self.move_to(vector)
         by_owner, shifts = self.items_by_owner(), vector * self.widths
 
-        def add(gradient: Array, item: Parameter, slopes: Array | float) -> None:
-            gradient[item.entries] += item.learnable.shift_slopes(slopes, shifts[item.entries])
+        kernel = self.kernel
+        if isinstance(evidence, VecchiaEvidence):
+            kernel = Embedding(kernel, len(self._arguments[2])).kernel
+        # The blocks add up the slopes in the attributes, to which the shifts are related only once.
+        owned = [item for item in self.items if item.owner is not None]
+        shapes = [np.shape(getattr(item.owner, item.learnable.name)) for item in owned]
+        ends = np.cumsum([0, *map(math.prod, shapes)])
+        spans = {id(item): slice(*pair) for item, pair in zip(owned, pairwise(ends), strict=True)}
 
         def chain_rule(X: Array, Z: Array, weights: Array) -> Array:
-            gradient = np.zeros(len(vector))
-            shares = self.kernel._shares(X, Z, weights, lambda leaf: id(leaf) in by_owner)
+            totals = np.zeros(ends[-1])
+            shares = kernel._shares(X, Z, weights, lambda leaf: id(leaf) in by_owner)
             for leaf, left, right, leaf_weights, _ in shares:
                 items = by_owner[id(leaf)]
                 for name, slopes in leaf.gradient(left, right, leaf_weights, [*items]).items():
-                    add(gradient, items[name], slopes)
-            return gradient
+                    totals[spans[id(items[name])]] += np.ravel(slopes)
+            return totals
 
-        gradient = evidence.kernel_gradient(chain_rule)
+        totals, gradient = evidence.kernel_gradient(chain_rule), np.zeros(len(vector))
+
+        def store(item: Parameter, slopes: Array | float) -> None:
+            gradient[item.entries] = item.learnable.shift_slopes(slopes, shifts[item.entries])
+
+        for item, shape in zip(owned, shapes, strict=True):
+            store(item, totals[spans[id(item)]].reshape(shape))
         for name, item in by_owner.get(id(None), {}).items():
-            slope = evidence.noise_gradient() if name == "noise" else evidence.group_gradient()
-            add(gradient, item, slope)
+            store(item, evidence.noise_gradient() if name == "noise" else evidence.group_gradient())
         return gradient * self.widths
 
 

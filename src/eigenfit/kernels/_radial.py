@@ -83,6 +83,9 @@ class Radial(Kernel):
         return np.where(spread > 0, spread * typical_distance * factor, np.inf)
 
     def _learnables(self, spread: Array) -> Iterator[Learnable]:
+        if vars(self).pop("_has_free_size_", False):
+            start, shape = np.log(self._reach), np.asarray(self.length_scale)
+            yield rotation.Multiple("length_scale", start, SCALE_STD, of=shape)
         if not self._is_automatic:
             return
         is_rotated = self._is_rotated and len(spread) > 1
@@ -246,6 +249,13 @@ def finest_scale(kernel: Kernel, n_columns: int) -> Array:
 def rescaled(kernel: Radial, length_scale: Array | float | str) -> Radial:
     kernel = copy(kernel)
     kernel.length_scale = length_scale
+    return kernel
+
+
+def with_free_size(kernel: Radial) -> Radial:
+    """The kernel, of whose length scales the GP estimators then learn one common factor."""
+    kernel = copy(kernel)
+    vars(kernel)["_has_free_size_"] = True
     return kernel
 
 

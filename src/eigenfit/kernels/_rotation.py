@@ -5,6 +5,7 @@ which treats all directions alike. A diagonal M gives an ordinary length scale f
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -25,7 +26,7 @@ class RotatedScale(Learnable):
     def _n_columns(self) -> int:
         return np.size(self.start)
 
-    @property
+    @cached_property
     def _pairs(self) -> tuple[Array, ...]:
         return np.triu_indices(self._n_columns, 1)
 
@@ -73,6 +74,20 @@ class RotatedScale(Learnable):
         d, n_pairs = self._n_columns, len(self._pairs[0])
         scales, tilts, lengths, angle = np.split(values, np.cumsum([d, n_pairs, 2]))
         return np.concatenate([np.exp(scales), np.tanh(tilts), np.exp(lengths), angle])
+
+
+@dataclass(frozen=True)
+class Multiple(Learnable):
+    """A multiple `of` some length scales, which may be rotated. `start` has those along columns."""
+
+    of: Array | float = 1.0
+
+    def value(self, shifts: Array | None = None) -> Array | float:
+        value = self.of * np.exp(0.0 if shifts is None else shifts[0])
+        return value if value.ndim else float(value)
+
+    def shift_slopes(self, slopes: Array | float, shifts: Array) -> Array:
+        return np.array([np.sum(slopes * self.value(shifts) if np.ndim(self.of) == 2 else slopes)])
 
 
 def scales_along_columns(matrix: Array) -> Array:

@@ -1,16 +1,18 @@
 """Kriging for many points at once, each from noisy observations at its few neighbours.
 
-The kernel must be stationary. One row of a kernel matrix, from the origin to all differences
-between rows, then serves all neighbourhoods. Arrays have neighbours first, then points.
+The kernel must be stationary in its `Embedding`. One row of a kernel matrix, from the origin to all
+differences between rows, then serves all neighbourhoods. Arrays have neighbours first, then points.
 """
 
 from functools import cache
 
 import numpy as np
+from scipy import sparse
 
 from eigenfit._backends import numba_small
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
+from eigenfit._solvers.nearest.geometry import Embedding
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._base import varying_leaves
 from eigenfit.kernels._radial import Radial
@@ -42,6 +44,12 @@ def point_blocks(n: int, n_neighbors: int, n_columns: int) -> list[slice]:
     return blocks(n, 16 * int(np.clip(2**15 // ((1 + n_neighbors) ** 2 * n_columns), 1, 8)))
 
 
+def weight_matrix(weights: Array, near: Array, n_places: int) -> sparse.csr_matrix:
+    """The matrix (n, n_places) of the weights (k, n) of neighbours. One that is -1 has none."""
+    columns, starts = np.maximum(near.T.ravel(), 0), len(near) * np.arange(near.shape[1] + 1)
+    return sparse.csr_matrix((weights.T.ravel(), columns, starts), (near.shape[1], n_places))
+
+
 class Kriging:
     """Kriging with a known mean of 0.
 
@@ -61,6 +69,8 @@ class Kriging:
 
     def __init__(self, kernel: Kernel, places: Array, ridge: Array) -> None:
         k, n = ridge.shape
+        embedding = Embedding(kernel, places.shape[2])
+        kernel, places = embedding.kernel, embedding(places)
         origin = np.zeros((1, places.shape[2]))
         prior = kernel._diagonal(origin)[0]
         values = kernel._matrix(origin, gaps(places)).reshape(-1, n)

@@ -10,33 +10,37 @@ from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks, origin_of
 from eigenfit._common import Array
 from eigenfit._data import neighbors
+from eigenfit._solvers.nearest.geometry import Metric
 
 # A function from rows (n, 1) and candidates (n, count), as positions, to a mask of usable pairs.
 Allowed = Callable[[Array, Array], Array]
 
 
 class Search:
-    """A k-d tree of the rows X, in units of `scales`."""
+    """A k-d tree of the rows X. Without a `metric`, their distance is the Euclidean one."""
 
-    def __init__(self, X: Array, scales: Array) -> None:
-        self.scales, self._origin = scales, origin_of(X)
-        self._tree = KDTree(self._scaled(X), 24, compact_nodes=False, balanced_tree=False)
+    def __init__(self, X: Array, metric: Metric | None) -> None:
+        self._metric, self._origin = metric, origin_of(X)
+        self._tree = KDTree(self._points(X), 24, compact_nodes=False, balanced_tree=False)
 
-    def _scaled(self, X: Array) -> Array:
-        return np.clip((X - self._origin) / self.scales, -1e17, 1e17)  # Squares stay finite.
+    @property
+    def metric(self) -> Metric:
+        assert self._metric
+        return self._metric
 
-    def distortion(self, scales: Array) -> float:
-        """The largest factor by which other scales stretch one column against another."""
-        # A column that is far narrower than the others does not affect which rows are near.
-        with np.errstate(invalid="ignore"):
-            ratios = np.nan_to_num(self.scales / scales, nan=0.0)
-        widths = self._tree.maxes - self._tree.mins
-        matters = (widths > 1e-3 * widths.max()) | (widths * ratios > 1e-3 * max(widths * ratios))
-        return float(ratios[matters].max() / ratios[matters].min()) if matters.any() else 1.0
+    def _points(self, X: Array) -> Array:
+        return self._metric.points(X, self._origin) if self._metric else X
+
+    def distortion(self, metric: Metric) -> float:
+        return self.metric.distortion(metric, self._tree.maxes - self._tree.mins)
 
     def nearest(self, X: Array, k: int) -> Array:
         """The positions (k, n) of the rows that are nearest to new ones."""
-        return self._query(self._scaled(X), k)[1].T
+        return self._query(self._points(X), k)[1].T
+
+    def distances(self, X: Array, k: int) -> Array:
+        """From each new row to its k-th nearest."""
+        return self._tree.query(self._points(X), [k])[0][:, 0]
 
     def _query(self, points: Array, k: int) -> tuple[Array, Array]:
         distances, indices = self._tree.query(points, min(k, self._tree.n))
@@ -62,7 +66,7 @@ class Search:
         early = (ranks[rows] < n_first) & (n_first > k)
         if early.any():
             first = np.flatnonzero(ranks < n_first)
-            smaller = Search(self._tree.data[first], np.ones_like(self.scales))
+            smaller = Search(self._tree.data[first], None)
             near = smaller._earlier(
                 first.searchsorted(rows[early]), copy_radii[early], k, ranks[first], backend
             )

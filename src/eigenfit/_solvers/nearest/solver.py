@@ -6,13 +6,13 @@ import numpy as np
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._backends import CpuBackend
+from eigenfit._solvers.nearest.geometry import Metric
 from eigenfit._solvers.nearest.kriging import is_stationary
 from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.nearest.search import Search
 from eigenfit._solvers.nearest.vecchia import VecchiaEvidence, sample_neighborhoods
 from eigenfit._solvers.problem import HeldOut, Problem
 from eigenfit._solvers.solver import Conditioned, Cost, Pilot, Plan, Solver
-from eigenfit.kernels._radial import finest_scale
 
 _SECONDS_PER_ROW = 1e-6  # of building the search tree
 
@@ -35,11 +35,11 @@ class Nearest(Solver):
 
     def condition(self, problem: Problem, plan: Plan) -> Conditioned:
         data = problem.array
-        search = Search(data.rows().X, finest_scale(problem.kernel, data.n_columns))
+        search = Search(data.rows().X, Metric.of(problem.kernel, data.n_columns))
         posterior, log_evidence = condition_on_neighbors(problem, search, thresholds.NEAREST_SAMPLE)
         rows = data.rows(np.sort(data.order[-thresholds.NEAREST_SAMPLE :]))
         predicted = posterior.held_out(rows.ids, problem.groups, problem.backend)
-        return Conditioned(posterior, HeldOut(rows, rows.Y - predicted), log_evidence)
+        return Conditioned(posterior.with_knots(), HeldOut(rows, rows.Y - predicted), log_evidence)
 
 
 def condition_on_neighbors(

@@ -15,10 +15,13 @@ from eigenfit import _thresholds as thresholds
 from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
+from eigenfit._solvers.nearest.geometry import Embedding
 from eigenfit._solvers.nearest.kriging import JITTER, Kriging, gaps, pairs, point_blocks
 from eigenfit._solvers.nearest.search import Search
 from eigenfit._solvers.trend import Trend, TrendElimination
 from eigenfit.kernels import Kernel
+
+_EARLY_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,22 +45,33 @@ def sample_neighborhoods(
 ) -> tuple[Neighborhoods, Array]:
     """About n rows in random order, and how many rows each stands for.
 
-    The sample always has the first rows of the `order`, whose distant neighbours show the long
-    range and the trend. It also has the rows at the extremes of the trend's columns.
+    The earlier a row is in the `order`, the further away are its neighbours. Half of the sample is
+    spread evenly over the logarithm of that rank, so that it shows every scale up to the whole
+    table's. It also has the rows at the extremes of the trend's columns.
     """
     m = len(rows)
     columns = rows.X[:, trend.columns]
     ranks = np.empty_like(order)
     ranks[order] = np.arange(m)
-    always_kept = np.union1d(np.arange(min(m, 1 + n // 30)), ranks[columns.argmin(axis=0)])
-    always_kept = np.union1d(always_kept, ranks[columns.argmax(axis=0)])
-    others = np.setdiff1d(np.linspace(0, m - 1, min(n, m)).round().astype(np.intp), always_kept)
-    stands_for = (m - len(always_kept)) / np.full(len(others), len(others))
-    shuffled = np.random.default_rng(seed).permutation(len(always_kept) + len(others))
-    chosen = order[np.append(always_kept, others)[shuffled]]
+    chances = _chances(m, n)
+    chances[ranks[columns.argmin(axis=0)]] = chances[ranks[columns.argmax(axis=0)]] = 1
+    taken = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
+    taken = np.random.default_rng(seed).permutation(taken)
+    chosen = order[taken]
     near = search.earlier(chosen, thresholds.NEIGHBORS // 2, ranks, backend)
-    counts = np.append(np.ones(len(always_kept)), stands_for)[shuffled]
-    return Neighborhoods(**vars(rows[chosen]), near=near, among=rows), counts
+    return Neighborhoods(**vars(rows[chosen]), near=near, among=rows), 1 / chances[taken]
+
+
+def _chances(m: int, n: int) -> Array:
+    """Of each rank. They add up to about n."""
+    if m <= n:
+        return np.ones(m)
+    n_early = n * _EARLY_SHARE
+    n_certain = n_early
+    for _ in range(8):
+        n_certain = n_early / (1 + np.log(m / n_certain))
+    early = np.minimum(n_certain / np.arange(1, m + 1), 1)
+    return early + (1 - early) * (n - early.sum()) / (m - early.sum())
 
 
 class VecchiaEvidence:
@@ -79,14 +93,16 @@ class VecchiaEvidence:
         self, kernel: Kernel, trend: Trend, noise: float, rows: Neighborhoods, backend: Backend
     ) -> None:
         self._backend, self._n_targets = backend, rows.Y.shape[1]
-        self._places, Y = rows.stacked("X"), rows.stacked("Y")
-        size, n, d = self._places.shape
+        places, Y = rows.stacked("X"), rows.stacked("Y")
+        size, n, d = places.shape
         k = self._n_targets
-        H = trend(self._places.reshape(-1, d)).reshape(size, n, -1)
+        H = trend(places.reshape(-1, d)).reshape(size, n, -1)
         self._noise = noise / rows.stacked("w")
         ridge = self._noise + JITTER * kernel._diagonal(rows.X[:1])
         ridge[:-1][rows.near < 0] = np.inf
 
+        embedding = Embedding(kernel, d)
+        kernel, self._places = embedding.kernel, embedding(places)
         self._blocks = point_blocks(n, size - 1, d)
         self._locals = backend.map(
             lambda b: Kriging(kernel, self._places[:, b], ridge[:-1, b]), self._blocks
@@ -134,7 +150,10 @@ class VecchiaEvidence:
         return adjoint
 
     def kernel_gradient(self, chain_rule: Callable[[Array, Array, Array], Array]) -> Array:
-        """The sum of ``chain_rule(X, Z, weights)`` over blocks that cover the gradient in K."""
+        """The sum of ``chain_rule(X, Z, weights)`` over blocks that cover the gradient in K.
+
+        X and Z are rows of the kernel's `Embedding`.
+        """
         u, b = self._contrast, self._adjoint
         origin = np.zeros((1, self._places.shape[2]))
         i, j = pairs(len(u))
