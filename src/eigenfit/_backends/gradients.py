@@ -3,11 +3,14 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from eigenfit._backends import profiles
 from eigenfit._backends.cpu import CpuBackend
-from eigenfit._backends.cpu_tiles import from_point
+from eigenfit._backends.numba_tiles import _apply_profile as apply_profile
+from eigenfit._backends.numba_tiles import _inlined as inlined
 from eigenfit._backends.numba_tiles import compiled
 from eigenfit._common import Array
 
+_STRIP = 512  # of centres, whose gaps stay in the first-level cache
 # The gradient of a profile in x is -factor (x - z) times another profile at a stretched distance.
 # Each entry holds the factor, that other profile and the stretch.
 _SLOPES = {
@@ -32,7 +35,12 @@ class Slopes:
 
     def pulls(self, X: Array, weights: Array) -> Array:
         """For each pair of a row and a centre, the factor of their difference in the gradient."""
-        return _pulls(self._tiles(X), weights, self._profile)
+        values = self._tiles(X)
+        if self._profile == "matern12":  # At its cusp the slope counts as 0.
+            distances = -np.log(np.maximum(values, 1e-300))
+            values /= np.where(distances > 1e-7, distances, np.inf)
+        values *= weights
+        return values
 
     def sums(self, pulls: Array, X: Array, Z: Array) -> Array:
         """The gradient in X. For the gradient in Z, transpose `pulls` and swap X and Z."""
@@ -51,29 +59,98 @@ class Slopes:
         return np.transpose([(pulls * np.abs(x[:, None] - z)).sum(1) for x, z in columns])
 
 
-def scale_slopes(gaps: Array, weights: Array, profile: str) -> Array:
-    """The gradient (d,) of ``weights @ k(gaps, 0)`` in the log length scales, at scales of 1."""
-    sizes = np.abs(gaps) if profile == "laplacian" else gaps * gaps
-    return _gap_pulls(gaps, weights, profile) @ sizes
+def rotated_from_point(x: Array, Z: Array, inverse_scale: Array, profile: str) -> Array:
+    """As `cpu_tiles.from_point`, for the inverse (d, d) of a rotated length scale."""
+    number, out = profiles.NUMBERS[profile], np.empty(len(Z))
+    _fill_rotated(*_arguments(x, Z, inverse_scale * profiles.STRETCH[number]), number, out)
+    return out
 
 
-def stretch_slopes(gaps: Array, weights: Array, profile: str) -> Array:
-    """The same (d, d) in a matrix of length scales, at the identity, for a Euclidean profile."""
-    return (gaps.T * _gap_pulls(gaps, weights, profile)) @ gaps
+def slopes_from_point(
+    x: Array, Z: Array, inverse_scale: Array, weights: Array, profile: str
+) -> Array:
+    """The gradient (d,) of ``weights @ k(Z, x)`` in the log length scales.
 
-
-def _gap_pulls(gaps: Array, weights: Array, profile: str) -> Array:
+    For a rotated scale it is that (d, d) in a matrix which multiplies the scale from the left, at
+    the identity. It is quickest for a column-major Z.
+    """
     factor, slope_profile, stretch = _SLOPES[profile]
-    values = from_point(np.zeros(gaps.shape[1]), gaps, np.array(stretch), slope_profile)
-    return factor * _pulls(values, weights, profile)
+    number, d = profiles.NUMBERS[slope_profile], len(x)
+    stretch *= profiles.STRETCH[number]
+    is_rotated = inverse_scale.ndim == 2
+    factors = inverse_scale if is_rotated else np.broadcast_to(inverse_scale, (1, d))
+    sums, weights = np.zeros(factors.shape), np.require(weights, np.float64, ["C", "W"])
+    _add_slopes(*_arguments(x, Z, factors * stretch), number, profile == "matern12", weights, sums)
+    sums *= factor / stretch ** (1 if profile in ("matern12", "laplacian") else 2)
+    return sums + np.tril(sums, -1).T if is_rotated else sums[0]
 
 
-def _pulls(values: Array, weights: Array, profile: str) -> Array:
-    if profile == "matern12":  # At its cusp the slope counts as 0.
-        distances = -np.log(np.maximum(values, 1e-300))
-        values /= np.where(distances > 1e-7, distances, np.inf)
-    values *= weights
-    return values
+def _arguments(x: Array, Z: Array, factors: Array) -> list[Array]:
+    return [np.require(each, np.float64, ["C", "W"]) for each in (x, Z.T, factors)]
+
+
+@inlined
+def _scale_gaps(
+    x: Array, columns: Array, start: int, factors: Array, profile: int, gaps: Array, sums: Array
+) -> None:
+    """The scaled `gaps` (d, STRIP) of one strip from x, and the `sums` that a profile takes.
+
+    `factors` is a matrix (d, d), or its diagonal (1, d).
+    """
+    sums[:] = 0
+    for c in range(len(x)):
+        gap = gaps[c]
+        gap[:] = 0
+        for i in range(len(factors)):
+            source = c if len(factors) == 1 else i
+            column, coordinate, factor = columns[source, start:], x[source], factors[i, c]
+            for j in range(len(sums)):
+                gap[j] += (column[j] - coordinate) * factor
+        for j in range(len(sums)):
+            gap[j] = max(min(gap[j], 1e17), -1e17)
+            sums[j] += abs(gap[j]) if profile == profiles.LAPLACIAN else gap[j] * gap[j]
+
+
+@compiled
+def _fill_rotated(x: Array, columns: Array, factors: Array, profile: int, out: Array) -> None:
+    gaps = np.empty((len(x), _STRIP))
+    for start in range(0, len(out), _STRIP):
+        values = out[start : start + _STRIP]
+        _scale_gaps(x, columns, start, factors, profile, gaps, values)
+        apply_profile(values, profile)
+
+
+@compiled
+def _add_slopes(
+    x: Array,
+    columns: Array,
+    factors: Array,
+    profile: int,
+    has_cusp: bool,
+    weights: Array,
+    out: Array,
+) -> None:
+    """Sums of the weighted profile times two scaled gaps, as the lower triangle or the diagonal."""
+    gaps, values, pulls = np.empty((len(x), _STRIP)), np.empty(_STRIP), np.empty(_STRIP)
+    for start in range(0, len(weights), _STRIP):
+        strip = weights[start : start + _STRIP]
+        n = len(strip)
+        _scale_gaps(x, columns, start, factors, profile, gaps, values[:n])
+        for j in range(n):
+            pulls[j] = strip[j] / np.sqrt(values[j] + 1e-300) if has_cusp else strip[j]
+        apply_profile(values[:n], profile)
+        for j in range(n):
+            pulls[j] *= values[j]
+        for c in range(len(x)):
+            for i in range(c if len(out) > 1 else 0, len(out)):
+                first, second, total = gaps[c], gaps[i if len(out) > 1 else c], 0.0
+                if profile == profiles.LAPLACIAN:
+                    for j in range(n):
+                        total += pulls[j] * abs(first[j])
+                else:
+                    for j in range(n):
+                        total += pulls[j] * first[j] * second[j]
+                out[i, c] += total
 
 
 @compiled

@@ -73,3 +73,20 @@ def solve(lower: Array, pivots: Array, B: Array) -> None:
         for j in range(i):
             for b in range(n):
                 B[j, b] -= lower[i * (i - 1) // 2 + j, b] * sums[b]
+
+
+@compiled
+def quadratic_forms(matrix: Array, positions: Array, weights: Array, out: Array) -> None:
+    """Of a symmetric matrix, for sparse vectors (n, k). Negative positions are left out."""
+    kept, values = np.empty(positions.shape[1], np.uint64), np.empty(positions.shape[1])
+    for b in range(len(out)):
+        count, total = 0, 0.0
+        for i in range(positions.shape[1]):
+            if positions[b, i] >= 0:
+                row, weight, earlier = matrix[positions[b, i]], weights[b, i], 0.0
+                for j in range(count):
+                    earlier += row[kept[j]] * values[j]
+                total += weight * (2 * earlier + weight * row[positions[b, i]])
+                kept[count], values[count] = positions[b, i], weight
+                count += 1
+        out[b] = total

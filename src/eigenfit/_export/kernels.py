@@ -25,7 +25,7 @@ def kernel_row(kernel: Any, x: Any, Z: Any) -> Any:
         # With two axes, since a runtime may fold a scalar into a product in float32.
         return np.full((1, 1), float(kernel.value))
     if kind is Sphere:
-        return kernel_row(kernel.kernel, _cartesian(x), _cartesian(Z))
+        return kernel_row(kernel.kernel, cartesian(x), cartesian(Z))
     if kind in (RBF, Matern) and kernel._is_rotated:
         gaps = kernel._inverse_scale().T @ (x.T - Z.T)
         return _profile(kernel, np.ones((1, d)) @ (gaps * gaps))
@@ -45,7 +45,7 @@ def kernel_row(kernel: Any, x: Any, Z: Any) -> Any:
     raise refusal(f"the kernel {name}", compresses=True)
 
 
-def _cartesian(degrees: Any) -> Any:
+def cartesian(degrees: Any) -> Any:
     """As `kernels._sphere.cartesian`. Runtimes have a sine in float64, but no cosine."""
     radians = degrees * np.full((1, 2), np.pi / 180)
     sines, cosines = np.sin(radians), np.sin(radians + np.full((1, 2), np.pi / 2))

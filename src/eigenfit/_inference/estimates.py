@@ -7,13 +7,16 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
+from sklearn.base import is_classifier
 
+from eigenfit._backends import Backend, CpuBackend
 from eigenfit._common import Array
+from eigenfit._inference.information import covariance
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.parameters import KernelParameters, Parameter, learnt_terms
-from eigenfit._state import Floats, Size, Stored
+from eigenfit._state import Bounds, Floats, Integers, Size, Stored
 from eigenfit.kernels import Kernel
-from eigenfit.kernels._base import Amplitude, leaves, varying_leaves
+from eigenfit.kernels._base import Amplitude, Combination, Sum, Wrapper, leaves, varying_leaves
 from eigenfit.kernels._sparse import SparseRows
 
 _DEVIATIONS = norm.ppf([0.5, 0.05, 0.95])
@@ -22,54 +25,80 @@ _STEP = 1e-6
 
 @dataclass
 class ParameterEstimates(Stored):
-    """Each parameter's estimate, and the lower and upper end of its 90% interval."""
+    """Each parameter's estimate, and the lower and upper end of its 90% interval.
+
+    Attributes
+    ----------
+    variances : ndarray of int
+        The positions of those that grow with the square of the target's unit.
+    """
 
     names: Annotated[list[str], Size("n_parameters")]
     values: Annotated[Array, Floats("n_parameters", 3, finite=False)]
+    variances: Annotated[Array, Integers(None), Bounds(at_least=0, below="n_parameters")]
 
-    def frame(self) -> pd.DataFrame:
+    def frame(self, unit: float, noise: float | None) -> pd.DataFrame:
+        """For a target of this unit, whose noise the model has settled at this value."""
         index = pd.Index(self.names, name="parameter")
-        return pd.DataFrame(self.values.copy(), index, ["estimate", "lower", "upper"])
+        frame = pd.DataFrame(self.values.copy(), index, ["estimate", "lower", "upper"])
+        frame.iloc[self.variances] *= unit**2
+        if noise is not None and "noise" in index:
+            frame.loc["noise"] *= noise / frame.loc["noise", "estimate"]
+        return frame
 
 
 def parameters_frame(estimator: Any) -> pd.DataFrame:
     """The learnt parameters, each with its "estimate" and the ends of its 90% interval."""
-    if estimator._parameters_ is not None:
-        return estimator._parameters_.frame()
     if not estimator.__sklearn_is_fitted__():
         raise AttributeError(f"{type(estimator).__name__} has no parameters_ until it is fitted.")
-    raise AttributeError(
-        "This model has no parameters_, since an earlier release stored it. Read kernel_ and "
-        "noise_, or fit the model again."
-    )
+    if not (estimates := estimator._parameters_):
+        raise AttributeError(
+            "This model has no parameters_, since an earlier release stored it. Read kernel_ and "
+            "noise_, or fit the model again."
+        )
+    posterior = estimator._fit_.posterior
+    k = 1 if is_classifier(estimator) else posterior.trend_coef.shape[1]
+    units, noises = (np.broadcast_to(each, k) for each in (posterior.units, estimator.noise_))
+    frames = [estimates[j % len(estimates)].frame(units[j], noises[j]) for j in range(k)]
+    return frames[0] if k == 1 else pd.concat(frames, keys=range(k), names=["target"])
 
 
 def estimate_parameters(
-    learner: Learner, covariance: Array, columns: list[str], noise_unit: float = 1.0
+    learner: Learner, columns: list[str], backend: Backend
 ) -> ParameterEstimates:
-    """By the delta method, from the `covariance` of the learner's vector.
-
-    `columns` are the names of X's columns, and `noise_unit` multiplies the process's noise.
-    """
+    """By the delta method, from Laplace's approximation. `columns` are the names of X's."""
     parameters = learner.parameters
     assert isinstance(parameters, KernelParameters)
     shifts = learner.descent.point * parameters.widths
-    covariance = covariance * np.outer(parameters.widths, parameters.widths)
-    owners = _Owners(parameters, columns)
-    names, values = [], [np.empty((0, 3))]
+    with (host := CpuBackend(backend.n_jobs)).running():
+        of_shifts = covariance(learner, host) * np.outer(parameters.widths, parameters.widths)
+    owners, scaled = _Owners(parameters, columns), _outer_amplitudes(parameters.kernel)
+    names: list[str] = []
+    values, variances = [np.empty((0, 3))], []
     for item in sorted(parameters.items, key=owners.position):
         learnable, own_shifts = item.learnable, shifts[item.entries]
         reported = learnable.reported(own_shifts)
         with np.errstate(invalid="ignore", over="ignore"):  # A constant column's scale is infinite.
             moved = [learnable.reported(own_shifts + s) for s in _STEP * np.eye(len(own_shifts))]
             slopes = np.nan_to_num((moved - reported) / _STEP)
-            variances = (covariance[item.entries, item.entries] @ slopes * slopes).sum(axis=0)
-            deviations = np.sqrt(np.maximum(variances, 0))
+            squares = (of_shifts[item.entries, item.entries] @ slopes * slopes).sum(axis=0)
+            deviations = np.sqrt(np.maximum(squares, 0))
             ends = [learnable.in_own_units(reported + z * deviations) for z in _DEVIATIONS]
-        is_noise = item.owner is None and learnable.name == "noise"
-        values.append(np.transpose(ends) * (noise_unit if is_noise else 1))
+        if item.owner is None or any(item.owner is each for each in scaled):
+            variances.append(len(names))
+        values.append(np.transpose(ends))
         names += owners.names(item)
-    return ParameterEstimates(names, np.vstack(values))
+    return ParameterEstimates(names, np.vstack(values), np.array(variances, np.intp))
+
+
+def _outer_amplitudes(kernel: Kernel) -> list[Kernel]:
+    """Those which, multiplied by one number, multiply the kernel by it."""
+    if isinstance(kernel, Wrapper):
+        return _outer_amplitudes(kernel.kernel)
+    if not isinstance(kernel, Combination):
+        return [kernel] if isinstance(kernel, Amplitude) else []
+    first, second = _outer_amplitudes(kernel.k1), _outer_amplitudes(kernel.k2)
+    return first + second if isinstance(kernel, Sum) else first or second
 
 
 class _Owners:

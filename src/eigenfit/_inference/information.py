@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from eigenfit._backends import Backend, CpuBackend
+from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._inference.evidence import Accuracy, Evidence, condition
@@ -27,22 +27,19 @@ _MOST_TARGETS, _MOST_NEIGHBORHOODS = 3, 500
 _STEP = 1e-3
 
 
-def covariance(learner: Learner, backend: Backend, evidence: Evidence | None = None) -> Array:
-    """That of the learner's vector, in Laplace's approximation.
-
-    An `evidence` of the learnt process on the learner's rows saves a factorization.
-    """
+def covariance(learner: Learner, backend: Backend) -> Array:
+    """That of the learner's vector, in Laplace's approximation."""
     parameters, vector = learner.parameters, learner.descent.point
     assert isinstance(parameters, KernelParameters)
     if not len(vector):
         return np.empty((0, 0))
     process, rows = learner.process, learner.rows[learner.active]
     if isinstance(rows, Neighborhoods):
-        information = _of_neighborhoods(parameters, vector, rows, CpuBackend(backend.n_jobs))
+        information = _of_neighborhoods(parameters, vector, rows, backend)
     else:
-        if evidence is None and process.likelihood.is_gaussian:
+        if process.likelihood.is_gaussian:
             evidence = condition(process, rows, backend, None)
-        elif evidence is None:
+        else:
             sites = learner.sites_for(rows)
             evidence = Evidence(process, rows, backend, sites, Accuracy(most_sweeps=1))
         information = _average_information(parameters, vector, evidence, backend)
@@ -102,7 +99,7 @@ def _changes(
                 arguments = shifts[item.entries], left, right, leaf_weights
                 changes[block, item.entries] = _slopes_by_row(leaf, item, *arguments)
 
-    CpuBackend(backend.n_jobs).map(add_block, blocks(len(X), 128))
+    backend.map(add_block, blocks(len(X), 128))
     process, effects = evidence.process, evidence.group_effects
     if process.likelihood.is_gaussian:
         changes[:, parameters.places("noise")] = (process.noise / evidence.rows.w * coef)[:, None]

@@ -14,7 +14,7 @@ from eigenfit._inference.evidence import condition
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.long_range import with_long_range
 from eigenfit._inference.process import Process
-from eigenfit._inference.starts import FIRST_ROWS, learn
+from eigenfit._inference.starts import FINEST_START, FIRST_ROWS, learn
 from eigenfit._inference.task import Task
 from eigenfit._solvers.nearest.geometry import Metric
 from eigenfit._solvers.nearest.posterior import NearestPosterior
@@ -73,7 +73,7 @@ class NeighborhoodLearner:
         widest = np.max(task.data.spread / scales)
         units = np.where(np.isfinite(scales), scales, 0) * widest
         reach = _spacing(rows, self._search.metric, -1)
-        finest = np.log(np.clip(reach / (widest or 1), 1e-12, 1) / 2)
+        finest = min(np.log(max(reach / (widest or 1), 1e-12) / 2), FINEST_START)
         return learn(task.candidates, task.learns_noise, rows, units, self._host, finest)[0]
 
     def errors(self, sample: Rows) -> tuple[float, float]:

@@ -21,6 +21,7 @@ from eigenfit._inference.process import Process
 from eigenfit.kernels._radial import is_automatic, rescaled
 
 FIRST_ROWS, _GROWTH = 240, 2.6
+FINEST_START = -3.5  # the log of a length scale over a typical distance
 _MOST_STARTS = 6
 _MOST_LOSS_PER_ROW = 1.0  # of log evidence, from one sample to the next
 # A rotation is tried once: on the largest sample up to this size, or on the last but one.
@@ -34,7 +35,7 @@ def learn(
     rows: Rows,
     spread: Array,
     backend: Backend,
-    finest: float = -3.5,
+    finest: float = FINEST_START,
     earlier: Learner | None = None,
 ) -> list[Learner]:
     """Processes that differ in smoothness, the best first. Only those that saw all rows are kept.

@@ -11,7 +11,7 @@ from scipy import sparse
 from eigenfit._backends import Backend, Tiles
 from eigenfit._backends.base import origin_of
 from eigenfit._backends.cpu_tiles import from_point
-from eigenfit._backends.gradients import Slopes, scale_slopes, stretch_slopes
+from eigenfit._backends.gradients import Slopes, rotated_from_point, slopes_from_point
 from eigenfit._backends.profiles import from_squares
 from eigenfit._backends.sums import SumTiles, TermTiles
 from eigenfit._common import Array
@@ -99,25 +99,26 @@ class Radial(Kernel):
         kind = rotation.RotatedScale if is_rotated else Learnable
         yield kind("length_scale", start, SCALE_STD, separate_std, distance_power=1.0)
 
-    def _whitened(self, X: Array, origin: Array) -> Array:
-        """Rows on which the length scale is 1. Column-major rows stay so."""
-        X, inverse = X - origin if origin.any() else X, self._inverse_scale()
-        return (inverse.T @ X.T).T if self._is_rotated else X * inverse
-
     def _scaled(self, X: Array, Z: Array) -> tuple[Array, Array]:
-        origin = origin_of(Z)
-        return self._whitened(X, origin), self._whitened(Z, origin)
+        """Rows on which the length scale is 1."""
+        origin, inverse = origin_of(Z), self._inverse_scale()
+        scale = np.matmul if self._is_rotated else np.multiply
+        return scale(X - origin, inverse), scale(Z - origin, inverse)
 
     def gradient(self, X: Array, Z: Array, weights: Array, names: list[str]) -> dict[str, Any]:
+        """That of a rotated length scale is in its entries, and not in their logarithms."""
         if sparse.issparse(X):
             return super().gradient(X, Z, weights, names)
-        if self._is_rotated:
-            return {"length_scale": self._matrix_slopes(X, Z, weights)}
+        inverse = self._inverse_scale()
         if len(X) == 1:
-            by_scale = scale_slopes(self._whitened(Z, X[0]), weights[0], self._profile)
+            slopes = slopes_from_point(X[0], Z, inverse, weights[0], self._profile)
+        elif self._is_rotated:
+            slopes = -sum(rows.T @ pulls for rows, pulls in self._pulled(X, Z, weights))
         else:
-            by_scale = -sum((rows * slopes).sum(0) for rows, slopes in self._pulled(X, Z, weights))
-        return {"length_scale": by_scale if np.ndim(self.length_scale) else by_scale.sum()}
+            slopes = -sum((rows * pulls).sum(0) for rows, pulls in self._pulled(X, Z, weights))
+        if self._is_rotated:
+            return {"length_scale": slopes @ inverse.T}
+        return {"length_scale": slopes if inverse.ndim else slopes.sum()}
 
     def _pulled(self, X: Array, Z: Array, weights: Array) -> list[tuple[Array, Array]]:
         """X and Z whitened, each with its gradient. A longer scale acts as their shrinking does."""
@@ -131,19 +132,11 @@ class Radial(Kernel):
         X, Z = self._scaled(X, Z)
         return Slopes(Z, self._profile, np.float64).scale_slopes(X, Z, weights)
 
-    def _matrix_slopes(self, X: Array, Z: Array, weights: Array) -> Array:
-        """The gradient in the entries of a rotated length scale, and not in their logarithms."""
-        if len(X) == 1:
-            stretches = stretch_slopes(self._whitened(Z, X[0]), weights[0], self._profile)
-        else:
-            stretches = -sum(rows.T @ slopes for rows, slopes in self._pulled(X, Z, weights))
-        return stretches @ self._inverse_scale().T
-
     def _matrix(self, X: Any, Z: Any) -> Array:
         if sparse.issparse(X) or len(X) != 1:
             return super()._matrix(X, Z)
         if self._is_rotated:
-            return from_point(0 * X[0], self._whitened(Z, X[0]), np.ones(()), self._profile)[None]
+            return rotated_from_point(X[0], Z, self._inverse_scale(), self._profile)[None]
         return from_point(X[0], Z, self._inverse_scale(), self._profile)[None]
 
     def _row_gradient(self, X: Array, Z: Array, weights: Array) -> Array:

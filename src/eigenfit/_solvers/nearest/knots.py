@@ -10,10 +10,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve_triangular
 
 from eigenfit import _thresholds as thresholds
-from eigenfit._backends import Backend
+from eigenfit._backends import Backend, numba_small
 from eigenfit._common import Array
 from eigenfit._solvers.nearest.kriging import JITTER, Kriging, point_blocks, weight_matrix
 from eigenfit._solvers.nearest.search import Search
@@ -23,7 +22,7 @@ MOST_KNOTS = 1500  # Their errors have a dense covariance.
 _MOST_DIMENSIONS, _MOST_CANDIDATES, _N_PROBES = 3, 2**15, 200
 # A place is in a gap if a ball that would usually hold this share of a neighbourhood is empty.
 _EMPTY_SHARE = 0.3
-_SPACING = 1.2  # of the knots at the edge of a gap, over that ball's radius
+_SPACING = 1.4  # of the knots at the edge of a gap, over that ball's radius
 
 
 def place_knots(X: Array, search: Search) -> Array | None:
@@ -100,13 +99,17 @@ class Knots:
             return np.vstack([kriging.weights, kriging.variance])
 
         results = np.hstack(backend.map(krige, point_blocks(r, len(near), rows.shape[1])))
-        weights = weight_matrix(results[:-1], near, m + r)
-        self._of_rows: sparse.csr_matrix = weights[:, :m]
-        self._factor = np.eye(r) - weights[:, m:].toarray()
+        n_rows = len(near) - len(earlier)
+        self._of_rows: sparse.csr_matrix = weight_matrix(results[:n_rows], near[:n_rows], m)
+        self._earlier, self._weights = earlier.T.copy(), results[n_rows:-1].T.copy()
         self._deviations = np.sqrt(results[-1] + self.ridges[m:])
 
     def _propagate(self, values: Array) -> Array:
-        return solve_triangular(self._factor, values, lower=True, check_finite=False)
+        """Add to each knot's own part what the earlier knots predict for it."""
+        values = np.array(values, order="C")
+        for value, earlier, weights in zip(values, self._earlier, self._weights, strict=True):
+            value += weights @ values[earlier]
+        return values
 
     def predict(self, values: Array) -> Array:
         """From values (m, c) at the rows to those (r, c) at the knots."""
@@ -119,15 +122,11 @@ class Knots:
     @cached_property
     def covariance(self) -> Array:
         """That (r, r) of the errors."""
-        root = self.draw_errors(np.eye(len(self._deviations)))
-        return root @ root.T
+        return self._propagate(self._propagate(np.diag(self._deviations**2)).T)
 
     def variances(self, weights: Array, near: Array) -> Array:
         """What the errors add to the variances (n,) of means with these weights (k, n)."""
-        positions = near - (len(self.places) - len(self._deviations))
-        count = (positions >= 0).sum(axis=0).max()
-        first = np.argsort(-positions, axis=0)[:count]
-        positions, weights = (np.take_along_axis(a, first, 0).T for a in (positions, weights))
-        weights, positions = weights * (positions >= 0), np.maximum(positions, 0)
-        covariances = self.covariance[positions[:, :, None], positions[:, None]]
-        return np.maximum((weights[:, None] @ covariances @ weights[..., None])[:, 0, 0], 0)
+        positions = np.array(near.T - (len(self.places) - len(self._deviations)), order="C")
+        variances = np.empty(len(positions))
+        numba_small.quadratic_forms(self.covariance, positions, weights.T.copy(), variances)
+        return np.maximum(variances, 0)

@@ -259,7 +259,7 @@ class NearestPosterior(Posterior):
 
     def _trend_errors(self, X: Array, places: Places, near: Array, kriging: Kriging) -> Array:
         """T (n, n_terms), such that the trend's uncertainty adds ``T Tᵀ`` to the covariance."""
-        H = self.trend(places.X[near.ravel()]).reshape(*near.shape, -1)
+        H = self.trend(places.X.take(near.ravel(), axis=0)).reshape(*near.shape, -1)
         if places.knot_terms is not None:
             is_knot = near >= len(self.centers)
             H[is_knot] = places.knot_terms[near[is_knot] - len(self.centers)]
@@ -282,7 +282,7 @@ class NearestPosterior(Posterior):
         def on_block(block: slice) -> Array:
             rows = X[block]
             neighbors = places.search.nearest(rows, k) if near is None else near[:, block]
-            stacked = np.concatenate([places.X[neighbors], rows[None]], dtype=np.float64)
+            stacked = np.concatenate([places.X.take(neighbors, 0), rows[None]], dtype=np.float64)
             ridge = np.where(neighbors < 0, np.inf, places.ridges[neighbors])
             return work(rows, neighbors, Kriging(self.kernel, stacked, ridge))
 

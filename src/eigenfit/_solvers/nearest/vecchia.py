@@ -36,7 +36,7 @@ class Neighborhoods(Rows):
 
     def stacked(self, name: str) -> Array:
         """X, Y or w, of shape (k + 1, n, ...). Each row comes after its neighbours."""
-        parts = getattr(self.among, name)[self.near], getattr(self, name)[None]
+        parts = getattr(self.among, name).take(self.near, axis=0), getattr(self, name)[None]
         return np.concatenate(parts, dtype=np.float64)
 
 
