@@ -14,6 +14,7 @@ from eigenfit.kernels._additive import Additive
 from eigenfit.kernels._base import Kernel
 from eigenfit.kernels._basis import Basis
 from eigenfit.kernels._dot_product import Linear, Polynomial, Sigmoid, Tanimoto
+from eigenfit.kernels._levels import Levels
 from eigenfit.kernels._periodic import Periodic
 from eigenfit.kernels._radial import RBF, Laplacian, Matern
 
@@ -23,6 +24,7 @@ __all__ = [
     "Basis",
     "Kernel",
     "Laplacian",
+    "Levels",
     "Linear",
     "Matern",
     "Periodic",
