@@ -16,8 +16,10 @@ from eigenfit.kernels._learnable import Learnable
 _MOST_FACTORS = 3
 _MOST_TOLD_APART = 40  # Of more levels, the rows seldom show which are alike.
 # The priors' deviations: of a loading, of the logarithm of all variances, and of each beside that.
-_LOADING_STD, _VARIANCES_STD, _VARIANCE_STD = 0.6, 4.0, 2.0
+_LOADING_STD, _VARIANCES_STD, _VARIANCE_STD = 1.0, 4.0, 2.0
 _FIRST_VARIANCE = 0.3
+# Far larger variances would hide the loadings, in which the evidence then has no slope.
+_VARIANCE_BOUNDS = np.log(1e-12), np.log(2.0)
 
 
 class Levels(Kernel):
@@ -89,7 +91,9 @@ class Levels(Kernel):
             yield Learnable("loadings", loadings, 0.0, _LOADING_STD * narrowing, is_positive=False)
         if isinstance(self.variances, str):
             separate_std = _VARIANCE_STD * narrowing * self._tells_apart(self.variances)
-            yield Learnable("variances", np.log(variances), _VARIANCES_STD, separate_std)
+            bounds = _VARIANCE_BOUNDS if self._tells_apart(self.loadings) else None
+            start = np.log(variances)
+            yield Learnable("variances", start, _VARIANCES_STD, separate_std, bounds=bounds)
 
     def _tells_apart(self, option: Any) -> bool:
         is_automatic = isinstance(option, str) and option == "auto"
@@ -106,7 +110,7 @@ class Levels(Kernel):
             n_factors = min(n - 1, _MOST_FACTORS) if self._tells_apart(loadings) else 1
             # Further factors start small but not at 0, where the evidence has no slope in them.
             waves = np.cos(np.pi * np.outer(np.arange(n) + 0.5, np.arange(n_factors)) / n)
-            loadings = waves * np.where(np.arange(n_factors), 0.1, 1)
+            loadings = waves * np.where(np.arange(n_factors), 0.3, 1)
         if isinstance(variances, str):
             variances = np.full(n, _FIRST_VARIANCE)
         return np.asarray(loadings, np.float64), np.asarray(variances, np.float64)
