@@ -20,6 +20,7 @@ from eigenfit._inference.blocks import BLOCK_ACCURACY, BlockSteps, is_one_block,
 from eigenfit._inference.evidence import Accuracy, Evidence
 from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import CavityApproximation, Sites, first_sites
+from eigenfit._inference.series_evidence import SeriesEvidence, SeriesRows
 from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.kernel_system import jitters
 from eigenfit._solvers.nearest.vecchia import Neighborhoods, VecchiaEvidence
@@ -47,7 +48,7 @@ class Parameterization(ABC):
 
     @abstractmethod
     def gradient(self, vector: Array, evidence: Any) -> Array:
-        """That of the log evidence in the vector, for an `Evidence` or a `VecchiaEvidence`."""
+        """That of the log evidence in the vector, for any of the kinds of evidence."""
 
 
 class Learner:
@@ -187,6 +188,8 @@ class Learner:
             return VecchiaEvidence(
                 process.kernel, process.trend, process.noise, rows, self._backend
             )
+        if isinstance(rows, SeriesRows):
+            return SeriesEvidence(process, rows)
         sites = self._sites and self._sites[block]
         return Evidence(process, rows, self._backend, sites, accuracy)
 

@@ -19,13 +19,16 @@ from eigenfit._solvers.nearest.solver import Nearest
 from eigenfit._solvers.problem import Expansion, Fit, Problem, Solution
 from eigenfit._solvers.routes import Cholesky, CholeskyOnCenters, Eigh, Iterative
 from eigenfit._solvers.solver import Pilot, Plan, Solver
+from eigenfit._solvers.state_space.solver import Kalman
 from eigenfit._spectral.leave_one_out import has_exact_leave_one_out
 from eigenfit.filters import Cutoff, NuMethod, Tikhonov
 from eigenfit.kernels import Basis
+from eigenfit.kernels._base import leaves
+from eigenfit.kernels._exponentials import LagKernel
 from eigenfit.kernels._names import Lookup
 
 #: In order of preference: at about the same cost, an earlier one tells more about the fit.
-SOLVERS: list[Solver] = [Eigh(), Cholesky(), CholeskyOnCenters(), Iterative(), Nearest()]
+SOLVERS: list[Solver] = [Eigh(), Cholesky(), CholeskyOnCenters(), Iterative(), Nearest(), Kalman()]
 
 # A plan may take this many times as long as a less exact one, the rest of the fit included.
 _PRICE_OF_EXACTNESS = 1.25
@@ -75,6 +78,20 @@ def make_plan(problem: Problem, request: Request, pilot: Pilot | None = None) ->
 def can_take_all_rows(problem: Problem, request: Request) -> bool:
     """Whether every row would be a centre, if the target turned out to need that."""
     return _choose(problem, request, Pilot(dimension=np.inf)).takes_all_rows
+
+
+def prefers_state_space(problem: Problem) -> bool:
+    """Whether a Gaussian process is to learn its kernel and take all rows by the Kalman filter.
+
+    Learning repeats a solver's work many times, so the rest of the fit does not count here.
+    """
+    plans = Plan(Kalman(), "all"), Plan(Cholesky(), "all")
+    if not Kalman().suits(problem):
+        return False
+    by_filter, dense = (plan.solver.cost(problem, plan, Pilot()).seconds for plan in plans)
+    # Kernels that are defined by their exponentials have no fast dense form.
+    is_slow = any(isinstance(leaf, LagKernel) for leaf, _ in leaves(problem.kernel))
+    return by_filter < dense or is_slow
 
 
 def carry_out(problem: Problem, plan: Plan, pilot: Pilot) -> Solution:

@@ -60,6 +60,8 @@ class Conditioned(NamedTuple):
     posterior: Posterior
     held_out: HeldOut
     log_evidence: float
+    held_out_variance: Array | None = None  # (n,), of the latent values, where it is known
+    dimension: float = np.nan  # the degrees of freedom
 
 
 class Solver(ABC):

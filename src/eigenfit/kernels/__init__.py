@@ -15,6 +15,7 @@ from eigenfit.kernels._base import Kernel
 from eigenfit.kernels._basis import Basis
 from eigenfit.kernels._dot_product import Linear, Polynomial, Sigmoid, Tanimoto
 from eigenfit.kernels._levels import Levels
+from eigenfit.kernels._oscillator import Oscillator
 from eigenfit.kernels._periodic import Periodic
 from eigenfit.kernels._radial import RBF, Laplacian, Matern
 
@@ -27,6 +28,7 @@ __all__ = [
     "Levels",
     "Linear",
     "Matern",
+    "Oscillator",
     "Periodic",
     "Polynomial",
     "Sigmoid",

@@ -1,24 +1,20 @@
-"""A kernel for functions that repeat, and the search for their period."""
+"""A kernel for functions that repeat."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from scipy.ndimage import median_filter
 
 from eigenfit._backends import Backend, Tiles
-from eigenfit._backends.base import blocks, origin_of
+from eigenfit._backends.base import origin_of
 from eigenfit._backends.sums import SumTiles, TermTiles
 from eigenfit._common import Array
 from eigenfit._state import MAY_BE_UNSET, Sizes, require
 from eigenfit.kernels._base import Columns, Kernel
 from eigenfit.kernels._learnable import Learnable
+from eigenfit.kernels._periods import find_period
 from eigenfit.kernels._radial import RBF, Radial, check_scale
-
-_MOST_ROWS, _MOST_CYCLES, _OVERSAMPLING, _HARMONICS = 1500, 2500, 4, 4
-# Of a peak over the median power around it. Noise reaches it once in a million frequencies.
-_SIGNIFICANT = 20
 
 
 class Periodic(Radial):
@@ -61,8 +57,7 @@ class Periodic(Radial):
         if not isinstance(self.period, str):
             return self
         X, Y = columns.rows()
-        some = np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS]
-        periods = np.array([_find_period(x, Y[some], columns.cycles) for x in X[some].T])
+        periods = np.array([find_period(x, Y, columns.cycles) for x in X.T])
         settled = Periodic(periods if len(periods) > 1 else float(periods[0]), self.length_scale)
         # The relative change of period that shifts the last cycle against the first by a quarter.
         settled._period_width_ = float((periods / np.maximum(np.ptp(X, axis=0), periods)).min()) / 4
@@ -125,38 +120,3 @@ class Periodic(Radial):
             slopes -= ((Z - origin) * self._row_gradient(Z, X, weights.T)).sum(axis=0)
             gradient["period"] = slopes if np.ndim(self.period) else slopes.sum()
         return gradient
-
-
-def _find_period(x: Array, Y: Array, taken: list[tuple[Array, float]]) -> float:
-    """The period of the clearest cycle of the targets in x. It joins those that are `taken`."""
-    values, span = np.unique(x), float(np.ptp(x))
-    if len(values) < 4:
-        return 2 * span or 1.0
-    t = (x - values[0]) / span
-    known = [np.polynomial.legendre.legvander(2 * t - 1, min(3, len(values) // 10))]
-    for other, period in taken:
-        angles = np.outer(other - other.min(), np.arange(1, _HARMONICS + 1)) * 2 * np.pi / period
-        known += [np.cos(angles), np.sin(angles)]
-    design = np.hstack(known)
-    residuals = Y - design @ np.linalg.lstsq(design, Y)[0]
-    residuals /= np.where((size := residuals.std(axis=0)) > 0, size, 1)
-
-    def power(cycles: Array) -> Array:
-        waves = (np.exp(2j * np.pi * np.outer(cycles[b], t)) for b in blocks(len(cycles), 256))
-        return np.concatenate([(np.abs(wave @ residuals) ** 2).sum(axis=1) for wave in waves])
-
-    # Cycles over the whole span, up to half as many as there are steps of the usual small size.
-    most = np.clip(span / np.quantile(np.diff(values), 0.25) / 2, 2, min(_MOST_CYCLES, 2 * len(x)))
-    cycles = np.arange(1, most, 1 / _OVERSAMPLING)
-    powers = power(cycles)
-    # A slow drift has much power too, but no more than the frequencies around it.
-    standing = powers / (median_filter(powers, 25 * _OVERSAMPLING + 1, mode="mirror") + 1e-300)
-    stands_out = standing > min(_SIGNIFICANT, standing.max() / 2)
-    best = cycles[np.argmax(powers * stands_out * np.minimum(cycles / 4, 1))]
-    for multiple in (3, 2):  # The clearest peak may be an overtone.
-        near = np.abs(cycles - best / multiple) < 0.3
-        if best > 4 * multiple and standing[near].max() > _SIGNIFICANT:
-            best = cycles[near][standing[near].argmax()]
-    close = best + np.linspace(-1, 1, 41) / _OVERSAMPLING
-    taken.append((x, period := span / float(close[power(close).argmax()])))
-    return period

@@ -1,0 +1,1 @@
+"""Exact fits of a series in linear time, by a Kalman filter and smoother."""
