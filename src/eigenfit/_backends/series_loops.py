@@ -39,7 +39,8 @@ def _fill(pattern: Array, rates: Array, gap: float, turns: Array, values: Array)
     for i in range(values.shape[0]):
         for e in range(values.shape[1]):
             value = 0.0
-            if divisor := pattern[4, i, e]:
+            divisor = pattern[4, i, e]
+            if divisor != 0:
                 value = turns[pattern[1, i, e], pattern[2, i, e]] / divisor
                 for _ in range(pattern[3, i, e]):
                     value *= gap
@@ -55,7 +56,8 @@ def _move(columns: Array, values: Array, state: Array, work: Array) -> None:
         for j in range(d):
             work[i, j] = first * state[p, j] + second * state[q, j]
         for e in range(2, width):
-            if value := values[i, e]:
+            value = values[i, e]
+            if value != 0:
                 p = columns[i, e]
                 for j in range(d):
                     work[i, j] += value * state[p, j]
@@ -67,7 +69,8 @@ def _move(columns: Array, values: Array, state: Array, work: Array) -> None:
         for i in range(j, len(state)):
             state[i, j] = first * work[i, p] + second * work[i, q]
         for e in range(2, width):
-            if value := values[j, e]:
+            value = values[j, e]
+            if value != 0:
                 p = columns[j, e]
                 for i in range(j, len(state)):
                     state[i, j] += value * work[i, p]
@@ -186,7 +189,8 @@ def smooth_rows(
             for j in range(d):
                 state[seen[k], j] -= pull[j]
         _keep(state, history, row)
-        if (gap := gaps[row]) == 0:
+        gap = gaps[row]
+        if gap == 0:
             continue
         if gap != last_gap:
             last_gap = gap

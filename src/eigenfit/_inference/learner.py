@@ -48,7 +48,7 @@ class Parameterization(ABC):
 
     @abstractmethod
     def gradient(self, vector: Array, evidence: Any) -> Array:
-        """That of the log evidence in the vector, for any of the kinds of evidence."""
+        """That of the log evidence in the vector, for an `Evidence` or a `VecchiaEvidence`."""
 
 
 class Learner:
@@ -119,6 +119,8 @@ class Learner:
 
         def gradient() -> Array:
             self._accept(vector, self.active, evidence)  # A line search's trials move no sites.
+            if isinstance(evidence, SeriesEvidence):
+                return vector - evidence.gradient(self.parameters, vector)
             return vector - self.parameters.gradient(vector, evidence)
 
         value = vector @ vector / 2 - evidence.log_evidence

@@ -1,7 +1,7 @@
 """The evidence of a series by the Kalman filter, and its gradient in a kernel's parameters."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.state_space.filtering import FilteredSeries, Timeline
 from eigenfit._solvers.state_space.model import Axes, StateSpace, expand, numbers_of, shape_of
 from eigenfit._solvers.state_space.posterior import least_jitter
-from eigenfit.kernels import Kernel
 
 _STEP = 1e-6
 
@@ -48,23 +47,26 @@ class SeriesEvidence:
         self._series, self.log_evidence = series, series.log_evidence
         self.errors, self.variances = series.errors, series.variances
 
-    def slopes(self) -> tuple[Callable[[Kernel, Callable[[float], None]], float], float]:
-        """The log evidence's slope along a change of the kernel, and in the log of the noise.
-
-        The first is a function of a working copy of the kernel, and of one that moves it by a step.
-        """
+    def gradient(self, parameters: Any, vector: Array) -> Array:
+        """That of the log evidence, in the vector of these `KernelParameters`."""
         model, (in_numbers, in_noises) = self._model, self._series.gradient()
         in_numbers[model.rates.size + model.seen] += self._jitter * in_noises.sum()
         shape, numbers = shape_of(model.terms), numbers_of(model.terms)
-
-        def along(kernel: Kernel, move: Callable[[float], None]) -> float:
-            # The few numbers of the model are cheap, so central differences give their slopes.
-            changes = []
-            for step in (_STEP, -_STEP):
-                move(step)
-                if (terms := expand(kernel)) and shape_of(terms) == shape:
-                    changes.append(in_numbers @ (numbers_of(terms) - numbers) / step)
-            move(0.0)
-            return sum(changes) / max(len(changes), 1)
-
-        return along, float(in_noises @ self._own_noises)
+        parameters.move_to(vector)
+        gradient, shifts = np.zeros(len(vector)), vector * parameters.widths
+        for item in parameters.items:
+            learnable, own = item.learnable, shifts[item.entries]
+            if item.owner is None:
+                gradient[item.entries] = learnable.shift_slopes(in_noises @ self._own_noises, own)
+                continue
+            # The model's few numbers are cheap, so central differences give their slopes.
+            value = getattr(item.owner, learnable.name)
+            for entry, unit in enumerate(np.eye(len(own)), item.entries.start):
+                slopes = []
+                for step in (_STEP, -_STEP):
+                    setattr(item.owner, learnable.name, learnable.value(own + step * unit))
+                    if (terms := expand(parameters.kernel)) and shape_of(terms) == shape:
+                        slopes.append(in_numbers @ (numbers_of(terms) - numbers) / step)
+                gradient[entry] = sum(slopes) / max(len(slopes), 1)
+            setattr(item.owner, learnable.name, value)
+        return gradient * parameters.widths

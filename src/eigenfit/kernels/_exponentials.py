@@ -133,6 +133,15 @@ def _gaussian_terms() -> list[tuple[complex, complex]]:
     return list(zip(rates.tolist(), (real + 1j * imaginary).tolist(), strict=True))
 
 
+def _whole_lags(X: Array, Z: Array) -> Array | None:
+    """The lags (n, m) as integers, if they are whole, as between days, and have few values."""
+    times = np.append(X, Z)
+    if not len(times) or 4 * np.ptp(times) >= len(X) * len(Z) or (times % 1).any():
+        return None
+    left, right = ((rows - times[0]).astype(np.intp) for rows in (X, Z))
+    return np.abs(left - right.T)
+
+
 class LagKernel(Kernel):
     """A kernel of one column that is defined by its exponentials."""
 
@@ -149,7 +158,19 @@ class LagKernel(Kernel):
             )
 
     def _matrix(self, X: Array, Z: Array) -> Array:
-        return at_lags(self._exponentials(), np.abs(np.subtract(X, Z.T, dtype=np.float64)))
+        X, Z = np.asarray(X, np.float64), np.asarray(Z, np.float64)
+        if (lags := _whole_lags(X, Z)) is None:
+            return self._at_all_pairs(X, Z)
+        return self._at_all_pairs(np.arange(lags.max() + 1.0)[:, None], np.zeros((1, 1)))[lags, 0]
+
+    def _at_all_pairs(self, X: Array, Z: Array) -> Array:
+        return at_lags(self._exponentials(), np.abs(X - Z.T))
+
+    def gradient(self, X: Array, Z: Array, weights: Array, names: list[str]) -> dict[str, Any]:
+        if (lags := _whole_lags(X, Z)) is not None:
+            weights = np.bincount(lags.ravel(), weights.ravel())[:, None]
+            X, Z = np.arange(len(weights), dtype=np.float64)[:, None], np.zeros((1, 1))
+        return super().gradient(X, Z, weights, names)
 
     def _tiles(self, Z: Array, backend: Backend, dtype: DTypeLike) -> Tiles:
         return Tiles(lambda X: backend.asarray(self._matrix(X, Z), dtype), len(Z), backend, dtype)

@@ -49,6 +49,10 @@ class SeriesPart(LagKernel):
                 check_positive(name, value)
 
 
+def _number(parameter: Any) -> Any:
+    return parameter.value() if isinstance(parameter, Learnable) else parameter
+
+
 class Walk(SeriesPart):
     """A trend that wanders. Its change over one `span` has a variance of 1.
 
@@ -67,7 +71,8 @@ class Walk(SeriesPart):
             raise ValueError(f"persistence must be at most {REACH / 2:g} times the span.")
 
     def _exponentials(self) -> Exponentials:
-        times = [(REACH * self.span, 1.0)] + [(self.persistence, -1.0)] * bool(self.persistence)
+        persistence = _number(self.persistence)
+        times = [(REACH * self.span, 1.0)] + [(persistence, -1.0)] * bool(persistence)
         change = -2 * sum(sign * time * np.expm1(-self.span / time) for time, sign in times)
         return [Exponential(-1 / time, (float(sign * time / change),)) for time, sign in times]
 
@@ -93,20 +98,19 @@ class Season(SeriesPart):
 
     @property
     def _weights(self) -> Array:
-        weights = np.arange(1.0, self.n_harmonics + 1) ** -self.smoothness
+        weights = np.arange(1.0, self.n_harmonics + 1) ** -_number(self.smoothness)
         return weights / weights.sum()
 
     def _exponentials(self) -> Exponentials:
-        fading = [Exponential(-1 / self.memory, (1.0,))]
+        fading = [Exponential(-1 / _number(self.memory), (1.0,))]
         return multiplied(fading, harmonics(self.period, self._weights))
 
-    def _matrix(self, X: Array, Z: Array) -> Array:
+    def _at_all_pairs(self, X: Array, Z: Array) -> Array:
         """The pattern has a low rank, which saves a cosine for each entry and harmonic."""
-        X, Z = X.astype(np.float64), Z.astype(np.float64)
         frequencies = 2 * np.pi * np.arange(1, self.n_harmonics + 1) / self.period
         left, right = (np.exp(1j * (rows - Z[:1]) * frequencies) for rows in (X, Z))
         pattern = (left * self._weights).view(np.float64) @ right.view(np.float64).T
-        return pattern * np.exp(np.abs(X - Z.T) / -self.memory)
+        return pattern * np.exp(np.abs(X - Z.T) / -_number(self.memory))
 
 
 class Disturbance(SeriesPart):
@@ -120,7 +124,7 @@ class Disturbance(SeriesPart):
         self._check_numbers("memory")
 
     def _exponentials(self) -> Exponentials:
-        return [Exponential(-1 / self.memory, (1.0,))]
+        return [Exponential(-1 / _number(self.memory), (1.0,))]
 
 
 class SameSeries(Kernel):

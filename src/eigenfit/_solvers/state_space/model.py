@@ -83,15 +83,7 @@ def expand(kernel: Any) -> Exponentials | None:
 
 def count_kernel_states(kernel: Kernel) -> float:
     """Infinite if they are too many. A part that awaits learning counts as it starts."""
-
-    def started(leaf: Kernel, _: None) -> Kernel:
-        if isinstance(leaf, LagKernel):
-            leaf = leaf._as_learnt()
-            for learnable in list(leaf._learnables(np.ones(1))):
-                setattr(leaf, learnable.name, learnable.value())
-        return leaf
-
-    terms = expand(kernel._map(started))
+    terms = expand(kernel)
     return np.inf if terms is None else count_states(terms)
 
 
