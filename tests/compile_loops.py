@@ -23,4 +23,6 @@ network_loops.evaluate(X[:0], weights[0], *ramps, *weights, X[:0])
 for loop in (numba_small.factorize, numba_small.solve):
     loop(np.ones((0, 1)), np.ones((1, 1)), np.ones((1, 1)))
 numba_small.subtract_pairs(np.ones((1, 1, 1)), np.ones((1, 0, 1)))
-gradients.scale_slopes(X, np.ones(1), "gaussian")
+numba_small.quadratic_forms(np.ones((1, 1)), np.zeros((1, 1), np.intp), np.ones((1, 1)), np.ones(1))
+gradients.slopes_from_point(X[0], X, np.ones(()), np.ones(1), "gaussian")
+gradients.rotated_from_point(X[0], X, np.eye(X.shape[1]), "gaussian")

@@ -1,7 +1,6 @@
 """Targets that are constant over much of the table, where a sample of rows can mislead."""
 
 import numpy as np
-import pytest
 from oracles import rmse
 
 from eigenfit import AutoRegressor, GPRegressor, SpectralClassifier

@@ -16,7 +16,7 @@ from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.weights import mean_square
 from eigenfit._estimators.process_fit import SMOOTHNESSES, describe_process, process_task
 from eigenfit._estimators.training_set import Observations, TrainingSet
-from eigenfit._inference.fit import fit_nearest
+from eigenfit._inference.nearest_route import fit_nearest
 from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_learner
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census

@@ -84,6 +84,9 @@ class GPRegressor(ProcessModel, NoisyRegression):
         With every amplitude and parameter as a number. Several targets share one kernel, unless
         "auto" finds them better fitted apart. Each is then scaled by its own deviation, unless an
         amplitude or the noise was given, and `kernel_` is in units of their mean variance.
+    parameters_ : DataFrame
+        Each learnt parameter by name, with its "estimate" and the "lower" and "upper" end of an
+        approximate 90% interval. With several targets, the index starts with the target's position.
     noise_ : float, ndarray of shape (k,) or None
         Its mean over the rows, where it varies.
     outliers_ : ndarray of int
@@ -176,6 +179,8 @@ class GPRegressor(ProcessModel, NoisyRegression):
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Draw functions from the posterior, without the noise.
 
+        Beyond 2,000 rows the draws are approximate, and take memory in proportion to the rows.
+
         Parameters
         ----------
         X : array-like of shape (n, d)
@@ -187,8 +192,9 @@ class GPRegressor(ProcessModel, NoisyRegression):
         ndarray of shape (n, n_samples) or (n, k, n_samples)
         """
         check_count("n_samples", n_samples)
-        X = self._checked_rows(X)
-        latent, draws = self._draw_latent(X, n_samples, check_random_state(random_state))
+        X, posterior, backend = self._checked_rows(X), self._fit_.posterior, self._backend
+        latent, random = posterior.mean(X, backend), check_random_state(random_state)
+        draws = latent[..., None] + posterior.draw_errors(X, n_samples, random, backend)
         functions = [
             predictive.function(self._noise_columns(X), latent[:, [j]], draws[:, j])
             for j, predictive in enumerate(self._predictives_)
@@ -344,7 +350,7 @@ class GPRegressor(ProcessModel, NoisyRegression):
         assert targets.extremes is not None
         setup = self._setup(training, kernel, backend)
         fitted = fit_targets(setup, self.likelihood, training, targets.extremes, targets.is_single)
-        self._keep(fitted.fit, fitted.group_variance, training.data)
+        self._keep(fitted.fit, fitted.group_variance, training.data, fitted.learners)
         self._predictives_, likelihood = fitted.predictives, self._likelihood()
         self.noise_ = (
             float(fitted.noise[0])
@@ -413,18 +419,6 @@ class GPRegressor(ProcessModel, NoisyRegression):
             np.atleast_3d(posterior.covariance(X, backend)),
         )
         return mean, covariance * (np.ones(mean.shape[1]) * posterior.units**2)
-
-    def _draw_latent(self, X: Any, n_samples: int, random: Any) -> tuple[Array, Array]:
-        """The latent means (n, k), and draws (n, k, n_samples)."""
-        posterior, backend = self._fit_.posterior, self._backend
-        mean, covariance = (
-            posterior.mean(X, backend),
-            np.atleast_3d(posterior.covariance(X, backend)),
-        )
-        values, vectors = np.linalg.eigh(covariance.T)  # Close rows make it singular.
-        roots = vectors * np.sqrt(np.maximum(values, 0))[:, None]
-        draws = roots @ random.standard_normal((*mean.shape, n_samples)).swapaxes(0, 1)
-        return mean, mean[..., None] + draws.swapaxes(0, 1) * np.reshape(posterior.units, (-1, 1))
 
     def _predict_with_quantiles(
         self, X: Any, quantiles: ArrayLike, new: NewRows = NewRows()

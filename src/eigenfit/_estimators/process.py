@@ -14,6 +14,8 @@ from eigenfit._estimators.kernel_fit import KernelFit, forwarded
 from eigenfit._estimators.process_fit import SMOOTHNESSES
 from eigenfit._estimators.process_trial import Setup
 from eigenfit._estimators.training_set import Observations, TrainingSet
+from eigenfit._inference.estimates import ParameterEstimates, estimate_parameters, parameters_frame
+from eigenfit._inference.learner import Learner
 from eigenfit._inference.likelihoods import Likelihood
 from eigenfit._inference.parameters import has_fixed_amplitude
 from eigenfit._input import checks
@@ -39,6 +41,8 @@ class ProcessModel(KernelModel):
     # That of a group's effect on each latent function.
     _group_variance_: Annotated[Annotated[Array, Floats("k")] | float, NOT_NEGATIVE] = 0.0
     trend_coef_ = forwarded("trend_coef_")
+    _parameters_: list[ParameterEstimates] | None = None  # one for each kernel
+    parameters_ = property(parameters_frame)
 
     def _check_state(self, sizes: Sizes) -> None:
         posterior, n_noises = self._fit_.posterior, sizes["k"] if is_classifier(self) else 1
@@ -93,8 +97,14 @@ class ProcessModel(KernelModel):
         seed = checks.as_seed(self.random_state)
         return Setup(kernels, trend, self._fixed_noise(), self._checked_centers(), backend, seed)
 
-    def _keep(self, fit: KernelFit, group_variance: Array | float, data: Dataset) -> None:
+    def _keep(
+        self, fit: KernelFit, group_variance: Array | float, data: Dataset, learners: list[Learner]
+    ) -> None:
         self._fit_, self._group_variance_ = fit, group_variance
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
+        self._parameters_ = [
+            estimate_parameters(each, [*names], self._backend) for each in learners
+        ]
         self.log_marginal_likelihood_value_ = float(-data.n_rows * self.path_["score"][0])
         if data.n_rows > 1 and not data.columns.spread.any():
             self._warnings_.append(

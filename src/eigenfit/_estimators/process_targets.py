@@ -15,6 +15,7 @@ from eigenfit._estimators.process_fit import describe_process
 from eigenfit._estimators.process_noise import fit_with_noise, policy_for, predictive_of
 from eigenfit._estimators.process_trial import ProcessTrial, Setup, mapped
 from eigenfit._estimators.training_set import TrainingSet
+from eigenfit._inference.learner import Learner
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._uncertainty.noise import Noise
@@ -48,6 +49,7 @@ class TargetsFit:
     held_out_means: Array
     is_outlier: Array | None
     is_learnt: bool
+    learners: list[Learner]
 
     @classmethod
     def of(
@@ -83,6 +85,7 @@ class TargetsFit:
             np.hstack(means) * units,
             is_outlier,
             bool(fit.n_steps or any(len(each.parameters.widths) for each in fit.learners)),
+            [fit.learner] if fit.learner else [],
         )
 
 
@@ -186,4 +189,5 @@ def _side_by_side(fits: list[TargetsFit]) -> TargetsFit:
         np.hstack([each.held_out_means[rows] for each, rows in pairs]),
         None if any(flag is None for flag in flags) else np.any(flags, axis=0),  # type: ignore[arg-type]
         any(each.is_learnt for each in fits),
+        [learner for each in fits for learner in each.learners],
     )

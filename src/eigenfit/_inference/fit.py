@@ -19,7 +19,14 @@ from eigenfit._inference.independent import (
 )
 from eigenfit._inference.laplace import fit_by_newton
 from eigenfit._inference.learner import Learner
-from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_learner, held_out_error
+from eigenfit._inference.nearest_route import (
+    NEAREST,
+    beats_centers,
+    exact_error,
+    fit_nearest,
+    try_nearest,
+)
+from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_learner
 from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import Sites
@@ -27,16 +34,13 @@ from eigenfit._inference.starts import learn
 from eigenfit._inference.task import ProcessFit, Task, count_solves, rows_of_equal_cost
 from eigenfit._solvers import roughness
 from eigenfit._solvers.mixture import MixturePosterior
-from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.nearest.solver import Nearest
 from eigenfit._solvers.plan import Request, can_take_all_rows, make_plan
 from eigenfit._solvers.posterior import ExpansionPosterior
 from eigenfit._solvers.problem import Fit
 from eigenfit._solvers.solver import Pilot, Plan, algebra_seconds
-from eigenfit.kernels._radial import finest_scale
 from eigenfit.kernels._sparse import SparseRows
 
-_NEAREST = Plan(Nearest(), "all")
 _FACTORS_WHILE_LEARNING = 36  # of the largest sample, counting a gradient as two
 _FLAT_NOISE = 1e-8  # as a share of the variance, where several targets are all equal
 _CLEARLY_BETTER = 0.8  # a share of the squared error
@@ -52,23 +56,17 @@ def fit_process(task: Task, centers: object) -> ProcessFit:
     request, problem = _request(task, centers), task.problem(task.candidates[0])
     make_plan(problem, request)  # It refuses before any work.
     rival = coarse = None
-    is_dense = roughness.can_use_neighbors(task.data) and not Nearest().obstacle(problem, _NEAREST)
+    is_dense = roughness.can_use_neighbors(task.data) and not Nearest().obstacle(problem, NEAREST)
     if is_word and centers == "auto" and is_dense and not task.is_flat:
         with stage("Learning from the nearest rows"), CpuBackend().running():
             plain, affords_exact = _for_neighbors(task), can_take_all_rows(problem, request)
             coarse = coarse_learner(plain)
-            rival, stands_alone = _try_nearest(plain, coarse.process, affords_exact)
+            rival, stands_alone = try_nearest(plain, coarse.process, affords_exact)
             coarse = coarse if plain is task else None
         if rival and stands_alone:
             return rival
     fit = _fit_expansion(task, request, coarse)
-    if rival and isinstance(rival.posterior, NearestPosterior):
-        rows = fit.held_out
-        predicted = rival.posterior.held_out(rows.ids, task.groups, task.backend)
-        # The centres' fit went without all of these rows, which costs it a little.
-        if held_out_error(rows, predicted) < 0.97 * held_out_error(rows, fit.held_out_scores):
-            return rival
-    return fit
+    return rival if rival and beats_centers(task, rival, fit) else fit
 
 
 def _for_neighbors(task: Task) -> Task:
@@ -80,13 +78,6 @@ def _for_neighbors(task: Task) -> Task:
     return replace(task, candidates=[replace(each, groups=None) for each in task.candidates])
 
 
-def fit_nearest(task: Task, neighborhoods: NeighborhoodLearner) -> ProcessFit:
-    learner = neighborhoods.finish()
-    fit = _fit_by_solver(task, learner.process, _NEAREST)
-    assert fit
-    return replace(fit, n_steps=learner.descent.n_steps)
-
-
 def _request(task: Task, centers: object) -> Request:
     likelihood, k = task.candidates[0].likelihood, task.data.n_targets
     most = rows_of_equal_cost(thresholds.MOST_EIGH_CENTERS, likelihood, k)
@@ -95,37 +86,13 @@ def _request(task: Task, centers: object) -> Request:
     return Request(centers, counts=(most // 2, most), other_seconds=learning, needs_spectrum=False)
 
 
-def _try_nearest(
-    task: Task, coarse: Process, affords_exact: bool
-) -> tuple[ProcessFit | None, bool]:
-    """The fit by the nearest rows if it may be the best, and whether no other need be tried."""
-    data = task.data
-    assert isinstance(data, ArrayDataset)
-    sample = roughness.pilot_rows(data)
-    error = _exact_error(task, coarse, task.in_units(sample))
-    units = data.spread, finest_scale(coarse.kernel, data.n_columns)
-    if affords_exact and not roughness.is_rough(data, task.folds, error, *units):
-        return None, False
-    neighborhoods = NeighborhoodLearner(task, coarse)
-    dense_error, thinned_error = neighborhoods.errors(sample)
-    if roughness.neighbors_suffice(error, dense_error, thinned_error):
-        return fit_nearest(task, neighborhoods), True
-    is_rival = dense_error < error and not affords_exact
-    return fit_nearest(task, neighborhoods) if is_rival else None, False
-
-
-def _exact_error(task: Task, process: Process, rows: Rows) -> float:
-    evidence = condition(process, rows, task.backend, None)
-    return held_out_error(rows, evidence.held_out(task.groups_of(rows)).mean)
-
-
 def _fit_expansion(task: Task, request: Request, coarse: Learner | None) -> ProcessFit:
     with task.backend.progress.stage("Learning the kernel"), CpuBackend().running():
         learners = _learn(task, coarse)
         learner = learners[0]
-        process = learnt = learner.process
-        if can_take_all_rows(task.problem(process), request):
-            process = _with_fine_detail(task, process)
+        if can_take_all_rows(task.problem(learner.process), request):
+            learner = _with_fine_detail(task, learner)
+    process = learner.process
     task = with_copies_discounted(task, process)
     problem = task.problem(process)
     plan, pilot, start = make_plan(problem, request), Pilot(), None
@@ -134,10 +101,10 @@ def _fit_expansion(task: Task, request: Request, coarse: Learner | None) -> Proc
         plan = make_plan(problem, request, pilot)
     if start is None or plan.solver.is_dense:
         fit = _fit_exactly(task, learner, process, plan)
-        fit = replace(fit, learners=tuple(learners) if process is learnt else ())
+        fit = replace(fit, learners=tuple(learners) if learner is learners[0] else ())
     else:
         fit = _fit_approximately(task, process, plan, pilot, start)
-    return replace(fit, n_steps=learner.descent.n_steps)
+    return replace(fit, n_steps=learners[0].descent.n_steps, learner=learner)
 
 
 def _learn(task: Task, coarse: Learner | None) -> list[Learner]:
@@ -241,23 +208,23 @@ def average_over_kernels(task: Task, fit: ProcessFit) -> ProcessFit:
     )
 
 
-def _with_fine_detail(task: Task, process: Process) -> Process:
+def _with_fine_detail(task: Task, learner: Learner) -> Learner:
     """Where the nearest rows predict far better than the noise allows, learn again on patches.
 
     The first sample was too thin to show such detail, and descent does not find it later.
     """
-    data = task.data
+    data, process = task.data, learner.process
     assert isinstance(data, ArrayDataset)
     is_plain = process.likelihood.is_gaussian and not isinstance(process.kernel, SparseRows)
     if not (is_plain and task.learns_noise and data.n_rows > 300):
-        return process
+        return learner
     if not roughness.is_rough(data, task.folds, process.noise, data.spread):
-        return process
+        return learner
     rows = task.in_units(data.rows(roughness.patches(data, data.spread, len(task.sample))))
     spread = data.spread * (50 / data.n_rows) ** (1 / data.n_columns)  # that of a first patch
-    detailed = learn(task.candidates, True, rows, spread, task.backend)[0].process
-    if detailed.noise >= _CLEARLY_BETTER * process.noise:
-        return process
+    detailed = learn(task.candidates, True, rows, spread, task.backend)[0]
+    if detailed.process.noise >= _CLEARLY_BETTER * process.noise:
+        return learner
     # Patches can be easier than the table, so both kernels are tried on them.
-    fine, plain = (_exact_error(task, each, rows) for each in (detailed, process))
-    return detailed if fine < _CLEARLY_BETTER * plain else process
+    fine, plain = (exact_error(task, each, rows) for each in (detailed.process, process))
+    return detailed if fine < _CLEARLY_BETTER * plain else learner

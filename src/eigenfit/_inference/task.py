@@ -102,6 +102,7 @@ class ProcessFit:
     held_out_variance: Array | None = None  # the same, with a group's effect, where it is known
     dimension: float = np.nan  # the degrees of freedom, where the solver can measure them
     n_steps: int = 0  # of learning
+    learner: Learner | None = None  # the one whose process this is
     # Where the fit is exact, those that have learnt a candidate from the whole sample.
     learners: tuple[Learner, ...] = ()
     draws: tuple[Process, ...] = ()  # over which the posterior averages

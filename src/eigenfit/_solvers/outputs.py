@@ -63,6 +63,9 @@ class SeparatePosteriors(Posterior):
         """Shape (n, n, k)."""
         return np.dstack([part.covariance(X, backend) * part.units**2 for part in self.parts])
 
+    def draw_errors(self, X: Any, n_samples: int, random: Any, backend: Backend) -> Array:
+        return np.hstack([part.draw_errors(X, n_samples, random, backend) for part in self.parts])
+
     def gradient(self, X: Any, backend: Backend) -> Array:
         return np.hstack([part.gradient(X, backend) for part in self.parts])
 

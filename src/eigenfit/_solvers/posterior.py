@@ -14,6 +14,7 @@ from eigenfit._backends import Backend, CpuBackend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.dataset import tile_type
+from eigenfit._solvers.draws import draw
 from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.group_effects import GroupEffects
 from eigenfit._solvers.kernel_system import KernelSystem, jitters
@@ -105,6 +106,12 @@ class Posterior(Stored, ABC):
     @abstractmethod
     def scaled(self, units: Array | float) -> Self:
         """The posterior of the functions times these factors."""
+
+    def draw_errors(self, X: Any, n_samples: int, random: Any, backend: Backend) -> Array:
+        """Draws (n, k, n_samples) of the functions less their means."""
+        normals = random.standard_normal((X.shape[0], self.trend_coef.shape[1], n_samples))
+        draws = draw(lambda rows: self.covariance(rows, backend), X, self.kernel, normals)
+        return draws * np.reshape(self.units, (-1, 1))
 
     def without_centers(self) -> Self:
         """For the file of a linear model, whose mean needs none."""

@@ -37,6 +37,7 @@ _CLASSES = {
     "_estimators.table_model": "FitRecord",
     "_explain.background": "Background",
     "_explain.shapley": "Estimate Explainer Walks",
+    "_inference.estimates": "ParameterEstimates",
     "_input.fingerprint": "Fingerprint KeySet",
     "_solvers.group_effects": "GroupEffects",
     "_solvers.mixture": "MixturePosterior",
@@ -70,9 +71,11 @@ _CLASSES = {
     "kernels._base": "Constant FunctionKernel Kernel OnColumns Product Sum",
     "kernels._basis": "Basis",
     "kernels._dot_product": "Linear Polynomial Sigmoid Tanimoto",
+    "kernels._levels": "Levels",
     "kernels._mixed": "Mixed",
     "kernels._periodic": "Periodic",
     "kernels._radial": "Laplacian Matern RBF",
+    "kernels._sphere": "Sphere",
 }
 MODULES = {name: f"eigenfit.{path}" for path, names in _CLASSES.items() for name in names.split()}
 

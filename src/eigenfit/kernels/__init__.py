@@ -18,6 +18,7 @@ from eigenfit.kernels._levels import Levels
 from eigenfit.kernels._oscillator import Oscillator
 from eigenfit.kernels._periodic import Periodic
 from eigenfit.kernels._radial import RBF, Laplacian, Matern
+from eigenfit.kernels._sphere import Sphere
 
 __all__ = [
     "RBF",
@@ -32,5 +33,6 @@ __all__ = [
     "Periodic",
     "Polynomial",
     "Sigmoid",
+    "Sphere",
     "Tanimoto",
 ]
