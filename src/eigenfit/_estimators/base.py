@@ -208,7 +208,8 @@ class Estimator(Stored, BaseEstimator):
         check_consistent_length(X, y)
         w, groups = checks.check_weights(batch.w, len(y)), checks.check_groups(batch.groups, len(y))
         y_std = checks.check_y_std(batch.y_std, len(y), int(np.prod(y.shape[1:])))
-        return Batch(X, y, w, groups, Provenance.of(batch.X, batch.y), y_std)
+        provenance = Provenance.of(batch.X, batch.y) if batch.gaps is None else batch.provenance
+        return Batch(X, y, w, groups, provenance, y_std, batch.gaps)
 
     def _check_options(self) -> Backend:
         """Refuse bad options that need no data, and return the back end that they name."""

@@ -10,17 +10,20 @@ from typing import Annotated, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from eigenfit import _thresholds as thresholds
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count
 from eigenfit._estimators.growing import KeptRows
 from eigenfit._estimators.noisy_regression import NoisyRegression, refuse_known_errors
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.process_advice import advise_on_dispersion, advise_on_interpolation
-from eigenfit._estimators.process_targets import fit_targets
+from eigenfit._estimators.process_gaps import fit_with_gaps, with_gaps_marked
+from eigenfit._estimators.process_targets import TargetsFit, fit_targets
+from eigenfit._estimators.process_trial import Setup
+from eigenfit._estimators.sources import record_sources
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._inference.likelihoods import NUMERIC, Numeric
@@ -28,23 +31,27 @@ from eigenfit._inference.parameters import has_fixed_amplitude
 from eigenfit._inference.update import add_rows
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
+from eigenfit._input.checks import check_weights
 from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import Extremes, Targets
 from eigenfit._solvers.nearest.kriging import is_stationary
 from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._solvers.posterior import central_differences
 from eigenfit._solvers.problem import HeldOut
+from eigenfit._solvers.stacked import StackedPosteriors
 from eigenfit._state import Size, Sizes, require
 from eigenfit._uncertainty.conformal import central_levels, check_quantiles
 from eigenfit._uncertainty.predictive import Predictive, is_discounted
 from eigenfit._uncertainty.row_variances import NewRows
 from eigenfit.kernels import Kernel
+from eigenfit.kernels._sparse import SparseRows
 
 
 class GPRegressor(ProcessModel, NoisyRegression):
     """Gaussian process regression that learns its kernel and noise from the evidence.
 
-    It needs no bounds, restarts or scaling. The latent function is the trend plus
+    It needs no bounds, restarts or scaling. Several targets may have NaN gaps, which they then fill
+    from one another as far as they move together. The latent function is the trend plus
     ``kernel_(x, centers_) @ dual_coef_``. On few rows, "auto" averages that function over the
     kernels that fit them, and these attributes describe the most probable one.
 
@@ -215,6 +222,15 @@ class GPRegressor(ProcessModel, NoisyRegression):
         steps = 1e-5 * np.where(spread > 0, spread, 1)
         return self._squeezed(central_differences(self._predict_checked, X, steps))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R². Each target is scored on the rows that have it."""
+        given = with_gaps_marked(Batch(X, y))
+        if given.gaps is None:
+            return super().score(X, y, sample_weight)
+        weights = check_weights(sample_weight, len(given.y))[:, None] * ~given.gaps
+        columns = zip(given.y.T, self.predict(X).T, weights.T, strict=True)
+        return float(np.mean([r2_score(a, b, sample_weight=w) for a, b, w in columns if w.any()]))
+
     def partial_fit(
         self,
         X: ArrayLike,
@@ -226,7 +242,8 @@ class GPRegressor(ProcessModel, NoisyRegression):
 
         The kernel and the noise are learnt again whenever the rows have grown by half, and once in
         between if a row is far from its prediction. That stops at 3,000 rows, and where the fit is
-        not exact. After a fit by the nearest rows, each call sorts all rows anew.
+        not exact. After a fit by the nearest rows, each call sorts all rows anew. With gaps in y,
+        each call learns again.
 
         Parameters
         ----------
@@ -242,7 +259,7 @@ class GPRegressor(ProcessModel, NoisyRegression):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight, y_std=y_std)
-        batch = self._check_batch(Batch(X, y, sample_weight, y_std=y_std))
+        batch = self._check_batch(with_gaps_marked(Batch(X, y, sample_weight, y_std=y_std)))
         first, Y = self._predictives_[0], batch.y.reshape(len(batch), -1)
         if Y.shape[1] != len(self._predictives_):
             raise ValueError(f"y has {Y.shape[1]} targets, but had {len(self._predictives_)}.")
@@ -265,6 +282,14 @@ class GPRegressor(ProcessModel, NoisyRegression):
     def _grow(self, batch: Batch, has_weights: bool) -> None:
         """Take in checked rows, by learning again or else by extending the posterior."""
         Y, X = batch.y.reshape(len(batch), -1), batch.X
+        centers = self.centers_.shape[0] + np.arange(len(Y))
+        if batch.gaps is not None or isinstance(self._fit_.posterior, StackedPosteriors):
+            if not self._kept_rows_:
+                raise ValueError(
+                    "With gaps in y, partial_fit learns from all rows again, and this model has "
+                    "not kept them. Call fit on all rows."
+                )
+            return self._learn_again(self._kept_rows_.with_rows(batch, centers), X, is_due=True)
         new = NewRows(
             batch.w[:, None] if has_weights else None,
             None if batch.y_std is None else batch.y_std**2,
@@ -282,11 +307,11 @@ class GPRegressor(ProcessModel, NoisyRegression):
         ]
         observed, noises, scores = (np.hstack(each) for each in zip(*parts, strict=True))
         if kept := self._kept_rows_:
-            kept = kept.with_rows(batch, self.centers_.shape[0] + np.arange(len(Y)))
+            kept = kept.with_rows(batch, centers)
             is_due = kept.has_multiplied or not np.isfinite(observed).all()
             if is_due or kept.is_surprised(scores):
                 return self._learn_again(kept, X, is_due)
-            self._kept_rows_ = kept if len(kept.w) <= thresholds.MOST_LEARNING_ROWS else None
+            self._kept_rows_ = kept.unless_too_many()
         if not np.isfinite(observed).all():
             raise ValueError(
                 "This model has found y to be lognormal, but a new target is 0 or less or has a "
@@ -344,22 +369,47 @@ class GPRegressor(ProcessModel, NoisyRegression):
         if self._kept_rows_:
             require(self._kept_rows_.centers.max() < self.centers_.shape[0], "_kept_rows_")
 
+    def _fit_given(self, given: Batch) -> Self:
+        return super()._fit_given(with_gaps_marked(given))
+
+    def _fit_source(
+        self, source: Source, census: Census, targets: Targets, backend: Backend, seed: int
+    ) -> Observations:
+        if not source.in_memory or (batch := source.collect(census.n_given)).gaps is None:
+            return super()._fit_source(source, census, targets, backend, seed)
+        self._target_units(census)  # It refuses a likelihood of one target.
+        kernel = self._checked_kernel()
+        kernel = SparseRows.for_fit(kernel, batch.X) if census.is_sparse else kernel
+
+        def prepare(rows: Batch, target: Targets) -> tuple[Setup, TrainingSet]:
+            training = self._training_set(rows, target, np.inf, backend, seed)
+            return self._setup(training, kernel, backend), training
+
+        fitted, self._held_out_rows_, shown = fit_with_gaps(batch, self.likelihood, prepare)
+        self._keep_targets(fitted, shares_noise=False)
+        self._outliers_ = np.flatnonzero(fitted.is_outlier)  # type: ignore[arg-type]
+        centers = np.maximum(np.cumsum(batch.w > 0) - 1, 0)
+        self._kept_rows_ = KeptRows.of(batch, centers).unless_too_many()
+        self._calibrate(shown)
+        kept = self._dense_centers
+        self._source_records_ = record_sources(self._held_out_, batch, targets, shown, kept)
+        return shown
+
+    def _keep_targets(self, fitted: TargetsFit, shares_noise: bool) -> None:
+        self._keep(fitted.fit, fitted.group_variance, fitted.learners)
+        self._predictives_, likelihood = fitted.predictives, self._likelihood()
+        self.noise_ = float(fitted.noise[0]) if shares_noise else fitted.noise
+        if not (likelihood.has_noise or likelihood.has_dispersion):
+            self.noise_ = None
+            self._warnings_ += advise_on_dispersion(fitted.held_out, fitted.held_out_means)
+
     def _fit_training_set(
         self, training: TrainingSet, kernel: Kernel, targets: Targets, backend: Backend
     ) -> HeldOut:
         assert targets.extremes is not None
         setup = self._setup(training, kernel, backend)
         fitted = fit_targets(setup, self.likelihood, training, targets.extremes, targets.is_single)
-        self._keep(fitted.fit, fitted.group_variance, training.data, fitted.learners)
-        self._predictives_, likelihood = fitted.predictives, self._likelihood()
-        self.noise_ = (
-            float(fitted.noise[0])
-            if np.ndim(training.units) == 0 and not np.ptp(fitted.noise)
-            else fitted.noise
-        )
-        if not (likelihood.has_noise or likelihood.has_dispersion):
-            self.noise_ = None
-            self._warnings_ += advise_on_dispersion(fitted.held_out, fitted.held_out_means)
+        self._keep_targets(fitted, np.ndim(training.units) == 0 and not np.ptp(fitted.noise))
         flags = fitted.is_outlier
         self._outliers_ = None if flags is None else training.positions_of(flags)
         is_exact = self.centers_ is not None and self.centers_.shape[0] == training.data.n_rows

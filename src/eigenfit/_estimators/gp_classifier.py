@@ -84,7 +84,7 @@ class GPClassifier(ProcessModel, Classification):
         task, fit = self._setup(training, kernel, backend).fit(training, self._likelihood())
         described = describe_process(fit, task, training, targets.is_single)
         assert fit.learner
-        self._keep(described, fit.process.group_variance, training.data, [fit.learner])
+        self._keep(described, fit.process.group_variance, [fit.learner])
         self.noise_ = None
         return HeldOut(fit.held_out, fit.held_out.Y - fit.held_out_scores)
 

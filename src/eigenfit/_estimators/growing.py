@@ -7,6 +7,7 @@ import numpy as np
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._common import Array
+from eigenfit._estimators.process_gaps import with_gaps_marked
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._input.batch import Batch
 from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Integers, Stored
@@ -31,7 +32,7 @@ class KeptRows(Stored):
     """
 
     centers: Annotated[Array, Integers("n_given"), NOT_NEGATIVE]
-    Y: Annotated[Array, Floats("n_given", "k")]
+    Y: Annotated[Array, Floats("n_given", "k", finite=False)]  # NaN in a gap
     w: Annotated[Array, Floats("n_given"), NOT_NEGATIVE]
     groups: Annotated[Array | None, Integers("n_given")]
     y_std: Annotated[Array | None, Floats("n_given", "k"), NOT_NEGATIVE]
@@ -42,17 +43,22 @@ class KeptRows(Stored):
     def of(cls, batch: Batch, centers: Array) -> Self:
         groups = None if batch.groups is None else np.unique(batch.groups, return_inverse=True)[1]
         Y = np.array(batch.y.reshape(len(batch), -1), order="C")
+        if batch.gaps is not None:
+            Y[batch.gaps] = np.nan
         return cls(centers, Y, batch.w.copy(), groups, batch.y_std, len(batch))
 
     @classmethod
     def of_training(cls, training: TrainingSet) -> Self | None:
         """Its rows must all be centres. None if they are more than a kernel is learnt from."""
         batch, positions = training.batch, training.positions
-        if batch is None or positions is None or len(batch) > thresholds.MOST_LEARNING_ROWS:
+        if batch is None or positions is None:
             return None
         centers = np.zeros(len(batch), np.intp)
         centers[positions] = training.ids_at(positions)
-        return cls.of(batch, centers)
+        return cls.of(batch, centers).unless_too_many()
+
+    def unless_too_many(self) -> Self | None:
+        return self if len(self.w) <= thresholds.MOST_LEARNING_ROWS else None
 
     def with_rows(self, batch: Batch, centers: Array) -> Self:
         """Each further row is a group of its own."""
@@ -60,7 +66,10 @@ class KeptRows(Stored):
         y_std = None
         if self.y_std is not None or new.y_std is not None:
             y_std = np.vstack(
-                [0 * each.Y if each.y_std is None else each.y_std for each in (self, new)]
+                [
+                    np.zeros_like(each.Y) if each.y_std is None else each.y_std
+                    for each in (self, new)
+                ]
             )
         groups = self.groups
         return replace(
@@ -85,4 +94,6 @@ class KeptRows(Stored):
 
     def as_batch(self, centers: Any, is_single: bool) -> Batch:
         y = self.Y[:, 0] if is_single else self.Y
-        return Batch(centers[self.centers], y, self.w, self.groups, y_std=self.y_std)
+        return with_gaps_marked(
+            Batch(centers[self.centers], y, self.w, self.groups, y_std=self.y_std)
+        )

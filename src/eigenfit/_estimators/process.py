@@ -94,22 +94,25 @@ class ProcessModel(KernelModel):
                 kernels = [SparseRows.for_fit(each, kernel.matrix) for each in kernels]
         trend = self._checked_trend(data, isinstance(kernel, SparseRows))
         kernels = [self._settled(each, data, trend.has_constant) for each in kernels]
-        seed = checks.as_seed(self.random_state)
-        return Setup(kernels, trend, self._fixed_noise(), self._checked_centers(), backend, seed)
-
-    def _keep(
-        self, fit: KernelFit, group_variance: Array | float, data: Dataset, learners: list[Learner]
-    ) -> None:
-        self._fit_, self._group_variance_ = fit, group_variance
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
-        self._parameters_ = [
-            estimate_parameters(each, [*names], self._backend) for each in learners
-        ]
-        self.log_marginal_likelihood_value_ = float(-data.n_rows * self.path_["score"][0])
         if data.n_rows > 1 and not data.columns.spread.any():
             self._warnings_.append(
                 "No column of X varies, so the model is a constant. Check how X was built."
             )
+        seed = checks.as_seed(self.random_state)
+        return Setup(kernels, trend, self._fixed_noise(), self._checked_centers(), backend, seed)
+
+    def _keep(self, fit: KernelFit, group_variance: Array | float, learners: list[Learner]) -> None:
+        self._fit_, self._group_variance_ = fit, group_variance
+        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
+        self._parameters_ = [
+            estimate_parameters(
+                each, [*names, *["target"] * (each.process.outputs is not None)], self._backend
+            )
+            for each in learners
+        ]
+        self.log_marginal_likelihood_value_ = float(
+            -fit.path_["n_samples"][0] * fit.path_["score"][0]
+        )
 
     def _checked_trend(self, data: Dataset, is_sparse: bool) -> Trend:
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))

@@ -21,6 +21,9 @@ from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._uncertainty.noise import Noise
 from eigenfit._uncertainty.predictive import Predictive
 
+#: Under these, a fit on few rows averages over its kernel's parameters.
+AVERAGED_LIKELIHOODS = ("auto", "student", "lognormal")
+
 _MOST_SEPARATE_TARGETS = 50  # More share their kernel, and have only their own intervals.
 _CLEAR_GAIN = 4.0  # in held-out log density, beyond one for each parameter
 
@@ -93,7 +96,7 @@ def fit_targets(
     setup: Setup, name: str, training: TrainingSet, extremes: Array, is_single: bool
 ) -> TargetsFit:
     """`name` is the likelihood's or "auto". `extremes` (2, k) are in the units of y."""
-    k, averages = training.data.n_targets, name in ("auto", "student", "lognormal")
+    k, averages = training.data.n_targets, name in AVERAGED_LIKELIHOODS
 
     def alone(j: int) -> tuple[ProcessTrial, Noise | None]:
         return fit_with_noise(setup, name, _one_target(training, j, setup.backend), extremes[:, j])

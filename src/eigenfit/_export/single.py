@@ -17,6 +17,7 @@ from eigenfit._solvers.mixture import MixturePosterior, mixed_moments
 from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._solvers.posterior import ExpansionPosterior, as_linear
+from eigenfit._solvers.stacked import StackedPosteriors
 from eigenfit._uncertainty.probabilities import class_logits
 
 #: An interval alone does not justify a variance of more than 200 MB, and as much work for each row.
@@ -79,6 +80,8 @@ class SingleModel:
 def latent_mean(posterior: Any, X: Any) -> tuple[Any, Any]:
     """The means (n, k), and the variances if they come at no further cost."""
     variance = None
+    if isinstance(posterior, StackedPosteriors) and len(posterior.shared):
+        raise refusal("targets with gaps that share a process", compresses=True)
     if isinstance(posterior, SeparatePosteriors):
         return np.hstack([latent_mean(part, X)[0] for part in posterior.parts]), None
     if isinstance(posterior, MixturePosterior):

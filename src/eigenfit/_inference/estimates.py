@@ -134,7 +134,7 @@ class _Owners:
 
     def names(self, item: Parameter) -> list[str]:
         if item.owner is None:
-            return [item.learnable.name]
+            return item.learnable.labels([])
         labels = item.learnable.labels(self._columns[id(item.owner)])
         labels = ["variance"] if isinstance(item.owner, Amplitude) else labels
         return [f"{self._labels[id(item.owner)]}.{label}" for label in labels]

@@ -7,6 +7,7 @@ pseudo-observations' own: ``(a aᵀ − P) / 2`` in the kernel matrix, for ``a =
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -199,10 +200,7 @@ class Evidence:
         """That of the log evidence, in the log of the noise."""
         process, rows = self.process, self.rows
         if self.sweep is None:
-            slopes = (self.fit.coef**2 - self.systems[0].precision_diagonal[:, None]).sum(
-                axis=1
-            ) / 2
-            return float(slopes @ (process.noise / rows.w))
+            return float(self._noise_slopes().sum())
         above, below = (
             replace(process, noise=process.noise * np.exp(step))
             .tilted(*self.sweep.cavities, rows.Y, rows.w[:, None])
@@ -210,6 +208,16 @@ class Evidence:
             for step in (1e-3, -1e-3)
         )
         return float((above - below).sum() / 2e-3)
+
+    def noise_ratios_gradient(self) -> Array:
+        """That of the log evidence, in the log of each output's noise."""
+        outputs: Any = self.process.outputs
+        return np.bincount(outputs[self.rows.ids], self._noise_slopes(), outputs.max() + 1)
+
+    def _noise_slopes(self) -> Array:
+        """In the log of each row's noise, under a Gaussian likelihood."""
+        slopes = (self.fit.coef**2 - self.systems[0].precision_diagonal[:, None]).sum(axis=1) / 2
+        return slopes * self.process.learnt_noises(self.rows)
 
     def group_gradient(self) -> float:
         """That of the log evidence, in the log of the groups' variance."""

@@ -113,6 +113,8 @@ def _learn(task: Task, coarse: Learner | None) -> list[Learner]:
         return learn(task.candidates, task.learns_noise, rows, spread, task.backend, earlier=coarse)
     # Equal targets would tell the evidence that no others exist anywhere, so the prior stays.
     variance = first.likelihood.start(rows.Y, rows.w)[1]
+    if len(rows) == 1:  # It is also the only hint at the columns' units.
+        spread = np.where(rows.X[0] != 0, np.abs(rows.X[0]), 1.0)
     if task.learns_noise and len(rows) > 1:
         first = replace(first, noise=_FLAT_NOISE * variance)
     parameters = KernelParameters(first, task.learns_noise, rows.X[:200], spread, variance)

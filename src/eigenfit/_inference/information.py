@@ -102,7 +102,12 @@ def _changes(
     backend.map(add_block, blocks(len(X), 128))
     process, effects = evidence.process, evidence.group_effects
     if process.likelihood.is_gaussian:
-        changes[:, parameters.places("noise")] = (process.noise / evidence.rows.w * coef)[:, None]
+        of_noise = (process.learnt_noises(evidence.rows) * coef)[:, None]
+        changes[:, parameters.places("noise")] = of_noise
+        if process.outputs is not None and (item := by_owner.get(id(None), {}).get("noise_ratios")):
+            changes[:, item.entries] = (
+                of_noise * np.eye(process.outputs.max() + 1)[process.outputs[evidence.rows.ids]]
+            )
     if effects:
         of_groups = effects.variance * effects.totals(coef[:, None])[effects.codes]
         changes[:, parameters.places("group_variance")] = of_groups

@@ -29,6 +29,12 @@ from eigenfit.kernels._sparse import SparseRows
 _AMPLITUDE_STD = 4.0
 _NOISE_STD = 4.0
 _GROUP_STD = 4.0
+#: The evidence's method for each field of the process that is learnt.
+_GRADIENTS = {
+    "noise": "noise_gradient",
+    "noise_ratios": "noise_ratios_gradient",
+    "group_variance": "group_gradient",
+}
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,9 @@ class KernelParameters(Parameterization):
         if learns_noise:
             noise = Learnable("noise", np.log(process.noise), _NOISE_STD)
             self._add(None, translation.noise(noise))
+        if learns_noise and process.outputs is not None:
+            ratios = np.zeros(process.outputs.max() + 1)
+            self._add(None, Learnable("noise_ratios", ratios, 0.0, _NOISE_STD))
         if process.groups is not None:
             self._add(None, Learnable("group_variance", np.log(variance / 100), _GROUP_STD))
 
@@ -174,7 +183,7 @@ class KernelParameters(Parameterization):
         for item, shape in zip(owned, shapes, strict=True):
             store(item, totals[spans[id(item)]].reshape(shape))
         for name, item in by_owner.get(id(None), {}).items():
-            store(item, evidence.noise_gradient() if name == "noise" else evidence.group_gradient())
+            store(item, getattr(evidence, _GRADIENTS[name])())
         return gradient * self.widths
 
 

@@ -33,6 +33,9 @@ class Process:
         Indexed by the rows' ids: the squares of known errors, and codes of the groups.
     group_variance : float
         That of a latent effect which the rows of each group share, and new rows do not.
+    outputs, noise_ratios : ndarray or None
+        Where rows are of several outputs: the number of each row's, by its id, and each output's
+        factor on the noise.
     """
 
     kernel: Kernel
@@ -44,6 +47,8 @@ class Process:
     known_variances: Array | None = None
     groups: Array | None = None
     group_variance: float = 0.0
+    outputs: Array | None = None
+    noise_ratios: Array | None = None
 
     @property
     def dispersed(self) -> Likelihood:
@@ -53,7 +58,13 @@ class Process:
     def noises(self, rows: Rows) -> Array:
         """The variances (n,) of the rows' own errors, under a Gaussian likelihood."""
         known = 0.0 if self.known_variances is None else self.known_variances[rows.ids]
-        return self.noise / rows.w + known
+        return self.learnt_noises(rows) + known
+
+    def learnt_noises(self, rows: Rows) -> Array:
+        """The same without the known errors."""
+        if self.outputs is None or self.noise_ratios is None:
+            return self.noise / rows.w
+        return self.noise * self.noise_ratios[self.outputs[rows.ids]] / rows.w
 
     def group_effects(self, rows: Rows) -> GroupEffects | None:
         if self.groups is None:

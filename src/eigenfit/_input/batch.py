@@ -1,6 +1,6 @@
 """Some rows as the user gave them, and what is known of where they came from."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,7 @@ class Batch:
     groups: Any = None
     provenance: Provenance = field(default_factory=Provenance)
     y_std: Any = None  # once checked, of shape (n, k)
+    gaps: Any = None  # a mask (n, k) of the targets that are missing, and hold a stand-in
 
     def __len__(self) -> int:
         return len(self.w)
@@ -54,7 +55,8 @@ class Batch:
         X = getattr(self.X, "iloc", self.X)[rows]
         groups = None if self.groups is None else self.groups[rows]
         y_std = None if self.y_std is None else self.y_std[rows]
-        return replace(self, X=X, y=self.y[rows], w=self.w[rows], groups=groups, y_std=y_std)
+        gaps = None if self.gaps is None else self.gaps[rows]
+        return Batch(X, self.y[rows], self.w[rows], groups, self.provenance, y_std, gaps)
 
     @staticmethod
     def join(parts: list["Batch"]) -> "Batch":

@@ -30,8 +30,13 @@ class SeparatePosteriors(Posterior):
         return SeparatePosteriors(*shared, parts)
 
     @property
+    def _functions(self) -> list[Any]:
+        """What predicts each target."""
+        return self.parts
+
+    @property
     def kernels(self) -> Any:
-        return [part.kernel for part in self.parts]
+        return [each.kernel for each in self._functions]
 
     @property
     def dual_coef(self) -> Array | None:
@@ -53,21 +58,23 @@ class SeparatePosteriors(Posterior):
         return replace(self, centers=None, parts=[part.without_centers() for part in self.parts])
 
     def mean(self, X: Any, backend: Backend) -> Array:
-        return np.hstack([part.mean(X, backend) for part in self.parts])
+        return np.hstack([each.mean(X, backend) for each in self._functions])
 
     def marginals(self, X: Any, backend: Backend) -> tuple[Array, Array]:
-        means, variances = zip(*[part.marginals(X, backend) for part in self.parts], strict=True)
+        means, variances = zip(
+            *[each.marginals(X, backend) for each in self._functions], strict=True
+        )
         return np.hstack(means), np.hstack(variances)
 
     def covariance(self, X: Any, backend: Backend) -> Array:
         """Shape (n, n, k)."""
-        return np.dstack([part.covariance(X, backend) * part.units**2 for part in self.parts])
+        return np.dstack([each.covariance(X, backend) * each.units**2 for each in self._functions])
 
     def draw_errors(self, X: Any, n_samples: int, random: Any, backend: Backend) -> Array:
         return np.hstack([part.draw_errors(X, n_samples, random, backend) for part in self.parts])
 
     def gradient(self, X: Any, backend: Backend) -> Array:
-        return np.hstack([part.gradient(X, backend) for part in self.parts])
+        return np.hstack([each.gradient(X, backend) for each in self._functions])
 
     def with_rows(
         self, X: Any, Y: Array, ridge: Array, backend: Backend

@@ -44,6 +44,7 @@ _CLASSES = {
     "_solvers.nearest.posterior": "NearestPosterior",
     "_solvers.outputs": "SeparatePosteriors",
     "_solvers.posterior": "ExpansionPosterior",
+    "_solvers.stacked": "StackedPosteriors Stacking",
     "_solvers.trend": "Trend",
     "_spectral.spectrum": "Spectrum",
     "_state": "NotKept",
