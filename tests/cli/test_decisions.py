@@ -1,5 +1,6 @@
 """--positive, --threshold, --quantiles and --novelty."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -100,3 +101,42 @@ def test_a_column_in_another_unit_gets_one_note(run, houses):
 )
 def test_refusals(run, arguments, said):
     assert said in run.error(*arguments, "houses.csv")
+
+
+def test_sets_of_classes(run, houses):
+    found = run.table("predict", "band.model", "houses.csv", "--set", 0.95)
+    expected = load("band.model").predict_set(houses, coverage=0.95)
+    assert (found[["in_set_cheap", "in_set_dear"]].to_numpy() == expected).all()
+    assert "--interval" in run.error("predict", "price.model", "houses.csv", "--set", 0.9)
+
+
+def test_a_typo_is_named_by_its_line(run, houses):
+    table = houses[["area", "town", "price"]].copy()
+    table.loc[2, "price"], table.loc[40, "price"] = np.nan, 100 * table.loc[40, "price"]
+    table.to_csv("t.csv", index=False)
+    result = run("fit", "t.csv", "--target", "price", *FAST)
+    assert re.search(r"discounted 1 row .* (line|row) 42\.", " ".join(result.stderr.split()))
+    assert run.json("fit", "t.csv", "--target", "price", *FAST)["outliers"] == [42]
+
+
+def test_counts_are_judged_by_the_deviance_and_the_total(run):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"age": random.normal(size=300), "years": random.uniform(0.2, 2, 300)})
+    table["rate"] = random.poisson(table.years * np.exp(table.age)) / table.years
+    table.to_csv("t.csv", index=False)
+    result = run(
+        "fit", "t.csv", "--target", "rate", "--weight", "years", *FAST, "--report", "r.html"
+    )
+    assert "Held-out deviance" in result.stdout
+    assert "observed over predicted total" in Path("r.html").read_text()
+    found, predicted = (
+        run.json("evaluate", "m", "t.csv", "--weight", "years"),
+        load("m").predict(table[["age"]]),
+    )
+    for name, means in (
+        ("deviance", predicted),
+        ("baseline_deviance", 0 * predicted + np.average(table.rate, weights=table.years)),
+    ):
+        expected = metrics.mean_poisson_deviance(table.rate, means, sample_weight=table.years)
+        assert found[name] == pytest.approx(expected)
+    assert found["observed_over_predicted"] == pytest.approx(1)

@@ -78,9 +78,8 @@ def test_draws_move_together_and_slopes_are_those_of_the_mean(gapped):
     assert_allclose(np.einsum("iik->ik", covariance), model.predict(GRID[:3], True)[1] ** 2)
 
 
-@pytest.mark.usefixtures("short_serving")
 @pytest.mark.filterwarnings("ignore:Compression raises")
-def test_it_is_stored_reported_and_compressed(gapped, tmp_path):
+def test_it_is_stored_reported_and_compressed(gapped, tmp_path, briefly):
     model = gapped[2]
     save(model, tmp_path / "model")
     for again in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
@@ -88,7 +87,9 @@ def test_it_is_stored_reported_and_compressed(gapped, tmp_path):
     assert any("loadings" in name for name in model.parameters_.loc[1].index)
     report(model, tmp_path / "page.html")
     assert "nan" not in (tmp_path / "page.html").read_text().split()
-    assert (rmse(compress(model, n_centers=32).predict(GRID), related(GRID)) < [0.4, 1]).all()
+    with briefly(400):
+        small = compress(model, n_centers=32)
+    assert (rmse(small.predict(GRID), related(GRID)) < [0.25, 0.8]).all()
     pytest.importorskip("onnx")
     with pytest.raises(ValueError, match="share a process"):
         to_onnx(model, tmp_path / "model.onnx")

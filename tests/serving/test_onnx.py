@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import rough
 from scipy import sparse, special
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures
 
@@ -24,6 +24,8 @@ from eigenfit import (
     SpectralRegressor,
     compress,
     load,
+    report,
+    save,
     to_onnx,
 )
 from eigenfit import kernels as k
@@ -412,3 +414,35 @@ def test_without_the_extra_its_name_is_given(models, monkeypatch):
     monkeypatch.setattr("eigenfit._export.find_spec", lambda _: None)
     with pytest.raises(ImportError, match=r"eigenfit\[onnx\]"):
         to_onnx(models["two"], "unwritten")
+
+
+def noisy_fits():
+    """Arguments of `fit` for which "auto" models the noise in each of its ways."""
+    random = np.random.default_rng(1)
+    rows = random.normal(size=(130, 2))
+    signal, errors = np.sin(rows[:, 0]), random.normal(size=130)
+    return {
+        "student": (rows, signal + 0.1 * errors + 50 * (np.arange(130) == 3), {}),
+        "lognormal": (rows, np.exp(2 * signal + errors / 2), {}),
+        "varying": (rows, signal + errors * np.exp(rows[:, 1] - 2), {}),
+        "tied": (rows, np.maximum(signal + errors / 3, 0), {}),
+        "apart": (rows, np.column_stack([signal + errors / 100, errors[::-1]]), {}),
+        "known": (rows, signal + errors * rows[:, 1] ** 2, {"y_std": rows[:, 1] ** 2}),
+        "groups": (rows, signal + errors[np.arange(130) // 10], {"groups": np.arange(130) // 10}),
+    }
+
+
+@pytest.mark.filterwarnings("ignore:Compression raises", "ignore:Most rows are unlike")
+@pytest.mark.usefixtures("short_serving")
+@pytest.mark.parametrize(
+    "model", [GPRegressor("rbf"), AutoRegressor(effort="fast")], ids=["GP", "Auto"]
+)
+@pytest.mark.parametrize("noise", noisy_fits())
+def test_each_kind_of_noise_is_stored_reported_and_served(serve, model, noise, tmp_path):
+    rows, y, arguments = noisy_fits()[noise]
+    save(clone(model).fit(rows, y, **arguments), tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert_agrees(serve, model, NEW[:, :2])
+    report(model, tmp_path / "page.html")
+    if noise in ("lognormal", "tied", "apart", "known"):
+        assert_agrees(serve, compress(model, n_centers=8), NEW[:, :2])

@@ -78,7 +78,8 @@ def _settings(member: Any) -> dict[str, str]:
     if not hasattr(member, "filter_"):
         return {"penalty": "l1", "selection": member.selection_}
     kernel, filter = member.kernel_, member.filter_
-    parts = [] if isinstance(kernel, str) else varying_leaves(kernel)
+    kernels = [] if isinstance(kernel, str) else kernel if isinstance(kernel, list) else [kernel]
+    parts = [leaf for each in kernels for leaf in varying_leaves(each)]
     names = dict.fromkeys(type(part).__name__ for part, _ in parts)
     settings = {
         "kernel": kernel if isinstance(kernel, str) else ", ".join(names),
