@@ -104,7 +104,7 @@ class GPRegressor(ProcessModel, NoisyRegression):
         Of the constant, which is also `intercept_`, and then of the trend's columns.
     held_out_predictions_ : ndarray of shape (m,) or (m, k)
         Each row's prediction without it and its group, at the kernel that all rows chose. Where
-        the fit averages over kernels, it is without the row in that too.
+        the fit averages over kernels, it is at one that was learnt without the row.
 
     It also has the attributes of `SpectralRegressor`.
 

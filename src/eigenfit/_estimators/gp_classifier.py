@@ -11,6 +11,7 @@ from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.process_fit import describe_process
 from eigenfit._estimators.tasks import Classification
 from eigenfit._estimators.training_set import TrainingSet
+from eigenfit._inference.few_rows import with_relearnt_held_out
 from eigenfit._inference.likelihoods import Likelihood, Logistic, Softmax
 from eigenfit._input.targets import Targets
 from eigenfit._solvers.problem import HeldOut
@@ -82,6 +83,7 @@ class GPClassifier(ProcessModel, Classification):
         self, training: TrainingSet, kernel: Kernel, targets: Targets, backend: Backend
     ) -> HeldOut:
         task, fit = self._setup(training, kernel, backend).fit(training, self._likelihood())
+        fit = with_relearnt_held_out(task, fit)
         described = describe_process(fit, task, training, targets.is_single)
         assert fit.learner
         self._keep(described, fit.process.group_variance, [fit.learner])

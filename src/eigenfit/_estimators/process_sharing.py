@@ -18,7 +18,8 @@ from eigenfit._estimators.process_fit import process_task
 from eigenfit._estimators.process_trial import ProcessTrial
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._inference.evidence import condition
-from eigenfit._inference.fit import average_over_kernels, fit_process
+from eigenfit._inference.few_rows import average_over_kernels
+from eigenfit._inference.fit import fit_process
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._inference.parameters import KernelParameters, has_fixed_amplitude
 from eigenfit._inference.task import ProcessFit, Task

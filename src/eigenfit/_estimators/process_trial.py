@@ -14,7 +14,8 @@ from eigenfit._data.dataset import ArrayDataset, Dataset, MappedDataset
 from eigenfit._data.rows import Rows, Summary
 from eigenfit._estimators.process_fit import process_task
 from eigenfit._estimators.training_set import TrainingSet
-from eigenfit._inference.fit import average_over_kernels, fit_process
+from eigenfit._inference.few_rows import average_over_kernels
+from eigenfit._inference.fit import fit_process
 from eigenfit._inference.likelihoods import Likelihood, Numeric
 from eigenfit._inference.task import ProcessFit, Task
 from eigenfit._solvers.nearest.posterior import NearestPosterior

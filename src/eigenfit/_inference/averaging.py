@@ -14,18 +14,9 @@ from eigenfit._inference.learner import Learner
 from eigenfit._inference.process import Process
 
 N_DRAWS = 24
-# With more independent rows than this for each parameter, their uncertainty hardly shows.
-_ROWS_PER_PARAMETER, _MOST_ROWS = 15, 500
 _LEAPS, _WARM_UP = 4, 2
 _FIRST_STEP, _LONGEST_STEP = 0.35, 0.6
 _DIFFERENCE = 0.02  # in a parameter's logarithm; shorter ones would show rounding
-
-
-def is_uncertain(learner: Learner, n_rows: int, n_independent: int) -> bool:
-    """Whether a fit on so many rows should average over the parameters."""
-    return n_rows <= _MOST_ROWS and n_independent <= _ROWS_PER_PARAMETER * len(
-        learner.parameters.widths
-    )
 
 
 def draw_processes(learners: list[Learner], seed: int) -> list[Process]:

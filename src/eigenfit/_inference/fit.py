@@ -1,16 +1,13 @@
 """A whole fit of a Gaussian process: plan, learn the kernel on samples, condition on all rows."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._backends import CpuBackend
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.rows import Rows
-from eigenfit._inference.averaging import draw_processes, is_uncertain
 from eigenfit._inference.evidence import condition
 from eigenfit._inference.independent import (
     with_copies_discounted,
@@ -33,7 +30,6 @@ from eigenfit._inference.propagation import Sites
 from eigenfit._inference.starts import learn
 from eigenfit._inference.task import ProcessFit, Task, count_solves, rows_of_equal_cost
 from eigenfit._solvers import roughness
-from eigenfit._solvers.mixture import MixturePosterior
 from eigenfit._solvers.nearest.solver import Nearest
 from eigenfit._solvers.plan import Request, can_take_all_rows, make_plan
 from eigenfit._solvers.posterior import ExpansionPosterior
@@ -148,9 +144,9 @@ def _fit_approximately(
 
 def _fit_by_solver(task: Task, process: Process, plan: Plan) -> ProcessFit | None:
     """For a solver that makes its own posterior."""
-    if not (conditioned := plan.solver.condition(task.problem(process), plan)):
+    if not (result := plan.solver.condition(task.problem(process), plan)):
         return None
-    posterior, held_out, log_evidence = conditioned
+    posterior, held_out, log_evidence = result
     mean = held_out.rows.Y - held_out.residuals
     return ProcessFit(process, posterior, plan.solver.name, log_evidence, held_out.rows, mean)
 
@@ -159,12 +155,13 @@ def _fit_exactly(task: Task, learner: Learner, process: Process, plan: Plan) -> 
     assert isinstance(task.data, ArrayDataset)
     rows = task.in_units(task.data.rows())
     with task.backend.progress.stage("Conditioning on the rows"):
-        return _conditioned(task, process, rows, learner.sites_for(rows), plan.solver.name)
+        return conditioned(task, process, rows, learner.sites_for(rows), plan.solver.name)
 
 
-def _conditioned(
+def conditioned(
     task: Task, process: Process, rows: Rows, sites: Sites | None, solver: str
 ) -> ProcessFit:
+    """The exact fit of this process to all the task's rows."""
     evidence = condition(process, rows, task.backend, sites)
     mean, variance = evidence.held_out(task.groups)
     systems, dimension = evidence.systems, evidence.dimension(len(rows))
@@ -178,36 +175,6 @@ def _conditioned(
     variance = np.broadcast_to(np.where(is_essential, 0, variance), mean.shape)
     log_evidence = evidence.log_evidence
     return ProcessFit(process, posterior, solver, log_evidence, rows, mean, variance, dimension)
-
-
-def average_over_kernels(task: Task, fit: ProcessFit) -> ProcessFit:
-    """An exact, Gaussian fit with the uncertainty of its parameters, where the rows are few."""
-    rows, mode = fit.held_out, fit.posterior
-    n_independent = len(rows) if task.groups is None else len(np.unique(task.groups))
-    if task.is_flat or not (
-        fit.learners and is_uncertain(fit.learners[0], len(rows), n_independent)
-    ):
-        return fit
-    with task.backend.progress.stage("Averaging over kernels"), CpuBackend().running():
-        processes = draw_processes(list(fit.learners), task.seed)
-    draws = [_conditioned(task, process, rows, None, fit.solver) for process in processes]
-    means = np.array([draw.held_out_mean for draw in draws])
-    variances = np.array([draw.held_out_variance for draw in draws])
-    # The draws have seen each held-out row. Weights of one over its density undo that.
-    totals = variances + np.array([draw.posterior.ridges for draw in draws])
-    surprises = ((rows.Y - means) ** 2 / totals + np.log(totals)).sum(axis=2, keepdims=True) / 2
-    shares = softmax(surprises, axis=0)
-    mean = (shares * means).sum(axis=0)
-    variance = (shares * (variances + (means - mean) ** 2)).sum(axis=0)
-    posteriors: Any = [draw.posterior for draw in draws]
-    assert isinstance(mode, ExpansionPosterior)
-    return replace(
-        fit,
-        posterior=MixturePosterior.around(mode, posteriors),
-        held_out_mean=mean,
-        held_out_variance=variance,
-        draws=tuple(processes),
-    )
 
 
 def _with_fine_detail(task: Task, learner: Learner) -> Learner:
