@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from calibration import interval_score
 from calibration_cases import friedman
+from process import borehole, branin, hartmann
 from scipy.stats import qmc
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import PoissonRegressor
@@ -22,45 +23,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from eigenfit import AutoRegressor, GPRegressor
 
-HARTMANN_RATES = [
-    [10, 3, 17, 3.5, 1.7, 8],
-    [0.05, 10, 17, 0.1, 8, 14],
-    [3, 3.5, 1.7, 10, 17, 8],
-    [17, 8, 0.05, 10, 0.1, 14],
-]
-HARTMANN_CENTERS = 1e-4 * np.array(
-    [
-        [1312, 1696, 5569, 124, 8283, 5886],
-        [2329, 4135, 8307, 3736, 1004, 9991],
-        [2348, 1451, 3522, 2883, 3047, 6650],
-        [4047, 8828, 8732, 5743, 1091, 381],
-    ]
-)
-
-
-def hartmann(X):
-    distances = (HARTMANN_RATES * (X[:, None] - HARTMANN_CENTERS) ** 2).sum(axis=2)
-    return -np.exp(-distances) @ [1, 1.2, 3, 3.2]
-
 
 def ishigami(X):
     a, b, c = np.pi * (2 * X.T - 1)
     return np.sin(a) * (1 + 0.1 * c**4) + 7 * np.sin(b) ** 2
-
-
-def branin(X):
-    a, b = 15 * X[:, 0] - 5, 15 * X[:, 1]
-    valley = b - 5.1 * a**2 / (4 * np.pi**2) + 5 * a / np.pi - 6
-    return valley**2 + 10 * (1 - 1 / (8 * np.pi)) * np.cos(a) + 10
-
-
-def borehole(X):
-    low = np.array([0.05, 100, 63_070, 990, 63.1, 700, 1120, 9855])
-    high = np.array([0.15, 50_000, 115_600, 1110, 116, 820, 1680, 12_045])
-    radius, reach, upper, head, lower, foot, length, conductivity = (low + X * (high - low)).T
-    spread = np.log(reach / radius)
-    resistance = 1 + 2 * length * upper / (spread * radius**2 * conductivity) + upper / lower
-    return 2 * np.pi * upper * (head - foot) / (spread * resistance)
 
 
 SIMULATORS = {branin: 2, ishigami: 3, hartmann: 6, borehole: 8, friedman: 10}
@@ -85,7 +51,7 @@ def simulators(arguments):
     for index in (["function", "runs"], "function"):
         means = table.pivot_table(["coverage", "error"], index, "likelihood", margins=True)
         means["error"] = np.exp(means["error"])
-        print(means.round(3).to_string(), end="\n\n")
+        print(means.round(4).to_string(), end="\n\n")
 
 
 def claims(arguments):
