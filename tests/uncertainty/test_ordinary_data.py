@@ -118,6 +118,15 @@ def test_mistakes_are_named_and_cost_little(model, n_wrong, size):
     )
 
 
+@BOTH
+def test_a_typo_is_found_among_few_rows(model):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(25, 2))
+    y = random.normal(np.sin(X[:, 0]) + X[:, 1] / 2, 0.2)
+    y[3] = 100  # A short length scale can fit this row, and so hide it.
+    assert clone(model).fit(X, y).outliers_.tolist() == [3]
+
+
 def test_the_gaussian_likelihood_stays_the_exact_process():
     case = case_of("outliers")
     model = GPRegressor("rbf", likelihood="gaussian", trend=None).fit(case.X, case.y)

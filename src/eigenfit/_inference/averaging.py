@@ -16,6 +16,7 @@ from eigenfit._inference.process import Process
 N_DRAWS = 24
 _LEAPS, _WARM_UP = 4, 2
 _FIRST_STEP, _LONGEST_STEP = 0.35, 0.6
+_FURTHEST = 6.0  # in deviations of the prior, for one path
 _DIFFERENCE = 0.02  # in a parameter's logarithm; shorter ones would show rounding
 
 
@@ -59,7 +60,8 @@ def _chain(
         for _ in range(_LEAPS):
             momentum = momentum - step / 2 * new_force
             moved = moved + step * axes @ momentum
-            new_value, gradient_of = objective(moved)
+            is_near = np.abs(moved - point).max() < _FURTHEST
+            new_value, gradient_of = objective(moved) if is_near else (np.inf, gradient_of)
             if not new_value < energy + 20:  # The path has run into a wall.
                 new_value = np.inf
                 break

@@ -60,6 +60,9 @@ class Errors:
     def residuals(self) -> Array:
         return (self.y - self.predicted) / self.scale
 
+    def of_constant(self, value: float) -> "Errors":
+        return replace(self, predicted=np.full(len(self.y), value), ignorance=1.0)
+
     def independent(self, priority: Array | None = None) -> Array:
         """A mask of as many rows as these are worth, with those of highest priority in a group."""
         if self.groups is None:
@@ -117,6 +120,8 @@ class Noise:
         A value that many targets have, such as 0. It is never an outlier.
     typical_target : float
         The median of y.
+    is_of_targets : bool
+        Whether it judges the targets themselves, as the errors of that constant.
     """
 
     profile: NoiseProfile | None
@@ -128,6 +133,7 @@ class Noise:
     tie: float
     typical_target: float
     is_skewed: bool
+    is_of_targets: bool = False
 
     @classmethod
     def fit(cls, errors: Errors, policy: Policy, is_trial: bool = False) -> Self:
@@ -161,6 +167,12 @@ class Noise:
         weighs = efficiency > policy.least_efficiency and not skewed
         return cls(profile, weighs, center, deviation, gross, student, tie, typical, skewed)
 
+    @classmethod
+    def of_targets(cls, errors: Errors) -> Self:
+        """With gross outliers only. No fit can hide those by bending toward them."""
+        noise = cls.fit(errors.of_constant(np.median(errors.y)), Policy(np.inf, may_vary=False))
+        return replace(noise, is_of_targets=True)
+
     def without_weights(self) -> Self:
         """For a fit that discounts nothing."""
         return replace(self, weighs_by_profile=False, gross=np.inf, student=None)
@@ -170,6 +182,7 @@ class Noise:
         return _variances(self.profile, errors)
 
     def centred(self, errors: Errors) -> Array:
+        errors = errors.of_constant(self.typical_target) if self.is_of_targets else errors
         sizes = np.sqrt(self.variances(errors)) * errors.ignorance
         return errors.residuals / sizes - self.center
 
@@ -230,6 +243,8 @@ def model_noise(plain: AnyTrial, policy: Policy, extremes: Array) -> tuple[AnyTr
     """The fit that stands, and the noise of its errors. `extremes` are those of all targets."""
     trial, noise = plain, Noise.fit(plain.errors, policy, policy.interpolates)
     first = noise
+    if policy.interpolates and not noise.may_discount(plain.errors, extremes):
+        noise = Noise.of_targets(plain.errors)
     for _ in range(_MOST_ROUNDS):
         if not noise.may_discount(trial.errors, extremes):
             return plain, first.without_weights()

@@ -11,6 +11,7 @@ _NORMAL_MAD = 0.6745
 _MOST_GROSS_SHARE = 0.15
 _FEWEST_SPACINGS, _MOST_SPACINGS = 6, 50
 _FALSE_ALARMS = 1e-3  # for the largest residual, if the tail is as heavy as Pareto's
+_WIDEST_RATIO = 20.0  # of one size to the next, however little a few rows say about the tail
 _DEGREES = np.array([1, 1.5, 2, 3, 4, 6, 10, 20, 200])
 _CLEAR_GAIN = 6.0  # in log likelihood
 
@@ -38,6 +39,7 @@ def gross_limit(sizes: Array, least_gap: float, n_unseen: int) -> float:
     # Each gap is judged by the mean of the spacings that follow it, which ties must not make 0.
     usual = np.maximum(sums[ranks - 1 + n_spacings] - sums[ranks - 1], 0.1 * n_spacings)
     widest = usual * ((ranks**1.5 / _FALSE_ALARMS) ** (1 / n_spacings) - 1)
+    widest = np.minimum(widest, ranks * np.log(_WIDEST_RATIO))
     gaps = ordered[ranks - 1] - ordered[ranks]
     if len(apart := ranks[(spacings[ranks - 1] > widest) & (gaps > least_gap)]):
         return float(np.sqrt(ordered[apart[-1] - 1] * ordered[apart[-1]]))
