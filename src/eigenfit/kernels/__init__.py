@@ -14,8 +14,11 @@ from eigenfit.kernels._additive import Additive
 from eigenfit.kernels._base import Kernel
 from eigenfit.kernels._basis import Basis
 from eigenfit.kernels._dot_product import Linear, Polynomial, Sigmoid, Tanimoto
+from eigenfit.kernels._levels import Levels
+from eigenfit.kernels._oscillator import Oscillator
 from eigenfit.kernels._periodic import Periodic
 from eigenfit.kernels._radial import RBF, Laplacian, Matern
+from eigenfit.kernels._sphere import Sphere
 
 __all__ = [
     "RBF",
@@ -23,10 +26,13 @@ __all__ = [
     "Basis",
     "Kernel",
     "Laplacian",
+    "Levels",
     "Linear",
     "Matern",
+    "Oscillator",
     "Periodic",
     "Polynomial",
     "Sigmoid",
+    "Sphere",
     "Tanimoto",
 ]

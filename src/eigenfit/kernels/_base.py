@@ -19,6 +19,9 @@ from eigenfit._backends.base import blocks
 from eigenfit._backends.sums import ConstantTiles, SumTiles, TermTiles
 from eigenfit._common import Array, check_positive
 from eigenfit._state import Stored
+from eigenfit.kernels._learnable import Learnable
+
+UNKNOWN_STD = 2.0  # The prior deviation of the logarithm of a user's parameter.
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,12 @@ class Kernel(Stored, BaseEstimator):
 
     A subclass defines ``__call__(X, Z)``. It is called on blocks of rows, from several threads.
     The GP estimators learn each of its constructor's arguments that is "auto", as a positive number
-    that starts from 1. A subclass may define `gradient` to make that faster.
+    in any unit. A subclass may define `gradient` to make that faster.
     """
 
     # The rest of the protocol has defaults that follow from `__call__`. `_tiles` and `_diagonal`
-    # evaluate, `_check` and `_fit` settle parameters, and `_map` and `_shares` reach the parts.
-    # `_rank` and the flags only allow shortcuts.
+    # evaluate, `_check`, `_fit` and `_learnables` settle parameters, and `_map` and `_shares` reach
+    # the parts. `_rank` and the flags only allow shortcuts.
 
     # True if the kernel is known to be positive semi-definite. Others are checked on the data.
     _definite = False
@@ -107,11 +110,17 @@ class Kernel(Stored, BaseEstimator):
             For each name, a value of that parameter's shape.
         """
 
-        def moved(name: str, step: float) -> Array:
-            setattr(other := copy(self), name, getattr(self, name) * np.exp(step))
-            return other._matrix(X, Z)
+        def slope(name: str, entry: Array) -> float:
+            above, below = copy(self), copy(self)
+            setattr(above, name, getattr(self, name) * np.exp(1e-5 * entry))
+            setattr(below, name, getattr(self, name) * np.exp(-1e-5 * entry))
+            return np.vdot(weights, above._matrix(X, Z) - below._matrix(X, Z)) / 2e-5
 
-        return {n: np.vdot(weights, moved(n, 1e-5) - moved(n, -1e-5)) / 2e-5 for n in names}
+        gradient = {}
+        for name in names:
+            shape, entries = np.shape(getattr(self, name)), np.eye(np.size(getattr(self, name)))
+            gradient[name] = np.reshape([slope(name, e.reshape(shape)) for e in entries], shape)
+        return gradient
 
     def __add__(self, other: Any) -> "Kernel":
         return Sum.of(self, other)
@@ -131,6 +140,20 @@ class Kernel(Stored, BaseEstimator):
     def _fit(self, columns: Columns) -> "Kernel":
         """The kernel with all but its automatic length scale settled."""
         return self
+
+    def _learnables(self, spread: Array) -> Iterator[Learnable]:
+        """What the GP estimators learn of a part that has no parts, for columns of this spread.
+
+        It is called once after `_fit`, on a copy whose attributes the learner then sets. So it may
+        remove what `_fit` has noted for it.
+        """
+        for name, value in self.get_params(deep=False).items():
+            if isinstance(value, str) and value == "auto":
+                yield Learnable(name, 0.0, UNKNOWN_STD, distance_power=None)
+
+    def _as_learnt(self) -> "Kernel":
+        """What a fitted kernel holds in place of this part of the learner's working copy."""
+        return copy(self)
 
     def _map(self, function: "Visitor", values: Array | None = None) -> "Kernel":
         """The kernel with each part that has no parts replaced by what the function makes of it.
@@ -352,6 +375,13 @@ class Constant(Kernel):
 
     def _diagonal(self, X: Array) -> Array:
         return np.full(X.shape[0], float(self.value))
+
+
+class Amplitude(Constant):
+    """A factor that is being learnt."""
+
+    def _as_learnt(self) -> Kernel:
+        return Constant(self.value)
 
 
 class Combination(Kernel):
