@@ -48,6 +48,8 @@ class NumberAxis(Stored):
         The encoded column that marks gaps.
     cycle : str or None
         For a date, the cycle whose phase the knots measure.
+    is_discrete : bool
+        Whether the training rows lie only at the knots, which may then be mere codes.
     """
 
     name: str
@@ -57,6 +59,7 @@ class NumberAxis(Stored):
     coding: NumberCoding | None = None
     gap_column: _Column | None = None
     cycle: Annotated[str | None, Where(CYCLES.__contains__)] = None
+    is_discrete: bool = False
 
     @property
     def n_ordered(self) -> int:
@@ -141,7 +144,8 @@ class LevelAxis(Stored):
 
     def positions_on(self, other: "LevelAxis") -> Array:
         positions = np.full(self.size, other.size - 1.0)
-        positions[self.positions.astype(np.intp)] = other.positions
+        is_own = (self.positions % 1 == 0) & (self.positions < self.size - 1)
+        positions[self.positions[is_own].astype(np.intp)] = other.positions[is_own]
         return positions
 
 
@@ -153,9 +157,11 @@ def locate_rows(axes: Iterable[Axis], Z: Array) -> Array:
     axes, known = list(axes), {}
     positions = np.zeros((len(axes) + 1, len(Z)))
     for axis, line in zip(axes, positions, strict=False):
-        if axis.name not in known:
-            known[axis.name] = np.ascontiguousarray(axis.values(Z))
-        axis.locate(Z, known[axis.name], line)
+        if (key := (axis.name, axis.column)) not in known:
+            known[key] = np.ascontiguousarray(
+                axis.values(Z), None if isinstance(axis, LevelAxis) else float
+            )
+        axis.locate(Z, known[key], line)
     return positions
 
 

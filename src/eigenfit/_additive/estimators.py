@@ -10,10 +10,11 @@ from scipy.special import expit, softmax
 from sklearn.base import is_classifier
 
 from eigenfit._additive.axes import locate_rows
-from eigenfit._additive.function import AdditiveFunction
+from eigenfit._additive.function import AdditiveFunction, Term
 from eigenfit._additive.options import check_interactions, check_signs, find_column
-from eigenfit._additive.posterior import CoefficientPosterior
+from eigenfit._additive.posterior import CoefficientPosterior, FixedBands, interval_ends
 from eigenfit._additive.procedure import AdditiveFit
+from eigenfit._additive.sharing import stripped
 from eigenfit._additive.tables import effects_frame
 from eigenfit._additive.targets import LogOddsTask
 from eigenfit._auto.table_fit import Options
@@ -52,7 +53,7 @@ class Contrast(NamedTuple):
 class EffectTables(TableModel):
     """A model of a raw table whose function is additive, be it a full or a compressed one."""
 
-    _posterior_: CoefficientPosterior
+    _posterior_: CoefficientPosterior | FixedBands
 
     @property
     def _function(self) -> AdditiveFunction:
@@ -98,7 +99,8 @@ class EffectTables(TableModel):
         """
         check_coverage(coverage)
         terms, (position, is_reversed) = self._function.terms, self._find_term(term)
-        found, ends = terms[position], self._posterior_.band(terms, position, coverage)
+        found, (spread,) = terms[position], self._posterior_.spreads(terms, [position])
+        ends = interval_ends(found.effects, *spread, coverage)
         if is_reversed:
             effects, *reversed_ends = (each.swapaxes(1, 2) for each in (found.effects, *ends))
             found = replace(found, axes=found.axes[::-1], effects=effects, rows=found.rows.T)
@@ -137,57 +139,6 @@ class EffectTables(TableModel):
             f"{option('interactions')} can name others."
         )
 
-    def contrast(self, X: Any, X_base: Any, *, coverage: float = 0.9) -> Contrast:
-        """The mean prediction for the rows of X less that for the rows of X_base.
-
-        It is a cause's effect only if the model has every column that moves both that cause and the
-        target, as after a random assignment.
-
-        Parameters
-        ----------
-        X, X_base : tables of shape (n, d)
-            Usually the same rows, with one column set to two values.
-        coverage : float, default=0.9
-
-        Returns
-        -------
-        estimate, lower, upper : float
-            In the target's units, or in the probability of ``classes_[1]``. They are arrays for
-            several targets or over two classes. The interval is for the doubt about the effects,
-            and takes the rows as fixed.
-        """
-        check_coverage(coverage)
-        design = self._posterior_.design(self._function.terms)
-        (mean, cells), (base, base_cells) = (self._mean_and_gradient(each) for each in (X, X_base))
-        gradients = np.array([design.contract(each) for each in cells - base_cells])
-        figures = mean - base, *self._posterior_.interval(mean - base, gradients, coverage)
-        return Contrast(*(float(each[0]) if self._one_target_ else each for each in figures))
-
-    def _mean_and_gradient(self, X: Any) -> tuple[Array, Array]:
-        """The mean prediction (k,), and its gradient (k, k, n_cells) in the tables."""
-        if is_dask(X):
-            raise ValueError("contrast needs its rows in memory. Pass a sample's compute().")
-        function, total, n = self._function, 0.0, 0
-        layout, k = self._posterior_.design(function.terms).layout, len(function.intercept)
-        cells = np.zeros((k, k, layout.size))
-        for encoded in self._predictor_.encoded_blocks(X, warn=False):
-            for part in blocks(len(encoded), 4096):
-                link, positions = (
-                    function.link(encoded[part]),
-                    locate_rows(layout.axes, encoded[part]),
-                )
-                predicted = function.scores(link)
-                slopes = predicted if function.has_log_link else 1.0 * (predicted == link)
-                if is_classifier(self):
-                    predicted = slopes = expit(link) if k == 1 else softmax(link, axis=1)
-                for j in range(k):
-                    others = predicted.T if is_classifier(self) else 0
-                    cells[j] += layout.totals(
-                        positions, slopes[:, j] * (np.eye(k)[:, [j]] - others)
-                    )
-                total, n = total + predicted.sum(axis=0), n + len(link)
-        return total / n, cells / n
-
     def explain(self, X: Any) -> Array:
         """Each column's exact contribution to each prediction.
 
@@ -217,6 +168,7 @@ class EffectTables(TableModel):
 class AdditiveModel(EffectTables):
     """The options and the fit."""
 
+    _posterior_: CoefficientPosterior
     _needs_sample = True
 
     def __init__(
@@ -287,6 +239,60 @@ class AdditiveModel(EffectTables):
         eigenvalues = np.linalg.eigvalsh(sum(F @ F.T for F in parts)) / len(Z)
         return Spectrum(np.maximum(eigenvalues, 0), len(Z)), posterior.norm
 
+    def contrast(self, X: Any, X_base: Any, *, coverage: float = 0.9) -> Contrast:
+        """The mean prediction for the rows of X less that for the rows of X_base.
+
+        It is a cause's effect only if the model has every column that moves both that cause and the
+        target, as after a random assignment.
+
+        Parameters
+        ----------
+        X, X_base : tables of shape (n, d)
+            Usually the same rows, with one column set to two values.
+        coverage : float, default=0.9
+
+        Returns
+        -------
+        estimate, lower, upper : float
+            In the target's units, or in the probability of ``classes_[1]``. They are arrays for
+            several targets or over two classes. The interval is for the doubt about the effects,
+            and takes the rows as fixed.
+        """
+        check_coverage(coverage)
+        design = self._posterior_.design(self._function.terms)
+        (mean, cells), (base, base_cells) = (self._mean_and_gradient(each) for each in (X, X_base))
+        gradients = np.array([design.contract(each) for each in cells - base_cells])
+        figures = mean - base, *self._posterior_.interval(mean - base, gradients, coverage)
+        return Contrast(*(float(each[0]) if self._one_target_ else each for each in figures))
+
+    def _mean_and_gradient(self, X: Any) -> tuple[Array, Array]:
+        """The mean prediction (k,), and its gradient (k, k, n_cells) in the tables."""
+        if is_dask(X):
+            raise ValueError("contrast needs its rows in memory. Pass a sample's compute().")
+        function, total, n = self._function, 0.0, 0
+        layout, k = self._posterior_.design(function.terms).layout, len(function.intercept)
+        cells = np.zeros((k, k, layout.size))
+        for encoded in self._predictor_.encoded_blocks(X, warn=False):
+            for part in blocks(len(encoded), 4096):
+                link, positions = (
+                    function.link(encoded[part]),
+                    locate_rows(layout.axes, encoded[part]),
+                )
+                predicted = function.scores(link)
+                slopes = predicted if function.has_log_link else 1.0 * (predicted == link)
+                if is_classifier(self):
+                    predicted = slopes = expit(link) if k == 1 else softmax(link, axis=1)
+                for j in range(k):
+                    others = predicted.T if is_classifier(self) else 0
+                    cells[j] += layout.totals(
+                        positions, slopes[:, j] * (np.eye(k)[:, [j]] - others)
+                    )
+                total, n = total + predicted.sum(axis=0), n + len(link)
+        return total / n, cells / n
+
+    def _shareable_tables(self) -> tuple[AdditiveFunction, FixedBands]:
+        return stripped(self._function, self._posterior_, self._predictor_.encoder)
+
     def _check_options(self) -> Backend:
         check_interactions(self.interactions)
         check_signs(self.monotonic_cst)
@@ -310,6 +316,18 @@ class AdditiveModel(EffectTables):
         held_out = procedure.run(source, census, self._warnings_).hand_to(self)
         self._posterior_ = procedure.posterior
         return held_out
+
+
+def shareable_terms(
+    model: AdditiveModel, coverage: float
+) -> list[tuple[Term, tuple[Array, Array]]]:
+    """The kept terms without their rare cells, largest first, and the ends of their bands."""
+    function, bands = model._shareable_tables()
+    terms = zip(function.terms, bands.shifts, bands.variances, strict=True)
+    banded = [(term, interval_ends(term.effects, *spread, coverage)) for term, *spread in terms]
+    return sorted(
+        (each for each in banded if each[0].effects.any()), key=lambda each: -each[0].size
+    )
 
 
 class AdditiveRegressor(TableRegressor, AdditiveModel):

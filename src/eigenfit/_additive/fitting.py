@@ -121,7 +121,9 @@ class FittedTables(FittedFunction):
             variables = self._variables(rows, all_rows)
             learner = Learner(rows, len(rows), *self._link.start(rows.Y, rows.w), backend)
             pairs = pairs_of(setting.interactions, setting.encoder, variables)
-            Structure(learner, variables, pairs).learn(self._link.scaling.variance)
+            Structure(learner, variables, pairs, set(setting.signs)).learn(
+                self._link.scaling.variance
+            )
             self._simplify_likelihood(learner)
             self._is_test = held_out.one_split(learner, training.groups, setting.seed)
             if self._is_test is not None:

@@ -90,7 +90,7 @@ class AdditiveFunction(Function):
         return self.scores(np.concatenate(backend.map(self.link, parts)))
 
     def quick(self) -> QuickScores:
-        return QuickScores(lambda Z, _: self(Z, Hardware("cpu", 1)), 1 + len(self.kept))
+        return QuickScores(lambda Z, *_: self(Z, Hardware("cpu", 1)), 1 + len(self.kept))
 
     def reasons(self, Z: Array, n_columns: int) -> Array:
         """Each raw column's contribution (n, k, n_columns + 1) to the scores, with the base last.

@@ -34,8 +34,6 @@ class Variable:
     is_minor : bool
         Whether it is one of the many words of a text or positions of an embedding. Their effects
         are straight lines of about one size, and enter no pair.
-    is_discrete : bool
-        Whether the rows lie only at its cells, which may then be mere codes.
     rows : ndarray of shape (size,) or None
         The training rows at each cell, once they are counted.
     """
@@ -43,8 +41,11 @@ class Variable:
     axis: Axis
     spacing: Array
     is_minor: bool = False
-    is_discrete: bool = False
     rows: Any = None
+
+    @property
+    def is_discrete(self) -> bool:
+        return isinstance(self.axis, LevelAxis) or self.axis.is_discrete
 
     def coarser(self, most: int) -> "Variable":
         """With up to `most` of its knots, or of its commonest levels."""
@@ -60,7 +61,7 @@ class Variable:
                 int
             )
             if isinstance(axis, NumberAxis):
-                coarse = replace(axis, knots=axis.knots[kept])
+                coarse = replace(axis, knots=axis.knots[kept], is_discrete=False)
             else:
                 cells = np.append(kept, np.arange(axis.n_ordered, axis.size))
                 coarse = replace(
@@ -117,8 +118,8 @@ def choose_variables(
     for j, column in enumerate(encoder.columns):
         if j in levels:
             spacing = np.linspace(0, 1, levels[j].n_ordered)
-            variables.append(Variable(levels[j], spacing, is_discrete=True))
-        for axis, is_minor in _number_axes(column, j):
+            variables.append(Variable(levels[j], spacing))
+        for axis, is_minor in number_axes(column, j):
             if axis.cycle is None:
                 variables.append(_with_knots(axis, Z, w, is_minor, most, column.kind))
             elif j not in monotone:
@@ -126,7 +127,7 @@ def choose_variables(
     return [variable for variable in variables if variable.axis.size > 1]
 
 
-def _number_axes(column: EncodedColumn, source: int) -> Iterator[tuple[NumberAxis, bool]]:
+def number_axes(column: EncodedColumn, source: int) -> Iterator[tuple[NumberAxis, bool]]:
     """Those of one raw column, without their knots, and whether each is minor."""
     coding, start = column.coding, column.start
 
@@ -161,7 +162,7 @@ def _with_even_knots(axis: NumberAxis) -> Variable:
     (length, unit, _), count = CYCLES[axis.cycle], _CYCLE_KNOTS[axis.cycle]
     is_discrete = axis.cycle == "weekday"
     knots = np.linspace(0, length / unit - is_discrete, count)
-    return Variable(replace(axis, knots=knots), np.linspace(0, 1, count), is_discrete=is_discrete)
+    return Variable(replace(axis, knots=knots, is_discrete=is_discrete), np.linspace(0, 1, count))
 
 
 def _with_knots(
@@ -191,8 +192,8 @@ def _with_knots(
     scales = np.cumsum(shares) - shares / 2, np.arange(len(distinct)), encoded
     spacing = np.mean([(each - each[0]) / (np.ptp(each) or 1) for each in scales], axis=0)
     if len(distinct) <= min(most, max(len(values) // 3, 2)):
-        return Variable(replace(axis, knots=distinct), spacing, is_discrete=True)
-    count = int(np.clip(len(distinct) // 2, _FEWEST_KNOTS, most))
+        return Variable(replace(axis, knots=distinct, is_discrete=True), spacing)
+    count = int(np.clip(len(distinct) // 4, _FEWEST_KNOTS, most))
     chosen = np.unique(np.interp(np.linspace(0, 1, count), spacing, range(len(distinct))).round())
     chosen = chosen.astype(np.intp)
     unit = 1.0 if kind != "date" else DAY if np.ptp(distinct) > 2 * count * DAY else 60.0

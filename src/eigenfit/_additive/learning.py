@@ -38,7 +38,7 @@ _SMALL_WORK = 2e8  # A curvature that costs less is computed in double precision
 _LEAST_NOISE = 1e-9
 _CLEAR_OVERDISPERSION = 1.25
 #: By how many standard errors the bands' prior raises a variance. See `band_variances`.
-_DOUBT, _DOUBT_OF_SINGLES = 1.0, 8.0
+_DOUBT, _DOUBT_OF_SINGLES = 0.1, 8.0
 
 
 class Learner:

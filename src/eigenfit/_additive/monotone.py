@@ -18,8 +18,9 @@ from eigenfit._additive.learning import Learner
 from eigenfit._additive.system import line_search
 from eigenfit._common import Array
 
-_MOST_STEPS, _MOST_ROUNDS = 12, 30
-_TOLERATED = 1e-3  # of a rise's deviation; `repair` sees to the rest
+_MOST_STEPS, _MOST_ROUNDS, _MOST_WORK = 8, 30, 2e9
+_LEAST_RISE = 0.05  # of the log posterior, for a further step
+_TOLERATED = 0.01  # of a rise's deviation; `repair` sees to the rest
 #: Rounding in a sum of tables must not outweigh the rise.
 _MARGIN = 1e-9
 
@@ -58,45 +59,65 @@ def constrain(learner: Learner, signs: Mapping[int, int], most_steps: int = _MOS
     constraints = constraints_of([term.axes for term in learner.terms], signs)
     if not constraints:
         return
-    objective, planes = partial(learner.log_posterior, learner.variances), []  # type: ignore[var-annotated]
-    coef, planes = _project(learner, constraints, learner.coef, planes)
-    if not planes:
+    objective, planes = (
+        partial(learner.log_posterior, learner.variances),
+        _Planes(learner, constraints),
+    )
+    coef = planes.project(learner.coef)
+    if coef is learner.coef:
         return
     value, gradient = objective(coef)
     for _ in range(most_steps):
-        target, planes = _project(
-            learner, constraints, coef + learner.system.solve(gradient), planes
-        )
-        if np.vdot(gradient, target - coef) < 1e-2:
+        if planes.work > _MOST_WORK:
             break
-        if (found := line_search(objective, coef, value, gradient, target - coef)) is None:
+        direction = planes.project(coef + learner.system.solve(gradient)) - coef
+        if np.vdot(gradient, direction) < _LEAST_RISE:
+            break
+        if (found := line_search(objective, coef, value, gradient, direction)) is None:
             break
         coef, value, gradient = found
     learner.coef = coef
 
 
-def _project(
-    learner: Learner, constraints: list[Constraint], start: Array, planes: list[Array]
-) -> tuple[Array, list[Array]]:
-    """The nearest feasible coefficients in the posterior's metric, and the planes that bind."""
-    coef = start
-    for turn in range(_MOST_ROUNDS):
-        planes = [*planes, *_violated(learner, constraints, coef)] if turn or not planes else planes
-        if not planes:
-            break
-        normals = np.array(planes)
-        moves = learner.system.solve(normals).reshape(len(planes), -1)
-        normals = normals.reshape(len(planes), -1)
-        products = normals @ moves.T
-        scales = (products.diagonal() + 1e-300) ** -0.5
-        if turn and (scales * (normals @ coef.ravel())).min() > -_TOLERATED:
-            break
-        factor = linalg.cholesky(scales[:, None] * products * scales + 1e-9 * np.eye(len(planes)))
-        shortfalls = linalg.solve_triangular(factor, -scales * (normals @ start.ravel()), trans="T")
-        multipliers = scales * nnls(factor, shortfalls, maxiter=100 * len(planes))[0]
-        coef = start + (multipliers @ moves).reshape(start.shape)
-        planes = [plane for plane, size in zip(planes, multipliers, strict=True) if size > 0]
-    return coef, planes
+class _Planes:
+    """The cutting planes that bind, each with the move that the posterior's covariance makes of it.
+
+    Where the rows contradict a constraint, very many bind. So the `work` is limited.
+    """
+
+    def __init__(self, learner: Learner, constraints: list[Constraint]) -> None:
+        self._learner, self._constraints, self.work = learner, constraints, 0.0
+        self._normals = self._moves = np.empty((0, learner.coef.size))
+
+    def project(self, start: Array) -> Array:
+        """The nearest monotone coefficients, in the posterior's metric."""
+        learner, coef = self._learner, self._within_planes(start)
+        for _ in range(_MOST_ROUNDS):
+            normals = np.array(list(_violated(learner, self._constraints, coef)))
+            if not len(normals) or self.work > _MOST_WORK:
+                break
+            moves = learner.system.solve(normals).reshape(len(normals), -1)
+            normals = normals.reshape(moves.shape)
+            scales = (np.einsum("ij,ij->i", normals, moves)[:, None] + 1e-300) ** -0.5
+            is_clear = scales[:, 0] * (normals @ coef.ravel()) < -_TOLERATED
+            if not is_clear.any():
+                break
+            self._normals = np.vstack([self._normals, (scales * normals)[is_clear]])
+            self._moves = np.vstack([self._moves, (scales * moves)[is_clear]])
+            coef = self._within_planes(start)
+        return coef
+
+    def _within_planes(self, start: Array) -> Array:
+        """By the dual problem, which is one of non-negative least squares."""
+        if not (count := len(self._normals)):
+            return start
+        self.work += count**2 * (count + start.size / 20)
+        factor = linalg.cholesky(self._normals @ self._moves.T + 1e-8 * np.eye(count))
+        shortfalls = linalg.solve_triangular(factor, -self._normals @ start.ravel(), trans="T")
+        multipliers = nnls(factor, shortfalls, maxiter=100 * count)[0]
+        move = multipliers @ self._moves
+        self._normals, self._moves = self._normals[multipliers > 0], self._moves[multipliers > 0]
+        return start + move.reshape(start.shape)
 
 
 def _violated(learner: Learner, constraints: list[Constraint], coef: Array) -> Iterator[Array]:

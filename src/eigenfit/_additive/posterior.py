@@ -78,10 +78,17 @@ class CoefficientPosterior(Stored):
         """From the fit's coefficients to the mean under the intervals' prior."""
         return self._system.solve(self.pull)
 
-    def band(self, terms: list[Term], position: int, coverage: float) -> tuple[Array, Array]:
-        """The lower and upper ends (k, height, width) of one term's effects."""
-        term, system, whole = terms[position], self._system, self.design(terms)
-        design = Design([Bases(term.axes, self.bases[position])])
+    def spreads(self, terms: list[Term], positions: list[int]) -> list[tuple[Array, Array]]:
+        """For some terms, how far (k, height, width) each band's centre is from the effect, and
+        its variance.
+        """
+        whole, outside = self.design(terms), self._system.outside_variances
+        return [self._spread(terms[j], j, whole, outside) for j in positions]
+
+    def _spread(
+        self, term: Term, position: int, whole: Design, outside: Array
+    ) -> tuple[Array, Array]:
+        system, design = self._system, Design([Bases(term.axes, self.bases[position])])
         start, stop = whole.starts[position + 1], whole.ends[position + 1]
         shares = (term.rows / (term.rows.sum() or 1)).reshape(1, -1)
 
@@ -90,7 +97,7 @@ class CoefficientPosterior(Stored):
             return cells - cells @ shares.T
 
         # Outside the core, the variance of a cell less the mean of all cells has three parts.
-        outside, means = system.outside_variances[:, start:stop], design.contract(shares)
+        outside, means = outside[:, start:stop], design.contract(shares)
         variances = design.expand(outside, squared=True) - 2 * design.expand(outside * means)
         variances = self.mixing**2 @ (variances + outside @ means.T**2)
         outputs, places = np.divmod(system.members, whole.size)
@@ -101,14 +108,15 @@ class CoefficientPosterior(Stored):
             np.add.at(coef, places[is_own] - start, (factor * weights[outputs[is_own]]).T)
             variances[j] += (centred(coef.T) ** 2).sum(axis=0) if len(factor) else 0
         shifts = self.mixing @ centred(self._shift[:, start:stop])
-        low, high = _ends(term.effects.reshape(shifts.shape), shifts, variances, coverage)
-        return low.reshape(term.effects.shape), high.reshape(term.effects.shape)
+        return shifts.reshape(term.effects.shape), variances.reshape(term.effects.shape)
 
     def interval(self, estimates: Array, gradients: Array, coverage: float) -> tuple[Array, Array]:
         """For estimates (m,) with gradients (m, k, n_coefficients) in the effects' coefficients."""
         gradients = self.mixing.T @ gradients
         variances = (gradients * self._system.solve(gradients)).sum(axis=(1, 2))
-        return _ends(estimates, (gradients * self._shift).sum(axis=(1, 2)), variances, coverage)
+        shifts = (gradients * self._shift).sum(axis=(1, 2))
+        # A bias from smoothing does not average out here, and the shift shows how large it may be.
+        return interval_ends(estimates, shifts, variances + shifts**2, coverage)
 
     @cached_property
     def strengths(self) -> Array:
@@ -127,9 +135,25 @@ class CoefficientPosterior(Stored):
         return strengths[strengths > max(1e-6, 10 * curvature.rounding * strengths[:1].sum())]
 
 
-def _ends(
+@dataclass(eq=False)
+class FixedBands(Stored):
+    """Each term's `spreads`, for a model that is to be shared. A covariance could reveal a row."""
+
+    shifts: list[Annotated[Array, Floats("k", None, None)]]
+    variances: list[Annotated[Array, Floats("k", None, None)]]
+
+    def check(self, terms: list[Term]) -> None:
+        for tables in (self.shifts, self.variances):
+            require([t.shape for t in tables] == [term.effects.shape for term in terms], "bands")
+
+    def spreads(self, terms: list[Term], positions: list[int]) -> list[tuple[Array, Array]]:
+        return [(self.shifts[j], self.variances[j]) for j in positions]
+
+
+def interval_ends(
     estimates: Array, shifts: Array, variances: Array, coverage: float
 ) -> tuple[Array, Array]:
+    """Around the shifted estimates, and wide enough to hold the estimates themselves."""
     half_widths = ndtri((1 + coverage) / 2) * np.sqrt(np.maximum(variances, 0))
     low, high = np.minimum(shifts - half_widths, 0), np.maximum(shifts + half_widths, 0)
     return estimates + low, estimates + high

@@ -16,7 +16,7 @@ from eigenfit._additive.knots import Variable
 from eigenfit._common import Array
 
 #: The components that say whether a column matters at all, with one coefficient each.
-SINGLE_KINDS = ("rank", "line", "gap")
+SINGLE_KINDS = ("line", "gap")
 _EVEN_SHARE = 0.1  # of the rows' mass, which keeps the functions bounded where rows are few
 _GAP_FREQUENCY = 1.5
 
@@ -126,6 +126,8 @@ def main_prior(variable: Variable) -> TermPrior:
         mass = (shares[:m] + 1e-9) / (shares[:m] + 1e-9).sum()
         line[:m] = _standardised(getattr(axis, "knots", variable.spacing), mass)
         spectra["line"] = np.append(0 * frequencies, 1)
+    elif m == 2:
+        spectra["line"] = spectra.pop("rank")
     functions, matrix = np.column_stack([functions, line]), np.array(list(spectra.values()))
     matrix = matrix.reshape(len(spectra), functions.shape[1])
     is_used = matrix.any(axis=0)

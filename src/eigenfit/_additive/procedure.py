@@ -14,6 +14,7 @@ from eigenfit._auto.table_fit import Options, Result, TableFit
 from eigenfit._auto.tasks import TableTask
 from eigenfit._backends import Backend
 from eigenfit._columns import TableEncoder
+from eigenfit._estimators.training_set import Observations
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
@@ -21,7 +22,6 @@ from eigenfit._input.targets import Targets
 from eigenfit._options import option
 from eigenfit._state import NotKept
 from eigenfit._uncertainty.noise import excess_error
-from eigenfit._estimators.training_set import Observations
 
 _NO_ROWS = "An additive model keeps no training rows."
 

@@ -11,6 +11,7 @@ from eigenfit._additive.priors import INTERCEPT, Basis, TermPrior, basis_of, mai
 from eigenfit._common import Array
 
 _PAIR_KNOTS, _PAIR_LEVELS = (12, 24), 32
+_MONOTONE_PAIR_KNOTS = 10  # Each of such a pair's cells is one more constraint.
 _MOST_SCREENED = 40
 _ROUNDS, _PAIRS_PER_ROUND = 3, 12
 _LEAST_GAIN = 1.0
@@ -23,14 +24,19 @@ _NEGLIGIBLE_SIZE = 6.0  # in squared standard errors
 
 
 class Structure:
-    """Learns the terms. `interactions` is None, a count, or pairs of the variables' positions."""
+    """Learns the terms. `interactions` is None, a count, or pairs of the variables' positions.
+
+    `monotone` are the positions of the raw columns that will be constrained.
+    """
 
     def __init__(
         self,
         learner: Learner,
         variables: list[Variable],
         interactions: int | list[tuple[int, int]] | None,
+        monotone: set[int],
     ) -> None:
+        self._is_monotone = [variable.axis.source in monotone for variable in variables]
         self._learner, self._variables, self._interactions = learner, variables, interactions
         self._mains = {j: main_prior(variable) for j, variable in enumerate(variables)}
         self._mains = {j: term for j, term in self._mains.items() if term.spectra.size}
@@ -67,6 +73,7 @@ class Structure:
     def _coarse_basis(self, position: int) -> Basis:
         variable = self._variables[position]
         n_knots = int(np.clip(self._learner.n_rows ** (1 / 3), *_PAIR_KNOTS))
+        n_knots = _MONOTONE_PAIR_KNOTS if self._is_monotone[position] else n_knots
         return basis_of(variable.coarser(n_knots if variable.axis.n_ordered else _PAIR_LEVELS))
 
     def _best_pairs(
@@ -126,7 +133,8 @@ class Structure:
         saturated = [
             pair
             for pair, term in self._pairs.items()
-            if of_pairs[pair] > _SATURATION * term.spectra.shape[1]
+            if not any(self._is_monotone[j] for j in pair)
+            and of_pairs[pair] > _SATURATION * term.spectra.shape[1]
             and any(
                 self._variables[j].axis.n_ordered > a.n_ordered
                 for j, a in zip(pair, term.axes, strict=True)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from eigenfit import __version__
-from eigenfit._cli.paths import PREDICTIONS, InputPath, OutputPath, check_paths
+from eigenfit._cli.paths import EFFECTS, PREDICTIONS, InputPath, OutputPath, check_paths
 from eigenfit._cli.terminal import Commands
 from eigenfit._options import spelled_as
 from eigenfit._outputs import GRAPH, MODEL, REPORT, OutputKind
@@ -20,6 +20,7 @@ _RENAMED_FLAGS = {
     "coverage": "--interval",
     "cv=TimeSeriesSplit()": "--time",
     "groups": "--group",
+    "monotonic_cst": "--monotone",
     "sample_weight": "--weight",
 }
 
@@ -85,6 +86,17 @@ def _levels(context: click.Context, option: click.Parameter, text: str | None) -
     return tuple(dict.fromkeys(levels))
 
 
+def _directions(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    """Pairs of a column and its sign. None if there are none, as for the other settings."""
+    signs, directions = {"up": 1, "down": -1}, []
+    for text in texts:
+        column, _, direction = text.rpartition("=")
+        if not column or direction.lower() not in signs:
+            raise click.BadParameter(f"give COLUMN=up or COLUMN=down, not {text!r}.")
+        directions.append((column, signs[direction.lower()]))
+    return directions or None
+
+
 _reading = _bundle(
     "reading",
     encoding=dict(metavar="NAME", help="The text's encoding, if it is not recognised."),
@@ -114,6 +126,21 @@ _threshold: dict[str, Any] = dict(
 _device: dict[str, Any] = dict(default="cpu", metavar="NAME", help="cpu (the default) or cuda.")
 _settings = _bundle(
     "settings",
+    model=dict(
+        type=click.Choice(["auto", "additive"]),
+        help="additive fits a table of effects for each column, which can be read.",
+    ),
+    monotone=dict(
+        multiple=True,
+        metavar="COLUMN=up",
+        callback=_directions,
+        help="An additive model's prediction may only go up, or down, with it. Repeatable.",
+    ),
+    interactions=dict(
+        type=click.IntRange(0),
+        metavar="N",
+        help="An additive model's number of pairs of columns. By default it chooses.",
+    ),
     effort=dict(
         type=click.Choice(["fast", "default", "best"]),
         help="fast learns one kernel briefly; best takes up to ten times as long as default.",
@@ -247,6 +274,19 @@ def report(model_path: str, output: str) -> None:
     import eigenfit
 
     eigenfit.report(eigenfit.load(model_path), output)
+
+
+@command.command()
+@_model
+@_output(EFFECTS, "FILE", "A .csv, .tsv, .parquet or .xlsx file. By default, standard output.")
+@click.option(
+    "--interval", type=_SHARE, default=0.9, metavar="SHARE", help="Of the bands; 0.9 by default."
+)
+def effects(**options: Any) -> None:
+    """Write an additive model's tables of effects, as multipliers under a log link."""
+    from eigenfit._cli.effects import effects
+
+    effects(**options)
 
 
 @command.command()

@@ -105,6 +105,20 @@ class Examples:
     def streamed(self) -> bool:
         return self._whole is None
 
+    @property
+    def label_texts(self) -> list[str]:
+        """The classes, in the order that a model gives them."""
+        return (
+            [str(int(label)) for label in self.labels]
+            if self._numbered
+            else sorted(map(str, self.labels))
+        )
+
+    @property
+    def positive_position(self) -> int:
+        """That of the class that was named as the positive one, or else of the second."""
+        return 1 if self._positive is None else self.label_texts.index(str(self._positive))
+
     def __iter__(self) -> Iterator[tuple[pd.DataFrame, pd.Series, dict[str, Any]]]:
         return (self.split(self._usable(frame)) for frame in self.table)
 

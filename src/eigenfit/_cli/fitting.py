@@ -10,6 +10,7 @@ from eigenfit._cli.examples import Examples
 from eigenfit._cli.files import open_table
 from eigenfit._cli.summary import advice, show_summary, summarise
 from eigenfit._cli.terminal import note, on_terminal, show_json
+from eigenfit._text import shown
 
 Options = dict[str, Any]
 
@@ -58,6 +59,12 @@ def fit(
 
 
 def check_settings(settings: Options) -> None:
+    if settings["model"] == "additive":
+        unused = [name for name in ("effort", *_SINGLE_MODEL) if settings[name] is not None]
+        if unused := unused + ["device"] * (settings["device"] != "cpu"):
+            raise ValueError(f"--model additive has no use for --{unused[0]}. Give only one.")
+    elif given := [name for name in ("monotone", "interactions") if settings[name] is not None]:
+        raise ValueError(f"--{given[0]} is for an additive model. Add --model additive.")
     single = [name for name in _SINGLE_MODEL if settings[name] is not None]
     for name in ("effort", "likelihood"):
         if single and settings[name]:
@@ -80,15 +87,42 @@ def new_estimator(examples: Examples, settings: Options) -> Any:
             "--likelihood is for numbers, and the target is taken for classes. Leave it out, or "
             "add --task regression."
         )
+    shared: Options = {
+        "cv": _time_splits(examples) if "time" in examples.roles else None,
+        "random_state": settings["seed"],
+        "verbose": on_terminal(),
+        **likelihood,
+    }
+    if settings["model"] == "additive":
+        is_classes = examples.task == "classification"
+        return (eigenfit.AdditiveClassifier if is_classes else eigenfit.AdditiveRegressor)(
+            interactions="auto" if settings["interactions"] is None else settings["interactions"],
+            monotonic_cst=_signs(examples, settings["monotone"] or []) or None,
+            **shared,
+        )
     return auto(
         spectral(**single) if single else None,
         effort=settings["effort"] or "default",
-        cv=_time_splits(examples) if "time" in examples.roles else None,
         device=settings["device"],
-        random_state=settings["seed"],
-        verbose=on_terminal(),
-        **likelihood,
+        **shared,
     )
+
+
+def _signs(examples: Examples, directions: list[tuple[str, int]]) -> dict[str, int]:
+    """A direction is that of the positive class, and a sign that of the second."""
+    signs: dict[str, int] = {}
+    for given, sign in directions:
+        if (name := examples.file.find(given)) not in examples.features:
+            raise ValueError(f"--monotone names {name!r}, which the model does not predict from.")
+        if signs.setdefault(name, sign) != sign:
+            raise ValueError(f"--monotone gives the column {name!r} two directions. Keep one.")
+    if not signs or examples.task != "classification" or len(examples.labels) != 2:
+        return signs
+    position = examples.positive_position
+    note(
+        f"--monotone holds for the probability of {shown(examples.label_texts[position])} (--positive overrides)."
+    )
+    return {name: sign if position else -sign for name, sign in signs.items()}
 
 
 def _time_splits(examples: Examples) -> TimeSeriesSplit:

@@ -28,19 +28,29 @@ class OutputPath(click.Path):
         self.kind = kind
 
 
-def _holds_predictions(path: str) -> bool:
-    """Whether a table ends in the columns of ``eigenfit predict``, with none added after them."""
+def _column_names(path: str) -> list[str]:
     from eigenfit._files import ReadOptions, TableFile
 
     try:
-        names = TableFile(path, ReadOptions(skip_rows=0)).columns
+        return list(TableFile(path, ReadOptions(skip_rows=0)).columns)
     except ValueError:
-        return False
+        return []
+
+
+def _holds_predictions(path: str) -> bool:
+    """Whether a table ends in the columns of ``eigenfit predict``, with none added after them."""
+    names = _column_names(path)
     starts = [j for j, name in enumerate(names) if name in ("prediction", "prediction_1")]
     return bool(starts) and all(map(_RESULT_COLUMN.fullmatch, names[starts[-1] :]))
 
 
+def _holds_effects(path: str) -> bool:
+    names = _column_names(path)
+    return names[:3] + names[-3:] == ["term", "value", "second_value", "lower", "upper", "rows"]
+
+
 PREDICTIONS = OutputKind("an earlier table of predictions", _holds_predictions)
+EFFECTS = OutputKind("an earlier table of effects", _holds_effects)
 
 
 def check_paths(parameters: list[click.Parameter], values: dict[str, Any]) -> None:
@@ -52,7 +62,7 @@ def check_paths(parameters: list[click.Parameter], values: dict[str, Any]) -> No
         if isinstance(parameter.type, InputPath):
             inputs.append(path)
         elif isinstance(parameter.type, OutputPath):
-            if path == "-" and parameter.type.kind is PREDICTIONS:
+            if path == "-" and parameter.type.kind in (PREDICTIONS, EFFECTS):
                 continue  # They go to standard output.
             if path in ("", "-"):
                 raise ValueError(f"{path!r} is no name for the file to write. Give another.")

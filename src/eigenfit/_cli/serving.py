@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 import eigenfit
+from eigenfit._additive.estimators import AdditiveModel
 from eigenfit._certify.certificate import certificate_of
 from eigenfit._cli.files import open_table, scan
 from eigenfit._cli.inputs import ModelInputs, trained_markers
@@ -49,7 +50,9 @@ def compress(
 
 def export(model_path: str, output: str) -> None:
     eigenfit.to_onnx(model := eigenfit.load(model_path), output)
-    if not FitSummary.of(model).is_compressed:
+    if isinstance(model, AdditiveModel):
+        note("Like the model, the graph holds rare levels. A compressed model holds none.")
+    elif not FitSummary.of(model).is_compressed:
         note("Like the model, the graph may hold training rows. A compressed model holds none.")
     note(f"Wrote {output}.")
 
@@ -78,8 +81,13 @@ def _show(result: dict[str, Any], outputs: str) -> None:
     show_rows(rows)
     show()
     kind = "made-up row" if result["made_up"] else "new row"
+    size = (
+        f"With {counted(result['n_centers'], 'centre')}"
+        if result["n_centers"]
+        else "Without rare values"
+    )
     show(
-        f"With {counted(result['n_centers'], 'centre')}, the {outputs} differ from the full ones "
+        f"{size}, the {outputs} differ from the full ones "
         f"by {result['deviation']:.3g} (root mean square, on {counted(result['n_rows'], kind)})."
     )
     show("The compressed model's scores are estimated from that. To measure them, use evaluate.")

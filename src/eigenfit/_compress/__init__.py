@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from eigenfit._additive.estimators import AdditiveModel
+from eigenfit._additive.posterior import FixedBands
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_count
+from eigenfit._compress import models
 from eigenfit._compress.distillation import distil
 from eigenfit._compress.intervals import quantiles_for, sets_for
 from eigenfit._compress.losses import class_losses, full_scores, regression_losses
-from eigenfit._compress.models import CompressedClassifier, CompressedRegressor, no_held_out_rows
+from eigenfit._compress.tables import restated
 from eigenfit._compress.teacher import Teacher, teacher_of
 from eigenfit._compress.variation import Variation
 from eigenfit._estimators.predictor import Hardware, Predictor
@@ -21,6 +24,13 @@ from eigenfit._explain.shapley import Explainer
 from eigenfit._uncertainty.novelty import MOST_MARGINS, Novelty
 from eigenfit._uncertainty.probabilities import ClassCalibration
 
+#: By whether the model is additive, and whether it has classes.
+_KINDS = {
+    (False, False): models.CompressedRegressor,
+    (False, True): models.CompressedClassifier,
+    (True, False): models.CompressedAdditiveRegressor,
+    (True, True): models.CompressedAdditiveClassifier,
+}
 _MOST_CENTERS = 4096
 _TESTED_ROWS = 3000
 #: A rise of the error, and a share of the predictions' spread, that together deserve a warning.
@@ -33,17 +43,18 @@ def compress(model: Any, X: Any = None, *, n_centers: int = 256) -> Any:
     It holds no training row or target. What it keeps of the columns, such as their ranges, levels
     and words, rests on at least five rows, or five groups if the fit had `groups`. A rarer level
     counts as an unseen one. That is no formal privacy guarantee. It has no certificate, and cannot
-    be refitted.
+    be refitted. An additive model keeps its own tables, with `terms_` and `effects`, and loses only
+    their rare levels, words and knots.
 
     Parameters
     ----------
     model : estimator
-        A fitted Auto, Spectral or GP estimator. It is not changed.
+        A fitted Auto, additive, Spectral or GP estimator. It is not changed.
     X : table of shape (n, d), default=None
         Rows like those to be predicted, beside the ones that the model has kept. They need no
         targets. If 200 are new to the model, some are set aside to measure what is lost.
     n_centers : int, default=256
-        The size of the model, and its time for a row, grow with them.
+        The size of the model, and its time for a row, grow with them. An additive model has none.
 
     Returns
     -------
@@ -69,42 +80,58 @@ def compress(model: Any, X: Any = None, *, n_centers: int = 256) -> Any:
     check_count("n_centers", n_centers)
     if n_centers > _MOST_CENTERS:
         raise ValueError(f"n_centers can be at most {_MOST_CENTERS:,}; got {n_centers:,}.")
-    teacher = teacher_of(model, X)
+    bands = None
+    function: Any
+    if isinstance(model, AdditiveModel):
+        teacher, function, bands = restated(model, X)
+    else:
+        teacher = teacher_of(model, X)
     backend = get_backend("cpu", model.n_jobs, model.verbose)
     with backend.running(), backend.progress.stage("Compressing"):
-        variation = Variation(teacher.rows, teacher.encoder, teacher.relevance(teacher.encoder))
         encoder, hardware = deepcopy(teacher.encoding.encoder), Hardware("cpu", model.n_jobs)
         sample = teacher.outline.sample(_clocks(teacher))
         novelty = Novelty.fit(sample, encoder, teacher.importances)
-        network = distil(teacher, variation, int(n_centers), backend)
-        Z = teacher.tests if len(teacher.tests) else variation.sample(_TESTED_ROWS)
-        full, imitated = teacher.label(Z, backend), network(teacher.encoding.to_shared(Z), hardware)
+        Z = teacher.tests if len(teacher.tests) else teacher.rows
+        if bands is None:
+            variation = Variation(teacher.rows, teacher.encoder, teacher.relevance(teacher.encoder))
+            function = distil(teacher, variation, int(n_centers), backend)
+            Z = teacher.tests if len(teacher.tests) else variation.sample(_TESTED_ROWS)
+        full, imitated = (
+            teacher.label(Z, backend),
+            function(teacher.encoding.to_shared(Z), hardware),
+        )
         calibration = (
             ClassCalibration.with_log_odds(teacher.calibration.slopes)
             if isinstance(teacher.calibration, ClassCalibration)
-            else quantiles_for(teacher, Z, full, network, hardware, sample)
+            else quantiles_for(teacher, Z, full, function, hardware, sample)
         )
-        predictor = Predictor(encoder, network, calibration, novelty)
-        predictor.explainer = _explainer(predictor, teacher, backend)
+        predictor = Predictor(encoder, function, calibration, novelty)
+        if bands is None:
+            predictor.explainer = _explainer(predictor, teacher, backend)
+        else:
+            predictor.background = model._predictor_.background  # It says that there is none.
     _warn_of_omissions(teacher)
     scores, compression = _measure(teacher, full, imitated)
-    small = _estimator(teacher, predictor, scores)
-    small.compression_ = {"n_centers": network.centers.shape[1], **compression}
+    small = _estimator(teacher, predictor, scores, bands)
+    small.compression_ = {"n_centers": 0 if bands else function.centers.shape[1], **compression}
     return small
 
 
-def _estimator(teacher: Teacher, predictor: Predictor, scores: dict[str, float]) -> Any:
+def _estimator(
+    teacher: Teacher, predictor: Predictor, scores: dict[str, float], bands: FixedBands | None
+) -> Any:
     """All that the small model takes over. Whatever is not named here stays behind."""
     model, fit = teacher.model, teacher.fit
-    kind = CompressedClassifier if teacher.has_classes else CompressedRegressor
-    small: Any = kind(n_jobs=model.n_jobs)
+    small: Any = _KINDS[bands is not None, teacher.has_classes](n_jobs=model.n_jobs)
+    if bands is not None:
+        small._posterior_ = bands
     small.n_features_in_, small._one_target_ = fit.n_columns, fit.is_single
     if fit.column_names:
         small.feature_names_in_ = model.feature_names_in_.copy()
     if teacher.has_classes:
         small.classes_, small._set_calibrator_ = teacher.sources.class_labels, sets_for(teacher)
     small._fingerprint_ = model._fingerprint_.for_sharing() if model._fingerprint_ else None
-    small._held_out_, small._warnings_ = no_held_out_rows(fit.n_targets), []
+    small._held_out_, small._warnings_ = models.no_held_out_rows(fit.n_targets), []
     small._predictor_ = predictor
     small._record_ = FitRecord(
         importances=teacher.importances.copy(),

@@ -1,4 +1,4 @@
-"""The compressed estimators: models of a raw table whose function is a small network."""
+"""The compressed estimators: models of a raw table whose function is a network or tables."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -6,6 +6,8 @@ from typing import Annotated, Any, NoReturn
 
 import numpy as np
 
+from eigenfit._additive.estimators import EffectTables
+from eigenfit._additive.posterior import FixedBands
 from eigenfit._common import Array
 from eigenfit._compress.network import Network
 from eigenfit._compress.plain import PlainRows
@@ -45,14 +47,21 @@ class Compressed(TableModel):
     def __init__(self, *, n_jobs: int | None = None) -> None:
         self.n_jobs = n_jobs
 
-    def _check_state(self, sizes: Sizes) -> None:
-        require(isinstance(self._predictor_.function, Network), "function")
-        require(self._predictor_.background is None, "background")
-
     def _check_options(self) -> NoReturn:
         raise ValueError(
             "A compressed model cannot be fitted. Fit the full model, and compress that."
         )
+
+    def _summary(self) -> FitSummary:
+        return replace(super()._summary(), is_compressed=True)
+
+    @property
+    def held_out_predictions_(self) -> NoReturn:
+        raise AttributeError("A compressed model has no held_out_predictions_. The full one has.")
+
+
+class CompressedNetwork(Compressed):
+    """One whose function is a small network."""
 
     @cached_property
     def _plain_rows(self) -> PlainRows:
@@ -64,19 +73,28 @@ class Compressed(TableModel):
         network: Any = self._predictor_.function
         return network.evaluate(Z)
 
-    def _summary(self) -> FitSummary:
-        return replace(super()._summary(), is_compressed=True)
-
-    @property
-    def held_out_predictions_(self) -> NoReturn:
-        raise AttributeError("A compressed model has no held_out_predictions_. The full one has.")
+    def _check_state(self, sizes: Sizes) -> None:
+        require(isinstance(self._predictor_.function, Network), "function")
+        require(self._predictor_.background is None, "background")
 
 
-class CompressedRegressor(Compressed, TableRegressor):
+class CompressedTables(Compressed, EffectTables):
+    """One whose function is an additive model's."""
+
+    _posterior_: FixedBands
+
+    def contrast(self, X: Any, X_base: Any, *, coverage: float = 0.9) -> NoReturn:
+        raise ValueError(
+            "A compressed model keeps no covariance, which could reveal single rows. Call contrast "
+            "on the full model."
+        )
+
+
+class CompressedRegressor(CompressedNetwork, TableRegressor):
     """A compressed regressor. See `compress`."""
 
 
-class CompressedClassifier(Compressed, TableClassifier):
+class CompressedClassifier(CompressedNetwork, TableClassifier):
     """A compressed classifier. See `compress`."""
 
     _set_calibrator_: Annotated[
@@ -90,3 +108,11 @@ class CompressedClassifier(Compressed, TableClassifier):
                 "Compress the full model again."
             )
         return self._set_calibrator_
+
+
+class CompressedAdditiveRegressor(CompressedTables, TableRegressor):
+    """A compressed additive regressor. See `compress`."""
+
+
+class CompressedAdditiveClassifier(CompressedTables, TableClassifier):
+    """A compressed additive classifier. See `compress`."""

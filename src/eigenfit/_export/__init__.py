@@ -27,12 +27,13 @@ def to_onnx(model: Any, path: str | os.PathLike[str], *, interval: bool = True) 
 
     A row that `predict` would refuse gets NaN. No label can say that, so a classifier's run fails.
 
-    Unless the model is compressed, the file contains training rows.
+    Unless the model is compressed, the file contains training rows or, if it is additive, rare
+    levels.
 
     Parameters
     ----------
     model : estimator
-        A fitted Spectral, GP or Auto estimator, or the result of `compress`.
+        A fitted Spectral, GP, Auto or additive estimator, or the result of `compress`.
     path : str or path
         Only a graph is replaced, and only once the new one is complete. Unless the model is
         compressed, the file is readable by its owner alone.

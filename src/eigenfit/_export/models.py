@@ -9,6 +9,7 @@ import numpy as np
 from onnx import ModelProto
 from sklearn.base import is_classifier
 
+from eigenfit._additive.function import AdditiveFunction
 from eigenfit._auto.function import Blend
 from eigenfit._compress.network import Network
 from eigenfit._estimators.predictor import Predictor
@@ -26,6 +27,7 @@ from eigenfit._export.members import mean_of_members
 from eigenfit._export.refusal import foreign
 from eigenfit._export.repeats import shifts_of
 from eigenfit._export.single import SingleModel
+from eigenfit._export.tables import sum_of_tables
 from eigenfit._export.tensor import checked, softmax, tensor
 from eigenfit._export.unseen import averaged
 from eigenfit._uncertainty.probabilities import class_logits
@@ -114,5 +116,9 @@ def _network(network: Any, Z: Any) -> tuple[Any, Any]:
     return network.in_units(network.outputs(layers)), 0.0
 
 
+def _additive(function: AdditiveFunction, Z: Any) -> tuple[Any, Any]:
+    return function.scores(sum_of_tables(function, Z)), 0.0
+
+
 #: For each kind of function: its scores (n, k) in a graph, and its `copied_share`.
-_TRACERS: dict[type, Any] = {Blend: _blend, Network: _network}
+_TRACERS: dict[type, Any] = {Blend: _blend, Network: _network, AdditiveFunction: _additive}

@@ -3,9 +3,10 @@
 import gzip
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import pandas as pd
@@ -58,12 +59,25 @@ def write_table(
         if name.endswith((".parquet", ".pq")):
             _write_parquet(tables, stream)
         elif name.endswith(".xlsx"):
-            _write_workbook(tables, stream)
+            _write_workbook([(None, tables)], stream)
         elif name.endswith(".gz"):
             with gzip.GzipFile("", "wb", compresslevel=3, fileobj=stream, mtime=0) as packed:
                 packed.writelines(_delimited(tables, delimiter))
         else:
             stream.writelines(_delimited(tables, delimiter, stream.isatty()))
+
+
+def write_sheets(sheets: list[tuple[str, pd.DataFrame]], path: str | os.PathLike[str]) -> None:
+    """Write an xlsx file of frames. Their titles are made into names that a sheet may have."""
+    names: dict[str, str] = {"history": ""}  # Excel keeps this one for itself.
+    for title, _ in sheets:
+        stem = re.sub(r"[][:*?/\\'\x00-\x1f\x7f-\x9f\ufffe\uffff]", "_", title).strip() or "_"
+        tries = chain([stem[:31]], (f"{stem[:25]} ({n})" for n in count(2)))
+        name = next(each for each in tries if each.lower() not in names)
+        names[name.lower()] = name
+    tables = (_tables([frame]) for _, frame in sheets)
+    with atomic_write(path) as stream:
+        _write_workbook(zip(list(names.values())[1:], tables, strict=True), stream)
 
 
 def _tables(batches: Iterable[pd.DataFrame | dict[str, Any]]) -> Iterator[pa.Table]:
@@ -116,12 +130,22 @@ def _write_parquet(tables: Iterator[pa.Table], stream: Any) -> None:
             writer.write_table(table.cast(first.schema))
 
 
-def _write_workbook(tables: Iterator[pa.Table], stream: Any) -> None:
+def _write_workbook(sheets: Iterable[tuple[str | None, Iterator[pa.Table]]], stream: Any) -> None:
     import openpyxl
-    from openpyxl.cell import WriteOnlyCell
 
     book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet()
+    try:
+        for name, tables in sheets:
+            _write_sheet(tables, book.create_sheet(name))
+    except BaseException:
+        for sheet in book.worksheets:
+            sheet.close()  # Or its half-written XML complains when it is collected.
+        raise
+    book.save(stream)
+
+
+def _write_sheet(tables: Iterator[pa.Table], sheet: Any) -> None:
+    from openpyxl.cell import WriteOnlyCell
 
     def text_cell(text: str) -> Any:
         if len(text) > _XLSX_CELL_LENGTH:
@@ -142,16 +166,11 @@ def _write_workbook(tables: Iterator[pa.Table], stream: Any) -> None:
         return [text_cell(text) if text else None for text in texts]
 
     n_rows = 1
-    try:
-        for i, table in enumerate(tables):
-            n_rows += table.num_rows
-            if n_rows > SHEET_ROWS:
-                raise ValueError(f"xlsx holds {SHEET_ROWS:,} rows. Write .csv or .parquet instead.")
-            if i == 0:
-                sheet.append(cells(pa.array(table.column_names)))
-            for row in zip(*map(cells, table.columns), strict=True):
-                sheet.append(row)
-    except BaseException:
-        sheet.close()  # Or its half-written XML complains when it is collected.
-        raise
-    book.save(stream)
+    for i, table in enumerate(tables):
+        n_rows += table.num_rows
+        if n_rows > SHEET_ROWS:
+            raise ValueError(f"xlsx holds {SHEET_ROWS:,} rows. Write .csv or .parquet instead.")
+        if i == 0:
+            sheet.append(cells(pa.array(table.column_names)))
+        for row in zip(*map(cells, table.columns), strict=True):
+            sheet.append(row)

@@ -36,7 +36,7 @@ def report(model: Any, path: str | os.PathLike[str]) -> None:
     >>> report(model, "iris.html")  # doctest: +SKIP
     """
     if not isinstance(model, Estimator):
-        remedy = "Pass a fitted Auto, Spectral, GP or SparseBasis estimator."
+        remedy = "Pass a fitted Auto, additive, Spectral, GP or SparseBasis estimator."
         if isinstance(model, str | os.PathLike):
             remedy = "For a model file, call report(load(file), path)."
         elif hasattr(model, "best_estimator_"):

@@ -10,7 +10,11 @@ import matplotlib.style
 import numpy as np
 from markupsafe import Markup, escape
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
 from eigenfit._common import Array
@@ -37,6 +41,8 @@ _STYLE = {
     "lines.linewidth": 1.8,
 }
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SHADES, _NO_EFFECT = 8, np.array([0.93, 0.93, 0.93])
+_LEAST_ROOM = 0.12  # of an axis, for the middle 80% of the rows
 _STYLE_LOCK = threading.Lock()
 
 
@@ -120,23 +126,105 @@ def lift(shares: Array, lifts: Array) -> str:
 def effect(values: Array, kind: str, means: Array, limits: tuple, probability: bool) -> str:
     """A line for each column of `means` (n_values, n_lines)."""
     axes = _axes("", "", size=(3.0, 1.8))
-    span = np.ptp(values)
-    if kind == "date":
-        ticks = values[0] + span * np.array([0.15, 0.85] if span < 3e5 else [0.1, 0.5, 0.9])
-        unit = "s" if span < 300 else "m" if span < 3e5 else "D" if span < 3e7 else "M"
-        labels = ticks.astype(np.int64).astype("M8[s]").astype(f"M8[{unit}]").astype(str)
-        axes.set_xticks(ticks, [label.replace("T", "\n") for label in labels])
-    elif kind == "duration":
-        units = {"days": 86400, "hours": 3600, "minutes": 60}
-        name = next((name for name, size in units.items() if span >= 2 * size), "seconds")
-        values = values / units.get(name, 1)
-        axes.set_xlabel(name)
+    values = _along(axes.xaxis, values, kind)
     for line, colour in zip(means.T, COLOURS, strict=False):
         axes.plot(values, line, color=colour, marker="o" if len(values) < 8 else "", markersize=4)
     axes.set_ylim(limits)
     if probability:
         axes.yaxis.set_major_formatter(_percent_tick)
     return _svg(axes)
+
+
+def band(
+    knots: Array, kind: str, curves: Array, rows: Array, limits: tuple, multiplies: bool
+) -> str:
+    """`curves` (3, n_lines, n_knots) are effects and their bands' ends, over the `rows` at each."""
+    axes = _axes("", "", size=(3.0, 1.9))
+    x, (low, high) = _along(axes.xaxis, knots, kind, rows), limits
+    edges, floor = _edges(x), low - 0.2 * (high - low)
+    # Pooling neighbours evens out the density, and the cap keeps a spike from flattening it.
+    bins = np.unique(np.searchsorted(edges, np.linspace(edges[0], edges[-1], 25)[:-1]))
+    bins = bins[bins < len(x)]
+    edges = np.append(edges[bins], edges[-1])
+    density = np.add.reduceat(rows, bins) / np.diff(edges)
+    density = np.minimum(
+        density / (2 * np.average(density, weights=density * np.diff(edges) + 1e-300) or 1), 1
+    )
+    heights = floor + (low - floor) * density / (density.max() or 1)
+    axes.stairs(heights, edges, baseline=floor, fill=True, color="#c9ced7")
+    axes.axhline(0, color=_INK, linewidth=0.8, linestyle="--")
+    for (line, *ends), colour in zip(curves.swapaxes(0, 1), COLOURS, strict=False):
+        axes.fill_between(x, *np.clip(ends, low, high), color=colour, alpha=0.2, linewidth=0)
+        axes.plot(x, line, color=colour, marker="o" if len(x) < 8 else "", markersize=4)
+    ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
+    if multiplies:
+        factors = {float(f"{np.exp(tick):.{2 if high - low > 0.5 else 4}g}") for tick in ticks}
+        ticks = np.log(sorted(factors))
+        axes.yaxis.set_major_formatter(lambda tick, _: f"×{np.exp(tick):g}")
+    axes.set_yticks(ticks[(low <= ticks) & (ticks <= high)])
+    axes.set_ylim(floor, high)
+    return _svg(axes)
+
+
+def pair_map(across: tuple[Array, str], up: tuple[Array, str], effects: Array, reach: float) -> str:
+    """For the knots and the kind of each side. `effects` (n_across, n_up) are NaN where blank."""
+    axes, is_filled = _axes("", ""), np.isfinite(effects)
+    x = _edges(_along(axes.xaxis, *across, is_filled.sum(axis=1)))
+    y = _edges(_along(axes.yaxis, *up, is_filled.sum(axis=0)))
+    # One path for each shade is far smaller than one for each cell.
+    shades = np.round(_SHADES * effects / reach)
+    for shade in np.unique(shades[is_filled]):
+        i, j = np.nonzero(shades == shade)
+        corners = np.array([[x[i], y[j]], [x[i + 1], y[j]], [x[i + 1], y[j + 1]], [x[i], y[j + 1]]])
+        path = Path.make_compound_path_from_polys(corners.transpose(2, 0, 1))
+        tint = np.array(to_rgb(COLOURS[int(shade > 0)]))
+        colour = _NO_EFFECT + abs(shade) / _SHADES * (tint - _NO_EFFECT)
+        axes.add_artist(PathPatch(path, color=tuple(colour), linewidth=0.3))
+    axes.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
+    axes.grid(False)
+    return _svg(axes)
+
+
+def _edges(knots: Array) -> Array:
+    return np.concatenate([knots[:1], (knots[1:] + knots[:-1]) / 2, knots[-1:]])
+
+
+def _along(axis: Axis, values: Array, kind: str, rows: Array | None = None) -> Array:
+    """Where to draw increasing values on an axis, which gets the ticks that suit their kind.
+
+    If most `rows` would crowd into a corner, each value gets the same room.
+    """
+    span = np.ptp(values)
+    if kind == "date":
+        ticks = values[0] + span * np.array([0.15, 0.85] if span < 3e5 else [0.1, 0.5, 0.9])
+        unit = "s" if span < 300 else "m" if span < 3e5 else "D" if span < 3e7 else "M"
+        labels = ticks.astype(np.int64).astype("M8[s]").astype(f"M8[{unit}]").astype(str)
+        axis.set_ticks(ticks, [label.replace("T", "\n") for label in labels])
+        return values
+    if kind == "season":
+        axis.set_ticks([0, 90, 181, 273], ["Jan", "Apr", "Jul", "Oct"])
+    elif kind == "time of day":
+        axis.set_ticks([0, 6, 12, 18, 24], ["0:00", "6:00", "12:00", "18:00", "24:00"])
+    elif kind == "duration":
+        units = {"days": 86400, "hours": 3600, "minutes": 60}
+        name = next((name for name, size in units.items() if span >= 2 * size), "seconds")
+        values = values / units.get(name, 1)
+        axis.set_label_text(name)
+    if rows is None or not rows.any():
+        return values
+    inner = np.interp([0.1, 0.9], np.cumsum(rows) / rows.sum(), values)
+    if np.ptp(inner) > _LEAST_ROOM * np.ptp(values):
+        return values
+    places = np.arange(len(values))
+    ticks = np.unique(
+        [float(f"{each:.2g}") for each in values[np.linspace(0, len(values) - 1, 4).astype(int)]]
+    )
+    ticks = np.clip(ticks, values[0], values[-1])
+    axis.set_ticks(
+        np.interp(ticks, values, places), [f"{each:,g}".replace("-", "−") for each in ticks]
+    )
+    axis.set_label_text(f"{axis.get_label_text()} (uneven scale)".strip())
+    return 1.0 * places
 
 
 def spectrum(eigenvalues: Array, kept: Array) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.base import is_classifier
 
+from eigenfit._additive.estimators import AdditiveModel
 from eigenfit._columns import EncodedColumn, TableEncoder
 from eigenfit._columns.codings import CategoryCoding, DateCoding
 from eigenfit._columns.decoding import decode_numbers, decode_ranks, with_common_terms
@@ -22,6 +23,7 @@ from eigenfit._report import charts
 from eigenfit._report.text import output_names
 
 _MOST_BARS, _MOST_EFFECTS, _MOST_LINES_OF_MANY = 12, 6, 4
+_LEAST_RISE = 0.005  # of the largest, below which a line looks flat on their common scale
 # Shuffling every column costs n_centres x n_columns² for each row. This is some seconds' work.
 _MOST_SHUFFLING = 2e9
 
@@ -33,6 +35,7 @@ def describe(model: Any, fit: FitSummary, sources: FitSources) -> dict[str, Any]
         lacks_rows = sources.fit.kept_rows is None
         curves = [] if lacks_rows else [_shareable(effect, sources) for effect in fit.effects]
         influence = _influence(fit, columns, model.feature_importances_, list(filter(None, curves)))
+        lacks_rows &= not isinstance(model, AdditiveModel)  # Its own tables are drawn.
         return influence | {"source": "rows", "readings": columns, "lacks_rows": lacks_rows}
     if hasattr(model, "coef_"):
         return _coefficients(model, fit)
@@ -115,7 +118,9 @@ def _column_names(fit: FitSummary) -> list[str]:
 def _influence(
     fit: FitSummary, columns: list[EncodedColumn], shares: Array, dependences: list[dict]
 ) -> dict[str, Any]:
-    shown = largest(shares, _MOST_BARS)
+    shown, outputs = largest(shares, _MOST_BARS), _outputs(fit)[1]
+    rises = np.array([np.ptp(effect["means"][:, outputs], axis=0).max() for effect in dependences])
+    dependences = list(compress(dependences, rises > _LEAST_RISE * rises.max(initial=0)))
     return {
         "bars": [(columns[j].name, shares[j]) for j in shown],
         "n_others": len(shares) - len(shown),
@@ -149,6 +154,8 @@ def _panels(fit: FitSummary, dependences: list[dict]) -> list[dict[str, Any]]:
     for effect, means, chosen in zip(dependences, curves, lines, strict=True):
         panel = {"name": effect["name"], "lines": [names[j] for j in chosen]}
         values, kind = effect["values"], effect["kind"]
+        if kind == "number" and np.array_equal(values, [0, 1]):
+            values, kind = ["0", "1"], "category"
         if kind in ("category", "boolean", "text"):
             panel["of_words"] = kind == "text"
             panel["levels"] = list(zip(values, means, (means - low) / (high - low), strict=True))

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sklearn.base import is_classifier
 
 from eigenfit import __version__
+from eigenfit._additive.estimators import AdditiveModel
 from eigenfit._certify.certificate import certificate_of, rounded_up
 from eigenfit._certify.stages import Stages
 from eigenfit._data.disclosure import redacted
@@ -15,7 +16,7 @@ from eigenfit._estimators.base import Estimator
 from eigenfit._estimators.quality import positive_class
 from eigenfit._estimators.sources import FitSources
 from eigenfit._estimators.summary import FitSummary
-from eigenfit._report import accuracy, charts, columns, smoothing, text
+from eigenfit._report import accuracy, charts, columns, smoothing, terms, text
 from eigenfit._text import counted, printable
 from eigenfit._text import shown as quoted
 
@@ -53,7 +54,10 @@ def render(model: Any, fit: FitSummary) -> str:
     if classifier:
         labels = dict(zip(fit.classes.tolist(), sources.class_labels.tolist(), strict=True))
         fit = replace(fit, classes=sources.class_labels, positive=positive_class(fit))
-    held_out, sections = sources.held_out, dict.fromkeys(("accuracy", "columns", "smoothing"))
+    held_out, sections = (
+        sources.held_out,
+        dict.fromkeys(("accuracy", "columns", "terms", "smoothing")),
+    )
     with charts.style():
         if held_out.are_enough:
             sections["accuracy"] = (
@@ -65,6 +69,10 @@ def render(model: Any, fit: FitSummary) -> str:
             sections["smoothing"] = smoothing.describe(fit)
             if isinstance(shown, Estimator):
                 sections["columns"] = columns.describe(shown, fit, stage_sources)
+            if isinstance(shown, AdditiveModel):
+                sections["terms"] = terms.describe(
+                    shown, replace(fit, encoder=stage_sources.fit.encoder)
+                )
     return environment.get_template("page.html").render(
         sections,
         estimator=fit.estimator,

@@ -15,9 +15,9 @@ from eigenfit.kernels._base import varying_leaves
 
 
 def describe(fit: FitSummary) -> dict[str, Any] | None:
-    """Of a blend, one member is shown. None for an estimator from another library."""
+    """Of a blend, one member is shown. None for an additive model or another library's."""
     members = [member.estimator for member in fit.members]
-    if not isinstance(members[0], Model | KernelFit):
+    if not members or not isinstance(members[0], Model | KernelFit):
         return None
     # Members come heaviest first. One that searched for its reg has more to show.
     position = next((j for j, member in enumerate(members) if len(member.path_["reg"]) > 1), 0)
