@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eigenfit._additive import held_out, monotone, objective
-from eigenfit._additive.axes import Layout, LevelAxis, locate_rows
+from eigenfit._additive.axes import Axis, Layout, LevelAxis, locate_rows, onto
 from eigenfit._additive.function import AdditiveFunction, Term
 from eigenfit._additive.knots import Variable, choose_variables
 from eigenfit._additive.learning import DROPPED, Learner
@@ -71,7 +71,7 @@ class FittedTables(FittedFunction):
 
     @property
     def _most_rows(self) -> int:
-        return int(np.clip(_LEARNING_CELLS // self._setting.encoder.width, 10_000, LEARNING_ROWS))
+        return min(max(_LEARNING_CELLS // self._setting.encoder.width, 10_000), LEARNING_ROWS)
 
     def __call__(self, Z: Array) -> Array:
         return self.function(Z, self._setting.options.hardware)
@@ -164,7 +164,7 @@ class FittedTables(FittedFunction):
         Z = rows.Z if len(rows) == len(rows.Z) else rows.Z[rows.used]
         variables = choose_variables(setting.encoder, Z, rows.w, setting.levels, set(setting.signs))
         counts = _count_rows(Layout((each.axis,) for each in variables), all_rows)
-        return [replace(v, rows=each[0, :, 0]) for v, each in zip(variables, counts, strict=True)]
+        return [replace(v, rows=each[1, :, 0]) for v, each in zip(variables, counts, strict=True)]
 
     def _simplify_likelihood(self, learner: Learner) -> None:
         """Counts that were taken for overdispersed may have turned out not to be."""
@@ -198,19 +198,18 @@ class FittedTables(FittedFunction):
         coef = learner.coef * np.transpose(is_kept).repeat(design.ends - design.starts, axis=1)
         tables = design.layout.split(self._mixing @ design.expand(coef))
         tables[0] += self._origin[:, None, None]
-        monotone.repair([term.axes for term in learner.terms], tables, setting.signs)
-        intercept, terms = tables[0][:, 0, 0], []
+        axes = [term.axes for term in learner.terms]
+        counts = [each[0].copy() for each in _count_rows(design.layout, all_rows)]
+        _purify(axes, tables, counts)
+        monotone.repair(axes, tables, setting.signs)
         positions = locate_rows(design.layout.axes, rows.Z[rows.used])
         shareable = shareable_cells(design.layout, positions, training.groups)
-        counts = _count_rows(design.layout, all_rows)
-        for prior, table, (count,), is_shareable in list(
-            zip(learner.terms, tables, counts, shareable, strict=True)
-        )[1:]:
-            mean = (table * count).sum(axis=(1, 2)) / count.sum()
+        intercept, terms = tables[0][:, 0, 0], []
+        for j in range(1, len(tables)):
+            mean = (tables[j] * counts[j]).sum(axis=(1, 2)) / counts[j].sum()
             intercept = intercept + mean
-            terms.append(
-                Term(list(prior.axes), table - mean[:, None, None], count.copy(), is_shareable)
-            )
+            effects = tables[j] - mean[:, None, None]
+            terms.append(Term(list(axes[j]), effects, counts[j], shareable[j]))
         self.function = AdditiveFunction(
             terms, intercept, self._link.is_logarithm, setting.task.lowest, setting.signs
         )
@@ -269,6 +268,20 @@ def _on_all_rows(learner: Learner, rows: Rows, n_rows: int) -> Learner:
     whole.solve(3, 1.0)
     whole.update_variances()
     return whole
+
+
+def _purify(axes: list[tuple[Axis, ...]], tables: list[Array], counts: list[Array]) -> None:
+    """Move what a pair has of one column, on average over the rows, to that column's own table.
+
+    The fit's bases leave none of that, but over the rows' weights.
+    """
+    own = {each[0].name: j for j, each in enumerate(axes) if len(each) == 1}
+    for pair, table, count in zip(axes, tables, counts, strict=True):
+        for side, axis in enumerate(pair if len(pair) == 2 else ()):
+            lines, main = np.moveaxis(table, side + 1, 0), own[axis.name]
+            means = lines @ count.sum(axis=side) / count.sum()
+            lines -= means[..., None]
+            tables[main][..., 0] += onto(axes[main][0], means, axis).T
 
 
 def _are_counts(Z: Array, Y: Array, w: Array) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 
 from eigenfit._additive.axes import CYCLES, Axis, LevelAxis, NumberAxis, share_out
 from eigenfit._cells.parsing import DAY
@@ -35,7 +35,7 @@ class Variable:
         Whether it is one of the many words of a text or positions of an embedding. Their effects
         are straight lines of about one size, and enter no pair.
     rows : ndarray of shape (size,) or None
-        The training rows at each cell, once they are counted.
+        The weight of the training rows at each cell, once they are counted.
     """
 
     axis: Axis
@@ -77,22 +77,26 @@ class Variable:
 def level_axes(encoder: TableEncoder, X: Any) -> dict[int, LevelAxis]:
     """For each category, from raw rows, since the encoder keeps few spellings and no order."""
     sources = [j for j, column in enumerate(encoder.columns) if column.kind == "category"]
-    columns = frames.get_columns(frames.as_table(X), sources) if sources else []
+    X = frames.as_table(X)
+    columns = frames.get_columns(X, sources) if sources else []
     return {
-        j: _level_axis(encoder.columns[j], j, values)
+        j: _level_axis(encoder.columns[j], j, values, _has_whole_levels(X, j))
         for j, values in zip(sources, columns, strict=True)
     }
 
 
-def _level_axis(column: EncodedColumn, source: int, values: Any) -> LevelAxis:
+def _has_whole_levels(X: Any, position: int) -> bool:
+    dtype = X.dtypes.iloc[position] if isinstance(X, pd.DataFrame) else None
+    return isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind in "iu"
+
+
+def _level_axis(column: EncodedColumn, source: int, values: Any, is_whole: bool) -> LevelAxis:
     coding = column.coding
     assert isinstance(coding, CategoryCoding)
     if isinstance(values, np.ndarray) and values.dtype.kind == "O":
         values = frames.as_one_type(values)
     cells = read_categories(values)
     labels: dict[int, Any] = {rank: key for key, rank in (coding.levels | coding.variants).items()}
-    kind = getattr(values, "type", None)
-    is_whole = isinstance(kind, pa.DictionaryType) and pa.types.is_integer(kind.value_type)
     seen = coding.ranks(cells._replace(codes=np.arange(len(cells.keys)))).tolist()
     for rank, text in zip(seen[::-1], cells.texts[::-1], strict=True):
         labels[rank] = int(text) if is_whole and text else text

@@ -128,8 +128,8 @@ def cell_curvatures(model: RowModel, layout: Layout, cells: Array, chunk: Chunk)
 
 
 def row_counts(layout: Layout, chunk: Chunk) -> Array:
-    """Each cell's share (1, size) of the rows."""
-    return layout.totals(chunk.positions, np.ones((1, len(chunk.w))))
+    """Each cell's share (2, size) of the rows, and of their weights."""
+    return layout.totals(chunk.positions, np.vstack([np.ones(len(chunk.w)), chunk.w.T]))
 
 
 @dataclass(frozen=True)

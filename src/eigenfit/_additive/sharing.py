@@ -14,6 +14,8 @@ from eigenfit._columns.decoding import with_common_terms
 from eigenfit._common import Array
 from eigenfit._data.disclosure import FEWEST_SOURCES, Sources
 
+_PATCHES = 12  # along each side of a pair
+
 
 def shareable_cells(layout: Layout, positions: Array, labels: Array | None) -> list[Array]:
     """For each table (height, width), the cells at which enough sources lie.
@@ -25,7 +27,10 @@ def shareable_cells(layout: Layout, positions: Array, labels: Array | None) -> l
     has_repeats = labels is not None and labels.max() + 1 < n
     for first, second, height, width, _ in layout.lines.tolist():
         nearest = np.rint(positions[[first, second]]).astype(np.intp)
-        cells, rows = nearest[0] * width + nearest[1], np.arange(n)
+        down, across = np.arange(height), np.arange(width)
+        if second >= 0:
+            down, across = _patches(layout.axes[first]), _patches(layout.axes[second])
+        cells, rows = down[nearest[0]] * width + across[nearest[1]], np.arange(n)
         if second < 0 <= first:
             other = cells + np.sign(np.round(positions[first] - cells, 6)).astype(np.intp)
             is_inner = (other != cells) & (other > 0) & (other < layout.axes[first].n_ordered - 1)
@@ -34,8 +39,16 @@ def shareable_cells(layout: Layout, positions: Array, labels: Array | None) -> l
             is_common = Sources(labels[rows]).common(cells, height * width)
         else:
             is_common = np.bincount(cells, minlength=height * width) >= FEWEST_SOURCES
-        tables.append(is_common.reshape(height, width))
+        tables.append(is_common.reshape(height, width)[np.ix_(down, across)])
     return tables
+
+
+def _patches(axis: Axis) -> Array:
+    """The first cell of each cell's patch. A fine map is smooth, so neighbours count together."""
+    cells, length = np.arange(axis.size), -(-axis.n_ordered // _PATCHES)
+    if isinstance(axis, LevelAxis) or axis.is_discrete:
+        return cells
+    return np.where(cells < axis.n_ordered, cells // length * length, cells)
 
 
 def stripped(
@@ -72,7 +85,17 @@ def stripped(
             gather = known.positions_on(axis)  # type: ignore[arg-type]
             rows = np.apply_along_axis(lambda line: share_out(gather, line, axis.size), side, rows)  # noqa: B023
         is_shareable = tables[3][0] > 0
-        terms.append(Term(axes, tables[0], rows.round() * is_shareable, is_shareable))
+        is_counted = is_shareable & ((rows >= FEWEST_SOURCES) | (len(axes) == 1))
+        if (is_shareable & ~is_counted).any():  # The cells that are too small share their mean.
+            rows = np.where(is_counted, rows, rows[is_shareable & ~is_counted].mean())
+        terms.append(
+            Term(
+                axes,
+                tables[0],
+                np.where(is_counted, rows.round(), rows) * is_shareable,
+                is_shareable,
+            )
+        )
         bands.shifts.append(tables[1])
         bands.variances.append(tables[2])
     tables = [intercept[:, None, None], *(term.effects for term in terms)]

@@ -18,8 +18,8 @@ _LEAST_GAIN = 1.0
 #: With more degrees of freedom for each row, the slopes say too little to refuse a pair by.
 _MOST_FREEDOM_TO_SCREEN = 0.08
 _DROPPED_SHARE, _DROPPED_SIZE = 0.002, 0.3
-#: A pair gets all its columns' knots once it uses this share of its coefficients.
-_SATURATION, _MOST_FINE_PAIRS = 0.15, 3
+#: A pair gets all its columns' knots once it uses this share of its roughest coefficients.
+_SATURATION, _MOST_FINE_PAIRS = 0.08, 3
 _NEGLIGIBLE_SIZE = 6.0  # in squared standard errors
 
 
@@ -128,20 +128,17 @@ class Structure:
 
     def _saturated(self) -> list[tuple[int, int]]:
         """The pairs that would use more knots, and those of most degrees of freedom first."""
-        freedom = self._learner.term_totals(self._learner.freedom).max(axis=0)
-        of_pairs = dict(zip(self._pairs, freedom[1 + len(self._mains) :], strict=True))
-        saturated = [
-            pair
-            for pair, term in self._pairs.items()
-            if not any(self._is_monotone[j] for j in pair)
-            and of_pairs[pair] > _SATURATION * term.spectra.shape[1]
-            and any(
-                self._variables[j].axis.n_ordered > a.n_ordered
-                for j, a in zip(pair, term.axes, strict=True)
-            )
-        ]
-        saturated.sort(key=lambda pair: -of_pairs[pair])
-        return saturated[: _MOST_FINE_PAIRS - len(self._fine)]
+        freedoms = self._learner.design.split(self._learner.freedom)[1 + len(self._mains) :]
+        saturated = {}
+        for (pair, term), freedom in zip(self._pairs.items(), freedoms, strict=True):
+            knots = [self._variables[j].axis.n_ordered for j in pair]
+            is_coarse = knots != [axis.n_ordered for axis in term.axes]
+            is_rough = term.spectra[-1] <= np.median(term.spectra[-1])
+            used = freedom.reshape(len(freedom), -1)[:, is_rough].mean(axis=1).max()
+            if is_coarse and used > _SATURATION and not any(self._is_monotone[j] for j in pair):
+                saturated[pair] = freedom.sum()
+        ranked = sorted(saturated, key=lambda pair: -saturated[pair])
+        return ranked[: _MOST_FINE_PAIRS - len(self._fine)]
 
     def _sizes(self) -> Array:
         """Each term's (k, n_terms), in squared standard errors as if it stood alone."""

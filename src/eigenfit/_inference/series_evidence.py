@@ -24,9 +24,7 @@ class SeriesRows(Rows):
     timelines: dict[bytes, Timeline]
 
     def __getitem__(self, which: Array | slice) -> "SeriesRows":
-        return SeriesRows(
-            **vars(super().__getitem__(which)), axes=self.axes, timelines=self.timelines
-        )
+        return SeriesRows(**vars(super().__getitem__(which)), axes=self.axes, timelines=self.timelines)
 
     @property
     def timeline(self) -> Timeline:

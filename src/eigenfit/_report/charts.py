@@ -18,6 +18,7 @@ from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
 from eigenfit._common import Array
+from eigenfit._report.text import number
 
 #: These stay distinct under the common kinds of colour blindness.
 COLOURS = ("#1f6fb2", "#d9730d", "#12947a", "#b8508f", "#6b5b1e", "#62b5e5")
@@ -158,8 +159,11 @@ def band(
         axes.plot(x, line, color=colour, marker="o" if len(x) < 8 else "", markersize=4)
     ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
     if multiplies:
-        factors = {float(f"{np.exp(tick):.{2 if high - low > 0.5 else 4}g}") for tick in ticks}
-        ticks = np.log(sorted(factors))
+        factors = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(*np.exp(limits)))
+        if high - low > 1.5:
+            steps = [1, 2, 5] if high - low < 4.5 else [1]
+            factors = np.outer(10.0 ** np.arange(-12, 13), steps).ravel()
+        ticks = np.log(factors[factors > 0])
         axes.yaxis.set_major_formatter(lambda tick, _: f"×{np.exp(tick):g}")
     axes.set_yticks(ticks[(low <= ticks) & (ticks <= high)])
     axes.set_ylim(floor, high)
@@ -220,9 +224,7 @@ def _along(axis: Axis, values: Array, kind: str, rows: Array | None = None) -> A
         [float(f"{each:.2g}") for each in values[np.linspace(0, len(values) - 1, 4).astype(int)]]
     )
     ticks = np.clip(ticks, values[0], values[-1])
-    axis.set_ticks(
-        np.interp(ticks, values, places), [f"{each:,g}".replace("-", "−") for each in ticks]
-    )
+    axis.set_ticks(np.interp(ticks, values, places), [number(each) for each in ticks])
     axis.set_label_text(f"{axis.get_label_text()} (uneven scale)".strip())
     return 1.0 * places
 

@@ -154,10 +154,7 @@ class FilteredSeries:
         columns, start = self._columns[chunk], self._checkpoints[number].copy()
         if slopes:  # In the gradient, the trend's log determinant acts as more targets would.
             factors = np.where(np.arange(columns.shape[1]) < k, 1, np.sqrt(k))
-            columns, start[len(model.b) :] = (
-                columns * factors,
-                start[len(model.b) :] * factors[:, None],
-            )
+            columns, start[len(model.b) :] = columns * factors, start[len(model.b) :] * factors[:, None]
         solved, variances, gains = self._filter(chunk, columns, start, filtered)
         precisions = np.empty(len(solved))
         series_loops.smooth_rows(

@@ -98,9 +98,7 @@ class StateSpacePosterior(ExpansionPosterior):
 
     def covariance(self, X: Any, backend: Backend) -> Array:
         X = np.asarray(_dense(X), np.float64)
-        reduction = self.series.reduction(
-            X, lambda rows: self.kernel._matrix(self.centers[rows], X)
-        )
+        reduction = self.series.reduction(X, lambda rows: self.kernel._matrix(self.centers[rows], X))
         covariance = self.kernel._matrix(X, X) - reduction
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
         return (covariance + covariance.T) / 2
