@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from eigenfit._additive import held_out, monotone, objective
 from eigenfit._additive.axes import Axis, Layout, LevelAxis, locate_rows, onto
@@ -24,7 +25,8 @@ from eigenfit._auto.tasks import TableTask
 from eigenfit._backends import Backend
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
-from eigenfit._data.splits import Folds, ListedSplit
+from eigenfit._data.copies import merge_copies
+from eigenfit._data.splits import DEFAULT_FOLDS, Folds, ListedSplit
 from eigenfit._data.stream import hash_groups, hash_rows
 from eigenfit._data.weights import capped
 from eigenfit._estimators.training_set import Observations, TrainingSet
@@ -36,6 +38,7 @@ from eigenfit._input.targets import Targets, winning_codes
 
 #: The terms are chosen on up to so many rows, and cells of encoded rows.
 LEARNING_ROWS, _LEARNING_CELLS = 60_000, 2**24
+_ROWS_PER_VARIANCE, _FEWEST_UNITS = 6, 10
 _MOST_STEPS, _TOLERANCE = 60, 1e-3
 
 
@@ -111,42 +114,39 @@ class FittedTables(FittedFunction):
     def _fit(self, data: Batch, source: Source | None, n_rows: int) -> None:
         """`data` has all rows, or else is a sample of the `source`."""
         setting, backend = self._setting, self._setting.backend
-        rows, training = self._rows_of(data)
+        rows, sources = self._rows_of(data)
         all_rows: Rows = rows_of(data, self._link, backend)
         if source is not None and source.in_memory:
             all_rows = rows_of(source.collect(n_rows), self._link, backend)
         elif source is not None:
-            all_rows = RowsInBatches(source, self._link, setting.options.hardware.n_jobs)
+            n_jobs = setting.options.hardware.n_jobs
+            all_rows = RowsInBatches(source, self._link, n_jobs, rows.has_groups)
         with backend.progress.stage("Choosing the terms"):
             variables = self._variables(rows, all_rows)
-            learner = Learner(rows, len(rows), *self._link.start(rows.Y, rows.w), backend)
-            pairs = pairs_of(setting.interactions, setting.encoder, variables)
-            Structure(learner, variables, pairs, set(setting.signs)).learn(
-                self._link.scaling.variance
-            )
+            learner = self._learn(variables, rows)
             self._simplify_likelihood(learner)
-            self._is_test = held_out.one_split(learner, training.groups, setting.seed)
-            if self._is_test is not None:
-                held_out.widen_outer_terms(learner, rows, self._is_test)
+            is_test = held_out.one_split(learner, sources.labels, setting.seed)
+            if is_test is not None:
+                held_out.widen_outer_terms(learner, rows, is_test)
             learner.solve(10, 0.05)
         with backend.progress.stage("Solving"):
             whole = learner if source is None else _on_all_rows(learner, all_rows, n_rows)
-            self._solve(whole, has_groups=rows.groups is not None)
-        self._write_tables(whole, all_rows, rows, training)
+            self._solve(whole)
+        self._write_tables(whole, all_rows, rows, sources.labels)
         with backend.progress.stage("Validating"):
-            self._validate(whole, rows, training, data, source is None)
+            self._validate(whole, variables, rows, sources, data, is_test)
 
-    def _rows_of(self, data: Batch) -> tuple[RowsInMemory, TrainingSet]:
+    def _rows_of(self, data: Batch) -> tuple[RowsInMemory, "_Sources"]:
         """Copies are merged, and near copies share the weight of one row. Settles the link."""
         setting, name = self._setting, self._named_likelihood
         backend, targets = setting.backend, setting.targets
         compared = replace(data, X=comparable(data.X, setting.encoder), y_std=None)
         # Equal counts are common, and their exposures say how much each is worth.
-        is_count = name is not None and not NUMERIC[name].has_noise
-        training = TrainingSet.of_observations(
-            compared, targets, backend, setting.seed, not is_count
-        )
+        merges = name is None or NUMERIC[name].has_noise
+        training = TrainingSet.of_observations(compared, targets, backend, setting.seed, merges)
         Y, w, used = training.array.Y, training.array.w, training.first_positions
+        assert training.positions is not None
+        labels, ids = training.groups, training.ids_at(training.positions)
         self.near_copies = training.near_copies
         if name is None:
             scaling: Any = PlainClasses(Y, w, _are_counts(data.X[used], Y, w))
@@ -154,10 +154,23 @@ class FittedTables(FittedFunction):
             scaling = setting.task.scalings(Y, w, name)[0]
         self._link = Link(targets, scaling)
         Y, w = scaling.standardise(Y, w)
-        if training.near_copies is not None and training.groups is not None:
-            w = w / np.bincount(training.groups)[training.groups]
-        groups = training.groups if training.has_group_effects else None
-        return RowsInMemory(data.X, used, Y, w, groups, backend), training
+        if training.near_copies is not None and labels is not None:
+            labels = pd.factorize(labels)[0]
+            w = w / np.bincount(labels)[labels]
+            if name is not None:  # The noise is to be that of their mean.
+                firsts, Y, w = merge_copies(labels, Y, w)
+                used, ids, labels = used[firsts], labels[ids], None
+        groups = labels if training.has_group_effects else None
+        return RowsInMemory(data.X, used, Y, w, groups, backend), _Sources(
+            labels, training.positions, ids
+        )
+
+    def _learn(self, variables: list[Variable], rows: RowsInMemory) -> Learner:
+        setting = self._setting
+        learner = Learner(rows, len(rows), *self._link.start(rows.Y, rows.w), setting.backend)
+        pairs = pairs_of(setting.interactions, setting.encoder, variables)
+        Structure(learner, variables, pairs, set(setting.signs)).learn(self._link.scaling.variance)
+        return learner
 
     def _variables(self, rows: RowsInMemory, all_rows: Rows) -> list[Variable]:
         setting = self._setting
@@ -174,11 +187,11 @@ class FittedTables(FittedFunction):
             learner.model = replace(learner.model, likelihood=scaling.likelihood)
         self.likelihood = scaling.simplified_to or self._named_likelihood
 
-    def _solve(self, learner: Learner, has_groups: bool) -> None:
+    def _solve(self, learner: Learner) -> None:
         band_variances = learner.band_variances()
         learner.measure_curvature(band_variances, has_diagonal=True)
         learner.solve(_MOST_STEPS, _TOLERANCE * max(1, learner.n_rows / 10_000))
-        self._mixing, self._origin = self._link.affine(learner.model, has_groups)
+        self._mixing, self._origin = self._link.affine(learner.model, learner.rows.has_groups)
         curvature, variances = learner.curvature, learner.variances
         if curvature.rounding > 1e-10:
             curvature = replace(curvature, matrix=curvature.matrix.astype(np.float32))
@@ -191,7 +204,7 @@ class FittedTables(FittedFunction):
         )
 
     def _write_tables(
-        self, learner: Learner, all_rows: Rows, rows: RowsInMemory, training: TrainingSet
+        self, learner: Learner, all_rows: Rows, rows: RowsInMemory, labels: Array | None
     ) -> None:
         design, setting = learner.design, self._setting
         is_kept = [(each > DROPPED).any(axis=1) for each in learner.by_term(learner.log_variances)]
@@ -203,7 +216,7 @@ class FittedTables(FittedFunction):
         _purify(axes, tables, counts)
         monotone.repair(axes, tables, setting.signs)
         positions = locate_rows(design.layout.axes, rows.Z[rows.used])
-        shareable = shareable_cells(design.layout, positions, training.groups)
+        shareable = shareable_cells(design.layout, positions, labels)
         intercept, terms = tables[0][:, 0, 0], []
         for j in range(1, len(tables)):
             mean = (tables[j] * counts[j]).sum(axis=(1, 2)) / counts[j].sum()
@@ -217,48 +230,76 @@ class FittedTables(FittedFunction):
     def _validate(
         self,
         learner: Learner,
+        variables: list[Variable],
         rows: RowsInMemory,
-        training: TrainingSet,
+        sources: "_Sources",
         data: Batch,
-        is_whole: bool,
+        is_test: Array | None,
     ) -> None:
-        setting, cv = self._setting, self._setting.options.cv
+        setting, cv, seed = self._setting, self._setting.options.cv, self._setting.seed
         y, Y, w = setting.targets.encode(data.y, data.w)
-        assert training.positions is not None
-        if cv is None and rows.groups is None:
-            if self._is_test is None:
-                ids, latent = held_out.leave_one_out(learner, rows, training.groups, setting.seed)
+        units = np.arange(len(rows)) if sources.labels is None else sources.labels
+        n_variances = sum(kind[:5] != "minor" for term in learner.terms for kind in term.kinds)
+        # Among few rows, the choice of terms and variances would flatter the rows left out.
+        learns_again = (
+            _FEWEST_UNITS <= units.max() + 1 and len(rows) < _ROWS_PER_VARIANCE * n_variances
+        )
+
+        def refit(is_alike: bool, train: RowsInMemory) -> Learner:
+            fold = (
+                self._learn(variables, train)
+                if learns_again
+                else learner.on_rows(train, len(train))
+            )
+            if not (is_alike or learns_again):
+                fold.measure_curvature(fold.variances, has_diagonal=True)
+            fold.solve(_MOST_STEPS, 10 * _TOLERANCE * max(1, fold.n_rows / 1000))
+            monotone.constrain(fold, setting.signs, most_steps=2)
+            return fold
+
+        if cv is None and not rows.has_groups:
+            if learns_again:
+                numbers = np.random.default_rng(seed).permutation(units.max() + 1)[units]
+                tests = [numbers % DEFAULT_FOLDS == fold for fold in range(DEFAULT_FOLDS)]
             else:
-                split = Folds([ListedSplit(np.flatnonzero(self._is_test))])
-                ids, latent = held_out.by_folds(learner, rows, split, self._refit_random_rows)
-            places = np.full(len(rows), -1)
-            places[ids] = np.arange(len(ids))
-            places = places[training.ids_at(training.positions)]
-            positions, latent = training.positions[places >= 0], latent[places[places >= 0]]
-            n_independent = len(ids if training.groups is None else np.unique(training.groups[ids]))
+                tests = [] if is_test is None else [is_test]
+            if tests:
+                splits = Folds([ListedSplit(np.flatnonzero(test)) for test in tests])
+                ids, latent = held_out.by_folds(rows, splits, partial(refit, True))
+            else:
+                ids, latent = held_out.leave_one_out(learner, rows, sources.labels, seed)
+            is_held = np.isin(sources.ids, ids)
+            positions, latent = (
+                sources.positions[is_held],
+                latent[np.searchsorted(ids, sources.ids[is_held])],
+            )
+            n_independent = len(np.unique(units[ids]))
         else:  # A splitter refers to the rows as they were given.
-            groups = training.near_copies if data.groups is None else data.groups
+            groups = self.near_copies if data.groups is None else data.groups
             given = rows_of(data, self._link, setting.backend)
             folds = make_folds(
                 cv, data.X, y, groups, given.used, setting.targets.classes is not None
             )
             assert folds is not None
-            ids, latent = held_out.by_folds(learner, given, folds, self._refit_fold)
+            ids, latent = held_out.by_folds(given, folds, partial(refit, False))
             positions = given.used[ids]
             n_independent = max(1, round(len(ids) * len(rows) / len(given)))
         scores = self.function.scores(latent @ self._mixing.T + self._origin)
-        self.held_out = Observations(
-            scores, Y[positions], capped(w[positions]), n_independent, positions
+        held = Y[positions], capped(w[positions]), n_independent, positions
+        self.held_out, self.is_validation = (
+            Observations(scores, *held),
+            np.ones(len(positions), bool),
         )
-        self.is_validation = np.ones(len(positions), bool)
 
-    def _refit_fold(self, fold: Learner) -> None:
-        fold.measure_curvature(fold.variances, has_diagonal=True)
-        self._refit_random_rows(fold)
 
-    def _refit_random_rows(self, fold: Learner) -> None:
-        fold.solve(_MOST_STEPS, 10 * _TOLERANCE * max(1, fold.n_rows / 1000))
-        monotone.constrain(fold, self._setting.signs, most_steps=3)
+class _Sources(NamedTuple):
+    """Labels of the fitted rows that belong together, if any do, and for each given row of
+    positive weight its position and the id of the fitted row that stands for it.
+    """
+
+    labels: Array | None
+    positions: Array
+    ids: Array
 
 
 def _on_all_rows(learner: Learner, rows: Rows, n_rows: int) -> Learner:

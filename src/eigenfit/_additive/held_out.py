@@ -118,18 +118,18 @@ def widen_outer_terms(learner: Learner, rows: RowsInMemory, is_test: Array) -> N
 
 
 def by_folds(
-    learner: Learner, rows: RowsInMemory, folds: Folds, finish: Callable[[Learner], None]
+    rows: RowsInMemory, folds: Folds, fit: Callable[[RowsInMemory], Learner]
 ) -> tuple[Array, Array]:
-    """The ids and latent values of the tested rows, from fits with the same terms and variances."""
-    all_ids, layout = np.arange(len(rows)), learner.design.layout
+    """The ids and latent values of the tested rows."""
+    all_ids = np.arange(len(rows))
     latent = np.full(rows.Y.shape, np.nan)
     for split in folds.splits:
         counts = split.train_counts(all_ids)
         train, test = np.flatnonzero(counts), np.flatnonzero(split.test_counts(all_ids))
         if not len(train):
             raise ValueError("cv has a split without a training row of positive weight.")
-        fold = learner.on_rows(rows.take(train, counts[train]), len(train))
-        finish(fold)
+        fold = fit(rows.take(train, counts[train]))
+        layout = fold.design.layout
         values = partial(_values, layout.values, fold.design.expand(fold.coef))
         for ids, of_chunk in rows.take(test).reduce(layout.axes, values):
             latent[test[ids]] = of_chunk

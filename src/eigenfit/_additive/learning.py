@@ -127,7 +127,8 @@ class Learner:
     def core_of(self, members: Array) -> Core:
         k, size = self.coef.shape
         ends = np.searchsorted(members, size * np.arange(k + 1)).tolist()
-        is_small = self.n_rows * len(members) ** 2 < _SMALL_WORK
+        # Profiling out groups subtracts most of the curvature, which needs all the digits.
+        is_small = self.n_rows * len(members) ** 2 < _SMALL_WORK or self.rows.has_groups
         outputs, features = list(map(slice, ends, ends[1:])), self.design.features(members % size)
         return Core(members, outputs, features, np.float64 if is_small else np.float32)
 
@@ -166,7 +167,9 @@ class Learner:
     def learn(self, n_steps: int, measured: tuple[int, ...]) -> None:
         """The curvature is measured in the steps that are named, or in all if that is cheap."""
         for step in range(n_steps):
-            if step in measured or self.n_rows * len(self.curvature.members) ** 2 < _SMALL_WORK / 4:
+            is_cheap = step and self.n_rows * len(self.curvature.members) ** 2 < _SMALL_WORK / 4
+            # With groups, the curvature depends on how their variance compares with the noise.
+            if step in measured or is_cheap or self._overlap is not None:
                 self.measure_curvature(self.variances, has_diagonal=step > 0)
             self.solve(8 if step == 0 else 4, 0.2)
             self.update_variances()
@@ -230,7 +233,8 @@ class Learner:
             likelihood = likelihood.with_dispersion(float(wanted))
         elif likelihood.has_noise or isinstance(likelihood, Poisson):
             ratios = np.clip(squares / (sums.curvature + 1e-300), 0.02, 50)
-            noise = np.maximum(noise * ratios, _LEAST_NOISE)
+            least = _LEAST_NOISE if self._overlap is None else 1e-6 * group_variance
+            noise = np.maximum(noise * ratios, least)
             if not likelihood.has_noise and noise[0] < _CLEAR_OVERDISPERSION:
                 noise = np.ones(1)
         elif self._overlap is None:

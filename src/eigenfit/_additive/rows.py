@@ -35,6 +35,8 @@ class Chunk:
 
 
 class Rows(ABC):
+    has_groups: bool
+
     @abstractmethod
     def reduce(self, axes: list[Axis], function: Callable[[Chunk], Any]) -> Any:
         """The sum of a picklable function over the chunks, with their positions on these axes."""
@@ -48,6 +50,7 @@ class RowsInMemory(Rows):
     ) -> None:
         self.Z, self.used, self.Y, self.w, self.groups = Z, used, Y, w, groups
         self._backend, self._axes, self._kept = backend, [], {}  # type: ignore[var-annotated]
+        self.has_groups = groups is not None
         size = int(np.clip(_MOST_CHUNK_CELLS // max(Z.shape[1], Y.shape[1]), 512, _CHUNK_ROWS))
         starts, order = [part.start for part in blocks(len(w), size)], np.arange(len(w))
         if groups is not None:
@@ -96,6 +99,7 @@ class RowsInBatches(Rows):
     source: Source
     standardise: Standardise
     n_jobs: int | None
+    has_groups: bool
 
     def reduce(self, axes: list[Axis], function: Callable[[Chunk], Any]) -> Any:
         n_jobs = 1 if self.source.is_remote else self.n_jobs

@@ -15,8 +15,9 @@ _MONOTONE_PAIR_KNOTS = 10  # Each of such a pair's cells is one more constraint.
 _MOST_SCREENED = 40
 _ROUNDS, _PAIRS_PER_ROUND = 3, 12
 _LEAST_GAIN = 1.0
-#: With more degrees of freedom for each row, the slopes say too little to refuse a pair by.
+#: With more degrees of freedom for each row, the columns' curves may have taken up a pair's effect.
 _MOST_FREEDOM_TO_SCREEN = 0.08
+_WIGGLY = 4.0  # the mean degrees of freedom of columns that could do so
 _DROPPED_SHARE, _DROPPED_SIZE = 0.002, 0.3
 #: A pair gets all its columns' knots once it uses this share of its roughest coefficients.
 _SATURATION, _MOST_FINE_PAIRS = 0.08, 3
@@ -88,8 +89,11 @@ class Structure:
         learner, ranked = self._learner, rank_pairs(self._learner, list(map(self._basis, screened)))
         new = {(screened[each.first], screened[each.second]): each for each in ranked}
         new = {pair: each for pair, each in new.items() if pair not in tried}
-        # The curves can take up a pair's effect where they are many and the rows few.
-        is_blind = learner.freedom.sum(axis=1).max() > _MOST_FREEDOM_TO_SCREEN * learner.n_rows
+        curves = learner.term_totals(learner.freedom)[:, 1 : 1 + len(self._mains)].mean(axis=0)
+        is_blind = (
+            curves.mean() > _WIGGLY
+            and learner.freedom.sum(axis=1).max() > _MOST_FREEDOM_TO_SCREEN * learner.n_rows
+        )
         if may_refuse and not is_blind:
             # The j-th best of N useless pairs gains about log(N / j).
             gains = np.array([each.gain for each in new.values()])

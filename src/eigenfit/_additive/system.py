@@ -17,6 +17,7 @@ from eigenfit._state import INCREASING, NOT_NEGATIVE, Floats, Integers, Sizes, S
 
 _MOST_HALVINGS, _MEMORY = 30, 20
 _SUFFICIENT_RISE = 1e-4
+_LEAST_RISE = 1e-6  # for the first step, without which the variances would settle on a stale fit
 
 
 @dataclass(frozen=True)
@@ -97,9 +98,9 @@ def maximise(
 ) -> Array:
     """By preconditioned L-BFGS, until a step promises less than `tolerance`."""
     (value, gradient), history = objective(coef), []  # type: ignore[var-annotated]
-    for _ in range(most_steps):
+    for turn in range(most_steps):
         direction = _direction(gradient, history, system)
-        if not np.vdot(gradient, direction) > 2 * tolerance:
+        if not np.vdot(gradient, direction) > 2 * (tolerance if turn else _LEAST_RISE):
             break
         if (found := line_search(objective, coef, value, gradient, direction)) is None:
             break
