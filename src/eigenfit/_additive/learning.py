@@ -27,10 +27,10 @@ from eigenfit._inference.likelihoods.poisson import Poisson
 DROPPED = -60.0
 _LOG_INTERCEPT_VARIANCE = np.log(1e4)
 _LOG_VARIANCES = -25.0, 8.0
-_SPREAD, _MINOR_SPREAD = 2.0, 1.0  # of the log variances of one kind
+_SPREAD, _MINOR_SPREAD = 1.2, 0.8  # of the log variances of one kind
 _LONGEST_STEP = 2.0
-_USUAL_COUNT = 0.04
-_INERTIA = 1.5  # of the mean of a kind
+_USUAL_COUNT = 0.6
+_INERTIA = 3.0  # of the mean of a kind
 #: A coefficient can join the core if its prior variance times its curvature exceeds this.
 _WEAKEST_MEMBER = 0.03
 _CORE_SIZES, _CORE_WORK = (400, 1200), 2e10
@@ -185,8 +185,9 @@ class Learner:
             np.bincount(self._kinds, each.sum(axis=0)) for each in (sizes * observed, expected)
         )
         usual = np.divide(*totals)[self._kinds]
-        observed += _USUAL_COUNT * np.minimum(usual / sizes, 1e3)
-        expected, information = expected + _USUAL_COUNT, information + _USUAL_COUNT
+        count = _USUAL_COUNT / (1 + self.curvature.diagonal[:, :1])  # That is the intercept's.
+        observed += count * np.minimum(usual / sizes, 1e3)
+        expected, information = expected + count, information + count
         # Far from the peak this makes the step the logarithm of observed over expected.
         ratios = np.clip(observed / expected, 1e-3, 1e6) + 1e-9
         information *= (ratios - 1) / np.log(ratios)

@@ -10,11 +10,11 @@ from eigenfit._additive.pairs import rank_pairs
 from eigenfit._additive.priors import INTERCEPT, Basis, TermPrior, basis_of, main_prior, pair_prior
 from eigenfit._common import Array
 
-_PAIR_KNOTS, _PAIR_LEVELS = (12, 24), 32
+_PAIR_KNOTS, _PAIR_LEVELS = (16, 24), 32
 _MONOTONE_PAIR_KNOTS = 10  # Each of such a pair's cells is one more constraint.
 _MOST_SCREENED = 40
 _ROUNDS, _PAIRS_PER_ROUND = 3, 12
-_LEAST_GAIN = 1.0
+_LEAST_GAIN = 1.5
 #: With more degrees of freedom for each row, the columns' curves may have taken up a pair's effect.
 _MOST_FREEDOM_TO_SCREEN = 0.08
 _WIGGLY = 4.0  # the mean degrees of freedom of columns that could do so
