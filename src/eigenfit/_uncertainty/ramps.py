@@ -114,9 +114,10 @@ class Scoring:
         centred = (features - self._mean) * deviations
         eigenvalues, vectors = np.linalg.eigh(centred.T * self._w @ centred)
         self._features, self._back = centred @ vectors, deviations[:, None] * vectors
-        self._shrinkage = 1 / (eigenvalues[:, None] + _PENALTIES)
+        self._shrinkage = 1 / (eigenvalues[:, None] + design_effect * _PENALTIES)
         leverage = self._w[:, None] * (self._features**2 @ self._shrinkage + 1 / len(w))
-        self._influence = design_effect * leverage / np.maximum(1 - leverage, 1e-3)
+        leverage *= design_effect
+        self._influence = leverage / np.maximum(1 - leverage, 1e-3)
 
     def fit(
         self,

@@ -92,7 +92,8 @@ class ResidualModel(Stored):
             sizes = np.sqrt(np.abs(residuals))[:, None]
             chosen = table.screen(np.arange(len(y)), sizes, w, _MOST_COLUMNS)[0]
             knots = {j: np.unique(np.quantile(Z[:, j], COLUMN_KNOTS)) for j in chosen.tolist()}
-            knots[-1] = prediction_knots(predicted, np.abs(y - predicted))
+            counts = w >= w.mean() / 2  # Rows of little weight must not make a ramp steep.
+            knots[-1] = prediction_knots(predicted[counts], np.abs(y - predicted)[counts])
         ramps = Ramps.between(np.append(table.n_codes, 0), knots)
         # Which side of its limit a target would have fallen on, had there been none.
         censored = (y >= support[1]) * 1 - (y <= support[0])
