@@ -197,7 +197,8 @@ class AdditiveModel(EffectTables):
         ``effective_dimension(1 / n_samples)`` is the model's degrees of freedom. It is centred and
         approximate. For the papers' bounds, see `spectrum`.
         """
-        m = predictor_of(self) and self._record_.n_rows
+        predictor_of(self)  # It refuses a model that is not fitted.
+        m = self._record_.n_rows
         return Spectrum(
             self._posterior_.strengths / m, m, centered=True, exact=False, weighted=True
         )
@@ -269,7 +270,7 @@ class AdditiveModel(EffectTables):
         """The mean prediction (k,), and its gradient (k, k, n_cells) in the tables."""
         if is_dask(X):
             raise ValueError("contrast needs its rows in memory. Pass a sample's compute().")
-        function, total, n = self._function, 0.0, 0
+        function, total, n = self._function, 0 * self._function.intercept, 0
         layout, k = self._posterior_.design(function.terms).layout, len(function.intercept)
         cells = np.zeros((k, k, layout.size))
         for encoded in self._predictor_.encoded_blocks(X, warn=False):
@@ -290,8 +291,8 @@ class AdditiveModel(EffectTables):
                 total, n = total + predicted.sum(axis=0), n + len(link)
         return total / n, cells / n
 
-    def _shareable_tables(self) -> tuple[AdditiveFunction, FixedBands]:
-        return stripped(self._function, self._posterior_, self._predictor_.encoder)
+    def _shareable_tables(self, has_tails: bool) -> tuple[AdditiveFunction, FixedBands]:
+        return stripped(self._function, self._posterior_, self._predictor_.encoder, has_tails)
 
     def _check_options(self) -> Backend:
         check_interactions(self.interactions)
@@ -322,9 +323,12 @@ def shareable_terms(
     model: AdditiveModel, coverage: float
 ) -> list[tuple[Term, tuple[Array, Array]]]:
     """The kept terms without their rare cells, largest first, and the ends of their bands."""
-    function, bands = model._shareable_tables()
+    function, bands = model._shareable_tables(has_tails=False)
     terms = zip(function.terms, bands.shifts, bands.variances, strict=True)
-    banded = [(term, interval_ends(term.effects, *spread, coverage)) for term, *spread in terms]
+    banded = [
+        (term, interval_ends(term.effects, shifts, variances, coverage))
+        for term, shifts, variances in terms
+    ]
     return sorted(
         (each for each in banded if each[0].effects.any()), key=lambda each: -each[0].size
     )

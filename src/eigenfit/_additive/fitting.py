@@ -242,7 +242,7 @@ class FittedTables(FittedFunction):
         n_variances = sum(kind[:5] != "minor" for term in learner.terms for kind in term.kinds)
         # Among few rows, the choice of terms and variances would flatter the rows left out.
         learns_again = (
-            _FEWEST_UNITS <= units.max() + 1 and len(rows) < _ROWS_PER_VARIANCE * n_variances
+            units.max() + 1 >= _FEWEST_UNITS and len(rows) < _ROWS_PER_VARIANCE * n_variances
         )
 
         def refit(is_alike: bool, train: RowsInMemory) -> Learner:
@@ -326,7 +326,7 @@ def _purify(axes: list[tuple[Axis, ...]], tables: list[Array], counts: list[Arra
 
 
 def _are_counts(Z: Array, Y: Array, w: Array) -> bool:
-    """Whether weights, and copies, are separate draws. They are where equal rows differ in class."""
+    """Whether weights and copies are separate draws, as where equal rows differ in class."""
     if (w % 1).any() or (w == 1).all():
         return False
     keys = hash_rows(Z, 0)

@@ -58,7 +58,7 @@ def _of_copies(values: Array, labels: Array) -> Array:
 
 
 def _linearized(learner: Learner, chunk: Chunk) -> list[tuple[Array, ...]]:
-    """Each row's id, latent values, slope, negated Hessian, and variance in and outside the core."""
+    """Each row's id, latent values, slope, curvature, and variance in and outside the core."""
     design, system, k = learner.design, learner.system, len(learner.coef)
     # A row's curvature must be the one that went into the system, or its leverage could pass 1.
     fitted, near = (

@@ -54,12 +54,10 @@ class Variable:
             return self
         if not axis.n_ordered:
             positions = np.minimum(axis.positions, most)
-            coarse, kept = replace(axis, labels=axis.labels[:most], positions=positions), []
+            coarse = replace(axis, labels=axis.labels[:most], positions=positions)
+            kept: Array = np.empty(0, np.intp)
         else:
-            even = np.linspace(0, 1, most)
-            kept = np.unique(np.interp(even, self.spacing, range(axis.n_ordered)).round()).astype(
-                int
-            )
+            kept = _evenly_spaced(self.spacing, most)
             if isinstance(axis, NumberAxis):
                 coarse = replace(axis, knots=axis.knots[kept], is_discrete=False)
             else:
@@ -198,14 +196,19 @@ def _with_knots(
     if len(distinct) <= min(most, max(len(values) // 3, 2)):
         return Variable(replace(axis, knots=distinct, is_discrete=True), spacing)
     count = int(np.clip(len(distinct) // 4, _FEWEST_KNOTS, most))
-    chosen = np.unique(np.interp(np.linspace(0, 1, count), spacing, range(len(distinct))).round())
-    chosen = chosen.astype(np.intp)
+    chosen = _evenly_spaced(spacing, count)
     unit = 1.0 if kind != "date" else DAY if np.ptp(distinct) > 2 * count * DAY else 60.0
     # A value that many rows have is often a special one, such as 0.
     is_common = counts[chosen] >= FEWEST_SOURCES
     knots = np.unique(np.where(is_common, distinct[chosen], _rounded(distinct[chosen], unit)))
     spacing = np.interp(knots, distinct, spacing) + 1e-3 * np.linspace(0, 1, len(knots))
     return Variable(replace(axis, knots=knots), (spacing - spacing[0]) / np.ptp(spacing))
+
+
+def _evenly_spaced(spacing: Array, most: int) -> Array:
+    """The positions of up to `most` of these increasing places from 0 to 1, with both ends."""
+    positions = np.interp(np.linspace(0, 1, most), spacing, range(len(spacing)))
+    return np.unique(positions.round().astype(np.intp))
 
 
 def _rounded(knots: Array, unit: float) -> Array:

@@ -5,6 +5,7 @@ variance by a scoring step on Laplace's approximation of the evidence (MacKay, 1
 logarithms have a normal prior around the mean of their kind.
 """
 
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -65,7 +66,7 @@ class Learner:
         self.freedom = np.ones((len(level), 1))
         self._last: tuple[Array, RowModel, Sums] | None = None
 
-    def set_terms(self, terms: list[TermPrior], starts: dict[TermPrior, Array | float]) -> None:
+    def set_terms(self, terms: list[TermPrior], starts: Mapping[TermPrior, Array | float]) -> None:
         """Those that stay keep their state. `starts` has the log variances of the others."""
         k = len(self.coef)
         parts = zip(self.design.split(self.coef), self.by_term(self.log_variances), strict=True)
@@ -181,10 +182,8 @@ class Learner:
         expected = sizes * self._component_totals(self.freedom / variances) + 1e-300
         information = sizes * self._component_totals(self.freedom**2 / variances)
         # A fraction of a coefficient of its kind's usual size keeps a rare class from certainty.
-        totals = (
-            np.bincount(self._kinds, each.sum(axis=0)) for each in (sizes * observed, expected)
-        )
-        usual = np.divide(*totals)[self._kinds]
+        usual = np.bincount(self._kinds, (sizes * observed).sum(axis=0))[self._kinds]
+        usual /= np.bincount(self._kinds, expected.sum(axis=0))[self._kinds]
         count = _USUAL_COUNT / (1 + self.curvature.diagonal[:, :1])  # That is the intercept's.
         observed += count * np.minimum(usual / sizes, 1e3)
         expected, information = expected + count, information + count
@@ -246,7 +245,7 @@ class Learner:
         )
 
     def gains(self) -> Array:
-        """How much each term (k, n_terms) adds to the log evidence, by Savage and Dickey's ratio."""
+        """What each term (k, n_terms) adds to the log evidence, by Savage and Dickey's ratio."""
         shrunk = self.system.variances
         return self.term_totals(self.coef**2 / shrunk + np.log1p(-self.freedom * (1 - EPS))) / 2
 

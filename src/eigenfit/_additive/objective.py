@@ -117,9 +117,16 @@ def sums(model: RowModel, layout: Layout, cells: Array, chunk: Chunk) -> Sums:
         curvature = group_totals(chunk, near.curvature)
         squares = (near.group_effects**2).sum(axis=0)
         freedom = (curvature / model.precision(curvature)).sum(axis=0)
-    moments = (each.sum(axis=0) for each in (near.slope**2, near.curvature, near.curvature**2))
-    gradient = layout.totals(chunk.positions, near.slope.T)
-    return Sums(len(chunk.w), near.log_density, gradient, *moments, squares, freedom)
+    return Sums(
+        n_rows=len(chunk.w),
+        log_density=near.log_density,
+        gradient=layout.totals(chunk.positions, near.slope.T),
+        squared_slopes=(near.slope**2).sum(axis=0),
+        curvature=near.curvature.sum(axis=0),
+        squared_curvature=(near.curvature**2).sum(axis=0),
+        squared_effects=squares,
+        group_freedom=freedom,
+    )
 
 
 def cell_curvatures(model: RowModel, layout: Layout, cells: Array, chunk: Chunk) -> Array:

@@ -15,6 +15,7 @@ from eigenfit._common import Array
 from eigenfit._data.disclosure import FEWEST_SOURCES, Sources
 
 _PATCHES = 12  # along each side of a pair
+_TAIL_STEPS = np.array([0.5, 1, 2, 4])  # in widths of the last two segments
 
 
 def shareable_cells(layout: Layout, positions: Array, labels: Array | None) -> list[Array]:
@@ -52,9 +53,15 @@ def _patches(axis: Axis) -> Array:
 
 
 def stripped(
-    function: AdditiveFunction, posterior: CoefficientPosterior, encoder: TableEncoder
+    function: AdditiveFunction,
+    posterior: CoefficientPosterior,
+    encoder: TableEncoder,
+    has_tails: bool,
 ) -> tuple[AdditiveFunction, FixedBands]:
-    """For the same encoder. Rare levels count as unseen, and rare knots and words are left out."""
+    """For the same encoder. Rare levels count as unseen, and rare knots and words are left out.
+
+    With `has_tails`, knots that tell of no row take the place of those left out at the ends.
+    """
     own_axes, intercept, kept = {}, function.intercept, []
     texts = {j: c.coding for j, c in enumerate(encoder.columns) if c.kind == "text"}
     words = {j: with_common_terms(coding, FEWEST_SOURCES) for j, coding in texts.items()}
@@ -70,7 +77,9 @@ def stripped(
         kept.append(position)
         if len(term.axes) == 1:
             is_word = axis.source in texts
-            own_axes[axis.name] = axis if is_word else _own_axis(axis, term.is_shareable[:, 0])
+            own_axes[axis.name] = (
+                axis if is_word else _own_axis(axis, term.is_shareable[:, 0], has_tails)
+            )
 
     terms, bands = [], FixedBands([], [])
     for position, spreads in zip(kept, posterior.spreads(function.terms, kept), strict=True):
@@ -82,7 +91,7 @@ def stripped(
         for side, (axis, known) in enumerate(zip(axes, old.axes, strict=True)):
             moved = (onto(axis, np.moveaxis(each, side + 1, 0), known) for each in tables)
             tables = [np.moveaxis(each, 0, side + 1).copy() for each in moved]
-            gather = known.positions_on(axis)  # type: ignore[arg-type]
+            gather = known.positions_on(axis)
             rows = np.apply_along_axis(lambda line: share_out(gather, line, axis.size), side, rows)  # noqa: B023
         is_shareable = tables[3][0] > 0
         is_counted = is_shareable & ((rows >= FEWEST_SOURCES) | (len(axes) == 1))
@@ -103,12 +112,16 @@ def stripped(
     return replace(function, terms=terms, intercept=intercept), bands
 
 
-def _own_axis(axis: Axis, is_shareable: Array) -> Axis:
+def _own_axis(axis: Axis, is_shareable: Array, has_tails: bool) -> Axis:
     if isinstance(axis, LevelAxis):
         return _with_levels(axis, is_shareable, np.ones(len(axis.codes), bool))
     if axis.cycle:  # Its knots are the same for any rows.
         return axis
     knots = axis.knots[is_shareable[: len(axis.knots)]]
+    if has_tails and len(knots) > 2:
+        below = knots[0] - (knots[2] - knots[0]) * _TAIL_STEPS * (axis.knots[0] < knots[0])
+        above = knots[-1] + (knots[-1] - knots[-3]) * _TAIL_STEPS * (axis.knots[-1] > knots[-1])
+        knots = np.unique([*(below.clip(0) if axis.knots[0] >= 0 else below), *knots, *above])
     return replace(axis, knots=knots if len(knots) else np.zeros(1))
 
 

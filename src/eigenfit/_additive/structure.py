@@ -1,5 +1,6 @@
-"""Which terms a model has: every column at first, then pairs in rounds, and last the useful ones."""
+"""Which terms a model has: all columns at first, then pairs in rounds, and last the useful."""
 
+from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
@@ -49,7 +50,7 @@ class Structure:
         """`variance` is a rough guess at that of the latent values."""
         learner, asked = self._learner, self._interactions
         n_major = max(sum(not variable.is_minor for variable in self._variables), 1)
-        start = np.log(variance / n_major / 4)
+        start = float(np.log(variance / n_major / 4))
         self._set_terms(dict.fromkeys(self._mains.values(), start))
         learner.learn(7, measured=(0, 1, 3, 5))
         if isinstance(asked, list):
@@ -68,7 +69,7 @@ class Structure:
             learner.learn(3, measured=(0,))
         self._drop_columns()
 
-    def _set_terms(self, starts: dict[TermPrior, Array | float]) -> None:
+    def _set_terms(self, starts: Mapping[TermPrior, Array | float]) -> None:
         self._learner.set_terms([INTERCEPT, *self._mains.values(), *self._pairs.values()], starts)
 
     def _coarse_basis(self, position: int) -> Basis:
@@ -108,7 +109,7 @@ class Structure:
         known = dict(zip(learner.terms, learner.by_term(learner.log_variances), strict=True))
         saturated = self._saturated()
         if self._interactions is None:
-            is_useless = self._is_useless().all(axis=0)[1 + len(self._mains) :]
+            is_useless = np.all(self._is_useless()[:, 1 + len(self._mains) :], axis=0).tolist()
             pairs = zip(self._pairs.items(), is_useless, strict=True)
             self._pairs = dict(
                 item for item, useless in pairs if not useless or item[0] in saturated
@@ -157,8 +158,8 @@ class Structure:
     def _drop_columns(self) -> None:
         """Their terms stay, for the sake of their bands."""
         paired = {j for pair in self._pairs for j in pair}
-        may_go = [not (j in paired or self._variables[j].is_minor) for j in self._mains]
-        may_go = np.array([0, *may_go, *[0] * len(self._pairs)], bool)
+        is_alone = [not (j in paired or self._variables[j].is_minor) for j in self._mains]
+        may_go = np.array([0, *is_alone, *[0] * len(self._pairs)], bool)
         # Many weak effects can matter together, so only a small share of the whole may go.
         sizes = self._sizes()
         allowed = max(_DROPPED_SHARE * sizes[:, 1:].sum(), _DROPPED_SIZE)

@@ -62,5 +62,5 @@ def effects_frame(
         frame[name] = values.reset_index(drop=True).infer_objects()
     figures = term.effects, *ends, np.broadcast_to(term.rows, term.effects.shape)
     for name, values in zip(FIGURES, figures, strict=True):
-        frame[name] = values[:, *cells].ravel()
+        frame[name] = values[:, cells[0], cells[1]].ravel()
     return pd.DataFrame(frame)

@@ -120,7 +120,8 @@ def _signs(examples: Examples, directions: list[tuple[str, int]]) -> dict[str, i
         return signs
     position = examples.positive_position
     note(
-        f"--monotone holds for the probability of {shown(examples.label_texts[position])} (--positive overrides)."
+        f"--monotone holds for the probability of {shown(examples.label_texts[position])} "
+        "(--positive overrides)."
     )
     return {name: sign if position else -sign for name, sign in signs.items()}
 

@@ -31,7 +31,7 @@ _MADE_UP_ROWS, _MOST_TESTED_ROWS = 3000, 20_000
 
 def restated(model: AdditiveModel, X: Any) -> tuple[Teacher, AdditiveFunction, FixedBands]:
     """The full model as a teacher, and its shareable tables for the teacher's shared encoder."""
-    predictor, (function, bands) = predictor_of(model), model._shareable_tables()
+    predictor, (function, bands) = predictor_of(model), model._shareable_tables(has_tails=True)
     encoder, sources = predictor.encoder, FitSources(model._summary())
     if not sources.held_out.are_enough:
         raise ValueError(

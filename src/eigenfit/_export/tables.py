@@ -11,7 +11,8 @@ from eigenfit._export.tensor import tensor
 
 def sum_of_tables(function: AdditiveFunction, Z: Any) -> Any:
     """As `AdditiveFunction.link`."""
-    shared, corners = SharedAxes(), {}
+    shared = SharedAxes()
+    corners: dict[Axis, tuple[Any, Any, Any]] = {}
     total = np.zeros_like(Z[:, :1]) + function.intercept
     for term in function.kept:
         axes = list(map(shared, term.axes))
@@ -38,7 +39,7 @@ def _corners(axis: Axis, Z: Any) -> tuple[Any, Any, Any]:
     """The cells (n,) on both sides of each row, and how far (n, 1) it is toward the second."""
     values = axis.values(Z)
     if isinstance(axis, LevelAxis):
-        positions = tensor(axis.positions)[values]
+        positions: Any = tensor(axis.positions)[values]
     else:
         positions = np.zeros_like(values)
         if len(axis.knots) > 1:

@@ -148,9 +148,11 @@ def _pair(
     first: Any = axes[0]
     second: Any = axes[1]
     if not (_is_listed(first) or _is_listed(second)):
-        sides = [(axis.knots, _kind(axis, fit)) for axis in (first, second)]
+        across, up = ((axis.knots, _kind(axis, fit)) for axis in (first, second))
         return panel | {
-            "chart": charts.pair_map(*sides, effects[: first.n_ordered, : second.n_ordered], reach)
+            "chart": charts.pair_map(
+                across, up, effects[: first.n_ordered, : second.n_ordered], reach
+            )
         }
     chosen = [
         _table_cells(axis, (term.rows * term.is_shareable).sum(1 - side))
