@@ -103,8 +103,8 @@ def test_regression_figures_are_those_of_refits(tmp_path):
     assert "60 held-out predictions: rows of the training data, each predicted by" in page.text
     s = model.spectrum_.eigenvalues
     assert f"adds up to {(s / (s + 0.01)).sum():.3g} patterns" in page.text
-    order = ["summary", "held-out", "columns", "effects", "spectrum", "selection", "warnings"]
-    assert [name for name in page.ids if name in order] == order
+    order = ["summary", "held-out", "columns", "effects", "spectrum", "warnings"]
+    assert [name for name in page.ids if name in [*order, "selection"]] == order
     assert "not causes" in page.text and "This section is approximate" in page.text
 
 
@@ -185,8 +185,18 @@ def test_shares_at_the_centres_are_those_of_the_true_function(monkeypatch):
     monkeypatch.setattr(charts, "effect", lambda x, _, y, *__: np.polyfit(x, y[:, 0], 1)[0])
     found = columns.describe(model, fit := FitSummary.of(model), FitSources(fit))
     assert dict(found["bars"]) == pytest.approx({"strong": 0.8, "weak": 0.2, "idle": 0}, abs=0.06)
-    assert [panel["chart"] for panel in found["effects"]] == pytest.approx([-2, 1, 0], abs=0.02)
+    assert [panel["chart"] for panel in found["effects"]] == pytest.approx([-2, 1], abs=0.02)
     assert list(model.feature_names_in_) == list(rows)
+
+
+def test_a_column_of_zeros_and_ones_is_two_levels():
+    rows = np.c_[X[:, 0], X[:, 1] > 0]
+    model = SpectralRegressor(RBF(10.0), reg=1e-8).fit(rows, rows @ [1, 3])
+    with charts.style():
+        found = columns.describe(model, fit := FitSummary.of(model), FitSources(fit))
+    (off, low, _), (on, high, _) = next(p for p in found["effects"] if p["name"] == "x1")["levels"]
+    assert (off, on) == ("0", "1")
+    assert high - low == pytest.approx(3, abs=0.02)
 
 
 def test_names_stay_text(tmp_path):

@@ -28,7 +28,7 @@ from eigenfit._inference.likelihoods.poisson import Poisson
 DROPPED = -60.0
 _LOG_INTERCEPT_VARIANCE = np.log(1e4)
 _LOG_VARIANCES = -25.0, 8.0
-_SPREAD, _MINOR_SPREAD = 1.2, 0.8  # of the log variances of one kind
+_SPREAD, _MINOR_SPREAD = 1.0, 0.8  # of the log variances of one kind
 _LONGEST_STEP = 2.0
 _USUAL_COUNT = 0.6
 _INERTIA = 3.0  # of the mean of a kind

@@ -140,7 +140,10 @@ def pair_spectra(
     """For two bases, or stacks of them. Each spectrum (..., n, n_other) has a variance of 1."""
     a, b = frequencies[..., None], other_frequencies[..., None, :]
     products = variances[..., None] * other_variances[..., None, :]
-    spectra = {"smooth pair": (a * b) ** -3.0, "rough pair": (a**2 + b**2) ** -1.0}
+    spectra = {
+        "smooth pair": (a * b) ** -3.0,
+        "rough pair": 1 / (a**2 + b**2),
+    }
     return {
         kind: each / np.maximum((each * products).sum(axis=(-2, -1), keepdims=True), 1e-3)
         for kind, each in spectra.items()

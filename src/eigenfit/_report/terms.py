@@ -42,6 +42,7 @@ def describe(model: AdditiveModel, fit: FitSummary) -> dict[str, Any] | None:
         "multiplies": multiplies,
         "outputs": names,
         "coverage": COVERAGE,
+        "ends": [_figure(end, multiplies) for end in limits],
         "columns": [
             _column(term, each, limits, names, fit, multiplies)
             for each, (term, _) in zip(curves, columns, strict=False)
