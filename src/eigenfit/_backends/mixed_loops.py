@@ -15,6 +15,7 @@ from eigenfit._backends.profiles import GAUSSIAN, LAPLACIAN, LN2
 from eigenfit._common import Array
 
 _LOG2E = 1 / LN2
+_FAR = 50.0  # A distance that shrinks by this factor has lost two digits.
 
 
 @numba.njit(inline="always")
@@ -73,27 +74,123 @@ def fill(
 
 
 @numba.njit(inline="always")
-def _update_distances(
-    X: Array, i: int, strips: Array, s: int, n_numbers: int, profile: int, out: Array
-) -> None:
-    """Turn the distances from row i - 1 to strip s into those from row i."""
+def _measure(row: Array, n_numbers: int, profile: int, gram: Array, slopes: Array) -> float:
+    """The numbers' distance from zero before any mixing. `slopes` becomes ``gram @ row``."""
+    size = 0.0
     for c in range(n_numbers):
-        old, new = X[i - 1, c], X[i, c]
-        if old != new and profile == LAPLACIAN:
-            for j in range(STRIP):
-                out[j] += abs(new - strips[s, c, j]) - abs(old - strips[s, c, j])
-        elif old != new:
-            for j in range(STRIP):
-                out[j] += (new - old) * ((new - strips[s, c, j]) + (old - strips[s, c, j]))
-    n_categories, zero = (X.shape[1] - n_numbers) // 2, X.dtype.type(0)
-    for c in range(n_numbers, n_numbers + n_categories):
-        old, new = X[i - 1, c + n_categories], X[i, c + n_categories]
-        old_length, new_length = X[i - 1, c], X[i, c]
-        if old != new:
-            for j in range(STRIP):
-                length, code = strips[s, c, j], strips[s, c + n_categories, j]
-                added = new_length + length if new != code else zero
-                out[j] += added - (old_length + length if old != code else zero)
+        size += abs(row[c]) if profile == LAPLACIAN else row[c] ** 2
+    for c in range(len(gram)):
+        total = 0.0
+        for other in range(len(gram)):
+            total += gram[c, other] * row[other]
+        slopes[c] = total
+    return size
+
+
+@compiled
+def list_updates(
+    ends: Array,
+    starts: Array,
+    crossed: Array,
+    turns: Array,
+    moves: Array,
+    first_moves: Array,
+    n_numbers: int,
+    profile: int,
+    gram: Array,
+    restarts: Array,
+    points: Array,
+    columns: Array,
+    updates: Array,
+    places: Array,
+) -> tuple[int, int]:
+    """Describe walks as the points that `multiply_along` takes.
+
+    `mixed_tiles.Steps` describes the first four arguments. The `moves` of each player begin at its
+    entry of `first_moves`. Each has a column, the other player that it depends on, its place in
+    `crossed` or else -1, and its side there. If a matrix M mixes the numbers, `gram` is ``M @ M.T``.
+
+    `places` gets the point that each step leads to. A walk that returns from far away would have
+    lost its distances to rounding, so it goes on from a row of its own. Those are numbered after
+    the ends, and written to `restarts` while it has room. Returns the counts of points and of these.
+    """
+    d, n_categories = turns.shape[2], (ends.shape[1] - n_numbers) // 2
+    row, order = np.empty(ends.shape[1]), np.empty(d, np.intp)
+    slopes, end_slopes = np.empty(len(gram)), np.empty(len(gram))
+    n_points = n_updates = n_restarts = 0
+    for i in range(len(ends)):
+        points[n_points, 0], points[n_points, 1], unmoved = i, n_updates, n_points
+        n_points += 1
+        end_size = _measure(ends[i], n_numbers, profile, gram, end_slopes)
+        for run in range(2 * len(starts)):
+            w, direction, last, size, peak = run // 2, run % 2, unmoved, end_size, end_size
+            for c in range(len(row)):
+                row[c] = ends[i, c]
+            for c in range(len(slopes)):
+                slopes[c] = end_slopes[c]
+            for player in range(d):
+                order[turns[w, direction, player]] = player
+            for step in range(d - 1):
+                n_before = n_updates
+                for move in range(first_moves[order[step]], first_moves[order[step] + 1]):
+                    c, place = moves[move, 0], moves[move, 2]
+                    old, new = row[c], starts[w, c]
+                    if place >= 0 and turns[w, direction, moves[move, 1]] > step:
+                        new = crossed[moves[move, 3], i, w, place]
+                    first, second, row[c] = old, new, new
+                    if c >= n_numbers:
+                        old, new = row[c + n_categories], starts[w, c + n_categories]
+                        row[c + n_categories] = new
+                        updates[n_updates, 2], updates[n_updates, 3] = old, new
+                    elif profile == LAPLACIAN:
+                        size += abs(new) - abs(old)
+                    elif old != new:
+                        # The squared distance to z is |x|² - 2 x z + |z|², of mixed rows.
+                        change = new - old
+                        first, second = change * (new + old), -2 * change
+                        size += first
+                        if len(gram):
+                            first = change * (2 * slopes[c] + change * gram[c, c])
+                        for other in range(len(gram)):
+                            slopes[other] += change * gram[c, other]
+                    if old != new:
+                        columns[n_updates], peak = c, max(peak, size)
+                        updates[n_updates, 0], updates[n_updates, 1] = first, second
+                        n_updates += 1
+                if n_updates > n_before:
+                    origin = i if last == unmoved else -1
+                    if peak > _FAR * (size + 1):
+                        if n_restarts < len(restarts):
+                            for c in range(len(row)):
+                                restarts[n_restarts, c] = row[c]
+                        size = peak = _measure(row, n_numbers, profile, gram, slopes)
+                        origin, n_updates = len(ends) + n_restarts, n_before
+                        n_restarts += 1
+                    points[n_points, 0], points[n_points, 1], last = origin, n_updates, n_points
+                    n_points += 1
+                places[i, w, direction, step] = last
+    return n_points, n_restarts
+
+
+@numba.njit(inline="always")
+def _update_distances(
+    c: int, updates: Array, u: int, strips: Array, s: int, n_numbers: int, profile: int, out: Array
+) -> None:
+    """Apply update u, which is of column c, to the distances to strip s."""
+    first, second = updates[u, 0], updates[u, 1]
+    if c >= n_numbers:
+        old, new, zero = updates[u, 2], updates[u, 3], updates.dtype.type(0)
+        codes = c + (strips.shape[1] - n_numbers) // 2
+        for j in range(STRIP):
+            length, code = strips[s, c, j], strips[s, codes, j]
+            added = second + length if new != code else zero
+            out[j] += added - (first + length if old != code else zero)
+    elif profile == LAPLACIAN:
+        for j in range(STRIP):
+            out[j] += abs(second - strips[s, c, j]) - abs(first - strips[s, c, j])
+    else:
+        for j in range(STRIP):
+            out[j] += first + second * strips[s, c, j]
 
 
 @compiled
@@ -102,22 +199,32 @@ def multiply_along(
     strips: Array,
     n_numbers: int,
     profile: int,
+    unmixed: Array,
     coef: Array,
-    follows: Array,
+    points: Array,
+    columns: Array,
+    updates: Array,
     workspace: Array,
     out: Array,
 ) -> None:
-    """Add kernel times coef, of shape (n_targets, n_strips, STRIP), to `out`.
+    """Add kernel times coef, of shape (n_targets, n_strips, STRIP), to `out` at each point.
 
-    A row that `follows` the one before it costs only the columns in which they differ.
+    A point has a row of X, or -1 for the point before it, and the number of updates up to its own
+    last one. They are applied to that row's distances, with the centres in `unmixed`.
     """
-    real, distances, values = X.dtype.type, workspace[0], workspace[1]
+    real, distances, values, from_row = X.dtype.type, workspace[0], workspace[1], workspace[2]
     for s in range(len(strips)):
-        for i in range(len(X)):
-            if follows[i]:
-                _update_distances(X, i, strips, s, n_numbers, profile, distances)
-            else:
-                _distances(X, i, strips, s, n_numbers, profile, distances)
+        row, n_done = -1, 0
+        for i in range(len(points)):
+            if points[i, 0] >= 0 and points[i, 0] != row:
+                row = points[i, 0]
+                _distances(X, row, strips, s, n_numbers, profile, from_row)
+            if points[i, 0] >= 0:
+                for j in range(STRIP):
+                    distances[j] = from_row[j]
+            for u in range(n_done, points[i, 1]):
+                _update_distances(columns[u], updates, u, unmixed, s, n_numbers, profile, distances)
+            n_done = points[i, 1]
             # Rounding may have taken a distance below zero.
             total = real(0)
             if profile in (GAUSSIAN, LAPLACIAN):

@@ -1,12 +1,14 @@
 """Tiles of a radial kernel of numbers and categories, on the processor."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from eigenfit._backends import mixed_loops, profiles
 from eigenfit._backends.base import Backend, Tiles, blocks
+from eigenfit._backends.cpu import CpuBackend
 from eigenfit._backends.cpu_tiles import in_strips
 from eigenfit._backends.memory import aligned_copy, aligned_empty
 from eigenfit._backends.numba_tiles import STRIP
@@ -28,8 +30,8 @@ class MixedTiles(Tiles):
         strips = aligned_copy(in_strips(self._padded(Z)).transpose(0, 2, 1), self.dtype)
         self._operands = strips, n_padded, profiles.NUMBERS[profile]
 
-    def _padded(self, X: Array) -> Array:
-        out = np.zeros((len(X), self._n_columns), self.dtype)
+    def _padded(self, X: Array, dtype: DTypeLike | None = None) -> Array:
+        out = np.zeros((len(X), self._n_columns), dtype or self.dtype)
         out[:, self._padded_positions] = np.clip(X, -1e17, 1e17)  # Clipping keeps squares finite.
         return out
 
@@ -57,21 +59,6 @@ class MixedTiles(Tiles):
 
         return np.sum(self.backend.spread(multiply, blocks(len(Z), 64)), axis=0)
 
-    def times_along(self, X: Array, coef: Array, n_steps: int) -> Array:
-        """As `times`, on one thread, for runs of `n_steps` rows.
-
-        It is fast where each row differs from the previous one in few columns. Runs are computed
-        independently.
-        """
-        rows = self._padded(X)
-        out = np.zeros((len(X), coef.shape[1]))
-        follows = np.arange(len(X)) % n_steps > 0
-        follows[1:] &= 3 * np.count_nonzero(rows[1:] != rows[:-1], axis=1) <= self._n_columns
-        vectors = np.zeros((coef.shape[1], len(self._operands[0]), STRIP), self.dtype)
-        vectors.reshape(len(vectors), -1)[:, : len(coef)] = coef.T
-        mixed_loops.multiply_along(rows, *self._operands, vectors, follows, self._workspace(), out)
-        return out
-
     def gradient(self, Z: Array, weights: Array) -> tuple[float, Array]:
         """Half the sum of symmetric weights times the kernel matrix of Z, and its gradient in Z.
 
@@ -85,3 +72,113 @@ class MixedTiles(Tiles):
         )
         gradient += center_gradient.transpose(0, 2, 1).reshape(-1, self._n_columns)[: len(Z)]
         return total + float(np.trace(weights)) / 2, gradient[:, self._padded_positions]
+
+
+class Steps(NamedTuple):
+    """Walks from each of some rows to each of some others, on which players change one by one.
+
+    Attributes
+    ----------
+    ends, starts : ndarray of shape (n, n_columns) and (n_walks, n_columns)
+        The rows, before any mixing. The walks leave from the ends.
+    turns : ndarray of shape (n_walks, 2, d)
+        Each player's step, in two orders.
+    players : ndarray of shape (2, n_numbers + n_categories)
+        Each number or category changes with the first of these.
+    crossed : ndarray of shape (n_crossed,)
+        The numbers that change with both.
+    crossed_values : ndarray of shape (2, n, n_walks, n_crossed)
+        Their values when only the first player has changed, and when only the second has.
+    """
+
+    ends: Array
+    starts: Array
+    turns: Array
+    players: Array
+    crossed: Array
+    crossed_values: Array
+
+
+class MixedSums(MixedTiles):
+    """The kernel times fixed coefficients (m, k), on one thread.
+
+    A row's result does not depend on the other rows. For a Euclidean profile, a square `matrix` may
+    mix the rows' numbers. The centres Z are mixed already.
+    """
+
+    def __init__(
+        self,
+        Z: Array,
+        n_numbers: int,
+        profile: str,
+        dtype: DTypeLike,
+        coef: Array,
+        matrix: Array | None = None,
+    ) -> None:
+        super().__init__(Z, n_numbers, profile, CpuBackend(1), dtype)
+        strips, n_padded, _ = self._operands
+        self._coef = aligned_empty((coef.shape[1], len(strips), STRIP), self.dtype, np.zeros)
+        self._coef.reshape(len(self._coef), -1)[:, : len(coef)] = coef.T
+        self._matrix, self._unmixed = np.empty((0, 0)), strips
+        if matrix is not None:
+            self._matrix = np.pad(matrix, (0, n_padded - n_numbers))
+            self._unmixed = aligned_copy(strips, self.dtype)
+            self._unmixed[:, :n_padded] = self._matrix @ strips[:, :n_padded]
+        self._gram = self._matrix @ self._matrix.T
+
+    def at(self, X: Array) -> Array:
+        """Shape (n, k)."""
+        points, no_updates = np.outer(np.arange(len(X)), [1, 0]), np.empty((0, 4))
+        return self._multiply(self._padded(X, float), points, np.empty(0, np.intp), no_updates)
+
+    def along(self, steps: Steps) -> Array:
+        """Shape (n, n_walks, 2, d - 1, k). A step costs only the columns that it changes."""
+        (n_walks, _, d), n = steps.turns.shape, len(steps.ends)
+        ends, starts = self._padded(steps.ends, float), self._padded(steps.starts, float)
+        walks = (
+            ends,
+            starts,
+            np.ascontiguousarray(steps.crossed_values),
+            steps.turns.astype(np.intp),
+        )
+        moves, first_moves = self._moves(steps)
+        inputs = *walks, moves, first_moves, *self._operands[1:], self._gram
+        n_runs = 2 * n * n_walks
+        points = np.empty((n + n_runs * (d - 1), 2), np.intp)
+        columns, updates = (
+            np.empty(n_runs * len(moves), np.intp),
+            np.zeros((n_runs * len(moves), 4)),
+        )
+        places = np.empty((n, n_walks, 2, d - 1), np.intp)
+        restarts, n_restarts = ends[:0], 2 * n_runs
+        while n_restarts > len(restarts):
+            restarts = np.empty((n_restarts, self._n_columns))
+            n_points, n_restarts = mixed_loops.list_updates(
+                *inputs, restarts, points, columns, updates, places
+            )
+        rows, n_updates = np.vstack([ends, restarts[:n_restarts]]), points[n_points - 1, 1]
+        return self._multiply(rows, points[:n_points], columns, updates[:n_updates])[places]
+
+    def _moves(self, steps: Steps) -> tuple[Array, Array]:
+        """As `list_updates` takes them: one for each column, and a second for each crossed one."""
+        n_seen, n_crossed = steps.players.shape[1], len(steps.crossed)
+        places = np.full(n_seen, -1)
+        places[steps.crossed] = np.arange(n_crossed)
+        seen, sides = np.r_[:n_seen, steps.crossed], np.repeat([0, 1], [n_seen, n_crossed])
+        players, partners = steps.players[sides, seen], steps.players[1 - sides, seen]
+        moves = np.column_stack([self._padded_positions[seen], partners, places[seen], sides])
+        order = np.argsort(players, kind="stable")
+        return moves[order], np.searchsorted(players[order], np.arange(steps.turns.shape[2] + 1))
+
+    def _multiply(self, rows: Array, points: Array, columns: Array, updates: Array) -> Array:
+        numbers = rows[:, : len(self._matrix)]
+        numbers[:] = numbers @ self._matrix
+        operands = rows.astype(self.dtype), *self._operands, self._unmixed, self._coef
+        out, workspace = (
+            np.zeros((len(points), len(self._coef))),
+            aligned_empty((3, STRIP), self.dtype),
+        )
+        mixed_loops.multiply_along(
+            *operands, points, columns, updates.astype(self.dtype), workspace, out
+        )
+        return out

@@ -14,7 +14,8 @@ from eigenfit._cells.reading import Readings
 from eigenfit._columns import TableEncoder, as_table, count_codes, take_rows
 from eigenfit._common import Array
 from eigenfit._explain.background import Background
-from eigenfit._explain.shapley import Explainer, QuickScores
+from eigenfit._explain.sampling import PROMISED_ERROR, explain_by_parts
+from eigenfit._explain.shapley import Explainer, Explanation, QuickScores
 from eigenfit._input import checks
 from eigenfit._state import Floats, Gives, NotKept, Sizes, Stored, Where, require
 from eigenfit._uncertainty.novelty import FEWEST_JUDGED_ROWS, Novelty, complaint, judged_rows
@@ -136,26 +137,34 @@ class Predictor(Stored):
         quick = self.function.quick()
         if not isinstance(self.calibration, ClassCalibration):
             return quick
-        return quick.through(self.decisions, self.calibration.decision_slopes)
+        return quick.then(self.decisions)
 
-    def make_explainer(self, backend: Backend) -> Explainer:
+    def prepare_reasons(self, backend: Backend) -> Explanation:
         """This takes seconds, unless the explainer is stored."""
         if self.background is None:
             assert self.explainer is not None
-            return self.explainer
+            return Explanation(self.explainer, [self.quick_decisions()])
         rows = self.background.evenly_weighted()
-        return Explainer.fit(self.quick_decisions(), rows, self.encoder.sources, backend)
+        return explain_by_parts(self.quick_decisions(), rows, self.encoder.sources, backend)
 
     def reasons(
-        self, encoded: Iterable[Array], explainer: Explainer, hardware: Hardware, backend: Backend
+        self, encoded: Iterable[Array], prepared: Explanation, hardware: Hardware, backend: Backend
     ) -> Array:
         """Shapley values (n, k, n_columns + 1), with the base value last, for encoded blocks."""
-        used, quick = np.append(np.unique(self.encoder.sources), -1), self.quick_decisions()
+        explainer, used = prepared.explainer, np.append(np.unique(self.encoder.sources), -1)
+        if explainer.error is not None and explainer.error > PROMISED_ERROR:
+            warnings.warn(
+                f"The reasons add up exactly, but their division among the columns is off by about "
+                f"{explainer.error:.0%}, since many columns of this model interact. Rely only on "
+                "the largest reasons, or fit on fewer columns.",
+                UserWarning,
+                stacklevel=3,
+            )
         parts = []
         for Z in encoded:
             decisions = self.decisions(self.function(Z, hardware))
             values = np.zeros((*decisions.shape, len(self.encoder.columns) + 1))
-            values[..., used] = explainer(Z, decisions, quick, backend)
+            values[..., used] = explainer(Z, decisions, prepared.parts, backend)
             parts.append(values)
         return np.concatenate(parts)
 

@@ -20,7 +20,7 @@ from eigenfit._estimators.noisy_regression import NoisyRegression
 from eigenfit._estimators.predictor import Hardware, Predictor
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.tasks import Classification
-from eigenfit._explain.shapley import Explainer
+from eigenfit._explain.shapley import Explanation
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input import checks
 from eigenfit._state import Floats, Size, Sizes, Stored, Where, require
@@ -111,7 +111,8 @@ class TableModel(Estimator):
         """Each column's contribution to each prediction, as its Shapley value.
 
         A column that is left out takes its value from the training rows. The sum is exact, and its
-        division among the columns is approximate. The first call takes a few seconds more.
+        division among the columns is sampled until its estimated error is within 5% in norm. A
+        warning gives the error if that is out of reach. The first call takes a few seconds more.
 
         Parameters
         ----------
@@ -130,8 +131,8 @@ class TableModel(Estimator):
         return self._squeezed(reasons)
 
     @cached_property
-    def _explainer_(self) -> Explainer:
-        return self._predictor_.make_explainer(get_backend("cpu", self.n_jobs))
+    def _explainer_(self) -> Explanation:
+        return self._predictor_.prepare_reasons(get_backend("cpu", self.n_jobs))
 
     @property
     def _hardware(self) -> Hardware:

@@ -1,18 +1,13 @@
 """Shapley values against the training rows, by weighted antithetic permutation sampling.
 
-A walk starts at a background row and takes over the columns of x one by one, once in some order
-and once in the reverse. The mean change at each column's turn is its Shapley value against that
-row, exactly so for effects of one or two columns. The mean over all training rows and orders would
-cost too much, so a few walks are picked and weighted to reproduce it on some probe rows. What
-they miss on average is added back, which makes the effects of single columns exact.
-
-Shapley values are linear in the model, so each term of each kernel gets walks of its own. Most of
-them go to the one or two terms in which columns act together.
+A walk leads from the explained row to a background row by replacing one column at a time, once in
+some order and once in the reverse. The mean change at each column's turn is its Shapley value
+against that row, exactly so for effects of one or two columns. An estimate is a weighted mean of
+walks. What they miss on average is added back, which makes the effects of single columns exact.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -21,51 +16,112 @@ from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._explain.background import has_known_codes
-from eigenfit._state import NOT_EMPTY, SUMS_TO_ONE, Floats, Gives, Integers, Sizes, Stored, require
+from eigenfit._state import (
+    NOT_EMPTY,
+    SUMS_TO_ONE,
+    Bounds,
+    Floats,
+    Gives,
+    Integers,
+    Sizes,
+    Stored,
+    require,
+)
 
-#: The work for one explained row, in kernel entries, and at least so many walks of the whole model.
-_WORK, _LEAST_WORK = 4.8e6, 3
-_FEWEST_WALKS, _MOST_WALKS = 4, 128
-_FEWEST_ROWS, _MOST_ROWS = 512, 4096  # of the background
-#: Choosing the walks may cost as much as explaining so many rows.
-_CHOICE_ROWS = 600
-_GOOD_ENOUGH = 0.01  # the relative error at which no further walk is taken
-_RIDGE = 0.03  # keeps the weights from fitting the probes' accidents
+_BATCH_CELLS = 2**18
+
+
+class Paths(NamedTuple):
+    """The d - 1 rows between each of the `ends` and each of the `starts`, in two orders.
+
+    Attributes
+    ----------
+    ends, starts : ndarray of shape (n, width) and (n_walks, width)
+    turns : ndarray of shape (n_walks, 2, d)
+        The step at which each player changes from the end's value to the start's.
+    players : ndarray of shape (width,)
+        The player, which is a raw column in use, of each encoded column.
+    """
+
+    ends: Array
+    starts: Array
+    turns: Array
+    players: Array
+
+    def evaluate(self, function: Callable[[Array], Array]) -> Array:
+        """Scores (n, n_walks, 2, d - 1, k). A step that changes nothing is not evaluated."""
+        n_walks, _, d = self.turns.shape
+        order = np.argsort(self.turns)[..., :-1]
+        firsts = np.flatnonzero(np.diff(self.players, prepend=-1))
+        differs = np.logical_or.reduceat(self.ends[:, None] != self.starts, firsts, axis=2)
+        is_new = differs[:, np.arange(n_walks)[:, None, None], order]
+        is_new[..., 0] = True
+        end, walk, direction, step = np.nonzero(is_new)
+        turns, scores = self.turns[:, :, self.players], []
+        for block in blocks(len(end), 1 + _BATCH_CELLS // (len(self.players) + 32)):
+            is_replaced = turns[walk[block], direction[block]] <= step[block, None]
+            rows = np.where(is_replaced, self.starts[walk[block]], self.ends[end[block]])
+            scores.append(function(rows))
+        return np.concatenate(scores)[is_new.cumsum().reshape(is_new.shape) - 1]
 
 
 @dataclass(frozen=True)
 class QuickScores:
-    """From encoded rows (n, width) to scores (n, k), at about `cost` kernel entries a row.
+    """From encoded rows (n, width) to scores (n, k), at about `cost` kernel entries a step.
 
-    Its `parts`, if it has any, add up to it but for a constant and the limits of the target.
+    Attributes
+    ----------
+    shortcut : callable or None
+        A quicker way to the scores along `Paths`.
+    parts, link
+        If there are parts, the scores are their sum, or the `link` of it.
     """
 
-    function: Callable[[Array, int], Array]
+    function: Callable[[Array], Array]
     cost: float
+    shortcut: Callable[[Paths], Array] | None = None
     parts: tuple["QuickScores", ...] = ()
+    link: Callable[[Array], Array] | None = None
 
-    def __call__(self, Z: Array, n_steps: int = 1) -> Array:
-        """It is fastest for runs of `n_steps` rows that each differ little from the one before."""
-        return self.function(Z, n_steps)
+    def __call__(self, Z: Array) -> Array:
+        return self.function(Z)
 
-    def through(self, link: Callable[[Array], Array], slopes: Array) -> "QuickScores":
-        """Followed by a piecewise linear function of the scores, whose pieces have these slopes.
+    def along(self, paths: Paths) -> Array:
+        """Shape (n, n_walks, 2, d - 1, k)."""
+        return self.shortcut(paths) if self.shortcut else paths.evaluate(self.function)
 
-        The parts are kept for its linear trend, and one more part holds what its bends add.
-        """
-        slope = float(np.diff(link(np.array([[-1.0], [1.0]]))[:, 0]).item()) / 2
+    @classmethod
+    def sum_of(cls, terms: Iterable["QuickScores"]) -> "QuickScores":
+        parts = tuple(terms)
+        return cls(
+            lambda Z: np.sum([part(Z) for part in parts], axis=0),
+            sum(part.cost for part in parts),
+            lambda paths: np.sum([part.along(paths) for part in parts], axis=0),
+            parts,
+        )
 
-        def scaled(part: QuickScores) -> QuickScores:
-            return QuickScores(lambda Z, n_steps: slope * part(Z, n_steps), part.cost)
+    def then(self, after: Callable[[Array], Array]) -> "QuickScores":
+        """Followed by a function of scores (n, k)."""
 
-        def bends(Z: Array, n_steps: int) -> Array:
-            scores = self(Z, n_steps)
-            return link(scores) - slope * scores
+        def along(paths: Paths) -> Array:
+            scores = self.along(paths)
+            return after(scores.reshape(-1, scores.shape[-1])).reshape(scores.shape)
 
-        parts = list(map(scaled, self.parts))
-        if parts and np.ptp(slopes):
-            parts.append(QuickScores(bends, self.cost))
-        return QuickScores(lambda Z, n_steps: link(self(Z, n_steps)), self.cost, tuple(parts))
+        def link(total: Array) -> Array:
+            return after(self.link(total) if self.link else total)
+
+        return QuickScores(lambda Z: after(self(Z)), self.cost, along, self.parts, link)
+
+    def holding(self, is_held: Array, anchor: Array) -> "QuickScores":
+        """With some encoded columns held at the values of the row `anchor`."""
+
+        def held(Z: Array) -> Array:
+            return np.where(is_held, anchor, Z)
+
+        def along(paths: Paths) -> Array:
+            return self.along(paths._replace(ends=held(paths.ends), starts=held(paths.starts)))
+
+        return replace(self, function=lambda Z: self(held(Z)), shortcut=along, parts=())
 
 
 @dataclass
@@ -78,7 +134,7 @@ class Walks(Stored):
     scores : ndarray of shape (n_walks, k)
         The model's at those rows.
     turns : ndarray of shape (n_walks, d)
-        When each of the d raw columns in use is taken over.
+        When each of the d raw columns in use is replaced.
     players : ndarray of shape (width,)
         Which of those each encoded column belongs to.
     """
@@ -94,34 +150,32 @@ class Walks(Stored):
         require((np.sort(self.turns) == np.arange(sizes["n_players"])).all(), "turns")
 
     @classmethod
-    def of(cls, starts: Array, players: Array, predict: QuickScores) -> Self:
-        d = players.max() + 1
-        turns = np.random.default_rng(0).permuted(np.tile(np.arange(d), (len(starts), 1)), axis=1)
+    def of(cls, starts: Array, players: Array, predict: QuickScores, seed: int = 0) -> Self:
+        """In random orders."""
+        d, random = players.max() + 1, np.random.default_rng(seed)
+        turns = random.permuted(np.tile(np.arange(d), (len(starts), 1)), axis=1)
         return cls(starts, predict(starts), turns, players)
 
     def __getitem__(self, which: Array | slice) -> "Walks":
         return Walks(self.starts[which], self.scores[which], self.turns[which], self.players)
 
     def changes(self, Z: Array, scores: Array, predict: QuickScores) -> Array:
-        """Each column's (n, n_walks, d, k), on the way to rows (n, 1 or n_walks, width).
-
-        `scores` (n, 1 or n_walks, k) are those of the rows, so the changes add up to them.
-        """
+        """Each column's (n, n_walks, d, k), on the way to rows Z that have these scores."""
         n_walks, d = self.turns.shape
         turns = np.stack([self.turns, d - 1 - self.turns], axis=1)
-        path = np.empty((len(Z), n_walks, 2, d + 1, scores.shape[2]))
-        path[..., 0, :], path[..., d, :] = self.scores[:, None], scores[:, :, None]
+        path = np.empty((len(Z), n_walks, 2, d + 1, scores.shape[1]))
+        path[..., 0, :], path[..., d, :] = scores[:, None, None], self.scores[:, None]
         if d > 1:
-            taken = turns[:, :, None, self.players] < np.arange(1, d)[:, None]
-            rows = np.where(taken, Z[:, :, None, None], self.starts[:, None, None])
-            on_the_way = predict(rows.reshape(-1, Z.shape[2]), d - 1)
-            path[..., 1:d, :] = on_the_way.reshape(*rows.shape[:4], -1)
-        return np.take_along_axis(np.diff(path, axis=3), turns[None, ..., None], 3).mean(axis=2)
+            path[..., 1:d, :] = predict.along(Paths(Z, self.starts, turns, self.players))
+        falls, walks = path[..., :-1, :] - path[..., 1:, :], np.arange(n_walks)[:, None]
+        return (falls[:, walks, 0, turns[:, 0]] + falls[:, walks, 1, turns[:, 1]]) / 2
 
-    def batch(self, n_walks: int = 1) -> int:
-        """How many times so many walks fit in the memory for one call."""
-        per_walk = 2 * self.turns.shape[1] * (len(self.players) + self.scores.shape[1] + 32)
-        return max(1, 2**17 // (n_walks * per_walk))
+    def batches(self, n: int) -> tuple[list[slice], list[slice]]:
+        """Blocks of n rows and of the walks, so that the changes for one of each fit in memory."""
+        n_walks, d = self.turns.shape
+        n_pairs = 1 + _BATCH_CELLS // (4 * (len(self.players) + d * self.scores.shape[1]))
+        most_walks = min(n_walks, 1 + n_pairs // 8)
+        return blocks(n, max(n_pairs // most_walks, 1)), blocks(n_walks, most_walks)
 
 
 @dataclass
@@ -132,169 +186,52 @@ class Estimate(Stored):
     weights: Annotated[Array, Floats("n_walks"), SUMS_TO_ONE]
     offset: Annotated[Array, Floats("n_players", "k")]
 
-    @classmethod
-    def fit(cls, predict: QuickScores, setting: "_Setting", most: int, good_enough: float) -> Self:
-        """With up to `most` walks, and no more than bring the error down to `good_enough`."""
-        rows, players, starts, sizes, backend = setting
-        n_pairs = _CHOICE_ROWS * min(most, _MOST_WALKS // 3)
-        n_probes = int(np.clip(np.sqrt(n_pairs / 24), 8, max(len(rows), 8)))
-        everyone = Walks.of(np.tile(rows, (max(n_pairs // 3 // len(rows), 1), 1)), players, predict)
-        probes = everyone[_even(everyone.scores, n_probes)]
-        on_probes = partial(_to_probes, probes, predict, backend)
-        n_candidates = max(n_pairs // n_probes, 32)
-        if n_candidates >= len(rows):
-            candidates = everyone[: n_candidates - n_candidates % len(rows)]
-        else:
-            candidates = everyone[_even(everyone.scores[: len(rows)], n_candidates)]
-        changes = on_probes(candidates)
-        truth = changes.mean(axis=1, keepdims=True)
-        if starts is not None:
-            changes = on_probes(candidates := Walks.of(starts[:n_candidates], players, predict))
-        chosen, weights = _choose((changes - truth) / sizes, most, good_enough)
-
-        # Every row walks to one probe, which shows what all of them add on average.
-        partners = np.arange(len(everyone.starts)) % n_probes
-
-        def summed(part: slice) -> Array:
-            ends = probes[partners[part]]
-            return everyone[part].changes(ends.starts[None], ends.scores[None], predict)[0].sum(0)
-
-        total = np.sum(backend.map(summed, blocks(len(partners), everyone.batch())), axis=0)
-        counts = np.bincount(partners, minlength=n_probes)
-        estimated = np.einsum("p,w,pwdk->dk", counts, weights, changes[:, chosen])
-        return cls(candidates[chosen], weights, (total - estimated) / len(partners))
+    @property
+    def base(self) -> Array:
+        """The function's mean (k,) over the background."""
+        return self.weights @ self.walks.scores - self.offset.sum(axis=0)
 
     def __call__(self, Z: Array, predict: QuickScores, backend: Backend) -> Array:
         """The columns' contributions (n, d, k)."""
+        row_blocks, walk_blocks = self.walks.batches(len(Z))
 
-        def explain(part: slice) -> Array:
-            changes = self.walks.changes(Z[part, None], predict(Z[part])[:, None], predict)
-            return np.einsum("w,nwdk->ndk", self.weights, changes) + self.offset
+        def explain(rows: slice) -> Array:
+            scores = predict(Z[rows])
+            values = np.tile(self.offset, (len(scores), 1, 1))
+            for block in walk_blocks:
+                changes = self.walks[block].changes(Z[rows], scores, predict)
+                values += np.einsum("w,nwdk->ndk", self.weights[block], changes)
+            return values
 
-        parts = blocks(len(Z), self.walks.batch(len(self.weights)))
-        return np.concatenate(backend.map(explain, parts))
-
-
-class _Setting(NamedTuple):
-    rows: Array
-    players: Array
-    starts: Array | None
-    sizes: Array  # (k,), which give each output the same say, and a row's values a norm of 1
-    backend: Backend
+        return np.concatenate(backend.map(explain, row_blocks))
 
 
 @dataclass
 class Explainer(Stored):
-    """An estimate for the whole model, or for each of its parts, and the `base` value (k,)."""
+    """An estimate for the whole model, or for each of its parts, and the `base` value (k,).
+
+    `error` is the estimated norm of the values' errors over that of the values, on rows like the
+    training rows. An earlier release did not estimate it.
+    """
 
     estimates: list[Estimate]
     base: Annotated[Array, Floats("k")]
+    error: Annotated[float | None, Bounds(at_least=0)] = None
 
-    @classmethod
-    def fit(
-        cls,
-        predict: QuickScores,
-        rows: Array,
-        sources: Array,
-        backend: Backend,
-        starts: Array | None = None,
-    ) -> Self:
-        """
-        Parameters
-        ----------
-        rows : ndarray of shape (m, width)
-            The distribution to explain against, in random order.
-        sources : ndarray of shape (width,)
-            Each encoded column's raw column.
-        starts : ndarray of shape (n, width), optional
-            The rows that may be kept, if those of `rows` may not.
-        """
-        rows, players = rows[:_MOST_ROWS], np.unique(sources, return_inverse=True)[1]
-
-        def pilot(function: QuickScores) -> Array:
-            probes, walks = (Walks.of(some, players, function) for some in (rows[-8:], rows[:16]))
-            return _to_probes(probes, function, backend, walks)
-
-        parts, whole = predict.parts, pilot(predict)
-        sizes = np.sqrt((whole.mean(axis=1) ** 2).sum(axis=1).mean(axis=0) * whole.shape[3])
-        sizes = np.where(sizes > 0, sizes, 1)
-        trials = [pilot(part) for part in parts]
-        if not parts or _size((sum(trials) - whole) / sizes) > _GOOD_ENOUGH:
-            parts, trials = (predict,), [whole]
-
-        # These shares of the work minimise the squared error, if chosen walks cut it as 1 / n².
-        costs = max(2 * players.max(), 1) * np.array([part.cost for part in parts])
-        shares = (costs * [_size(_scatter(trial) / sizes) + 1e-9 for trial in trials]) ** (2 / 3)
-        work, by_part = max(_WORK, _LEAST_WORK * costs.sum()), {}
-        n_rows = max(int(_CHOICE_ROWS / 2 * work / costs.sum()), _FEWEST_ROWS)
-        setting = _Setting(rows[:n_rows], players, starts, sizes, backend)
-        for j in np.argsort(shares):  # An easy part leaves some of its share to the others.
-            most = int(np.clip(work * (shares[j] / shares.sum()) / costs[j] + 0.5, 1, _MOST_WALKS))
-            by_part[j] = Estimate.fit(parts[j], setting, most, _GOOD_ENOUGH / np.sqrt(len(parts)))
-            work, shares[j] = work - len(by_part[j].weights) * costs[j], 0
-
-        estimates = [by_part[j] for j in range(len(parts))]
-        base = sum(each.weights @ each.walks.scores - each.offset.sum(axis=0) for each in estimates)
-        constant = predict(rows[:64]) - sum(part(rows[:64]) for part in parts)
-        return cls(estimates, base + np.median(constant, axis=0))
-
-    def __call__(self, Z: Array, scores: Array, predict: QuickScores, backend: Backend) -> Array:
+    def __call__(
+        self, Z: Array, scores: Array, parts: Sequence[QuickScores], backend: Backend
+    ) -> Array:
         """Shape (n, k, d + 1), with the base value last, for encoded rows and their scores."""
-        parts = predict.parts if len(self.estimates) > 1 else [predict]
         pairs = zip(self.estimates, parts, strict=True)
-        values = np.sum([estimate(Z, part, backend) for estimate, part in pairs], axis=0)
-        # Rounding, or a limit of the target, leaves a rest. The columns share it by their sizes.
+        values = sum(estimate(Z, part, backend) for estimate, part in pairs) + np.zeros(1)
+        # Rounding leaves a rest. The columns share it by their sizes.
         rest, sizes = scores - self.base - values.sum(axis=1), np.abs(values) + 1e-300
         values += rest[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
         return np.hstack([values, np.tile(self.base, (len(Z), 1, 1))]).transpose(0, 2, 1)
 
 
-def _scatter(changes: Array) -> Array:
-    """What is left of changes (n_probes, n_walks, d, k) without each probe's and walk's mean."""
-    changes = changes - changes.mean(axis=1, keepdims=True)
-    return changes - changes.mean(axis=0)
+class Explanation(NamedTuple):
+    """An explainer, and the function that each of its estimates is for."""
 
-
-def _size(changes: Array) -> float:
-    return float(np.sqrt((changes**2).sum(axis=(2, 3)).mean()))
-
-
-def _even(scores: Array, count: int) -> Array:
-    """Positions of rows that are spread evenly over the order of their scores."""
-    order = np.lexsort([scores.max(axis=1), scores.argmax(axis=1)])
-    return order[((np.arange(count) + 0.5) * len(order) / count).astype(np.intp)]
-
-
-def _to_probes(probes: Walks, predict: QuickScores, backend: Backend, walks: Walks) -> Array:
-    """The changes (n_probes, n_walks, d, k) of each walk to each probe."""
-
-    def walk(part: slice) -> Array:
-        return walks[part].changes(probes.starts[:, None], probes.scores[:, None], predict)
-
-    parts = blocks(len(walks.starts), walks.batch(len(probes.starts)))
-    return np.concatenate(backend.map(walk, parts), axis=1)
-
-
-def _choose(errors: Array, most: int, good_enough: float) -> tuple[Array, Array]:
-    """Walks, one at a time, and weights under which their errors (n_probes, n_walks, d, k) cancel.
-
-    It is forward selection in a ridge regression, with one more equation for the weights' sum.
-    """
-    errors = (errors - errors.mean(axis=0)) / np.sqrt(len(errors))
-    errors = errors.transpose(1, 0, 2, 3).reshape(errors.shape[1], -1)
-    gram = errors @ errors.T
-    typical = gram.diagonal().mean() + 1e-12
-    gram += _RIDGE * typical * np.eye(len(gram))
-    left, pulls = gram + 10 * typical, np.ones(len(gram))
-    chosen: list[int] = []
-    for count in range(1, min(most, len(gram)) + 1):
-        gains = pulls**2 / np.maximum(left.diagonal(), 1e-9 * typical)
-        gains[chosen] = -1
-        chosen.append(best := int(gains.argmax()))
-        column = left[best] / left[best, best]
-        pulls, left = pulls - column * pulls[best], left - np.outer(column, left[best])
-        weights = np.linalg.solve(gram[np.ix_(chosen, chosen)], np.ones(count))
-        # The inverse of this sum is the squared error with its penalty.
-        if count >= _FEWEST_WALKS and weights.sum() > good_enough**-2:
-            break
-    return np.array(chosen), weights / weights.sum()
+    explainer: Explainer
+    parts: Sequence[QuickScores]

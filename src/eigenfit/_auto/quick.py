@@ -1,0 +1,159 @@
+"""A member's scores for the many made-up rows of Shapley values, to about three digits."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from eigenfit._auto.contrasts import Contrasts
+from eigenfit._auto.maps import ColumnMap, TableMap, TermMap
+from eigenfit._auto.members import Member
+from eigenfit._auto.unseen import TypicalLevels
+from eigenfit._backends import CpuBackend
+from eigenfit._backends.mixed_tiles import MixedSums, Steps
+from eigenfit._backends.numba_tiles import STRIP
+from eigenfit._common import Array
+from eigenfit._explain.shapley import Paths, QuickScores
+from eigenfit.kernels._mixed import MixedTerm, mixed_terms
+
+_ROUNDING = 3e-7  # of a kernel value in float32
+_TOLERANCE = 1e-3  # of the scores' spread
+ROW_COST = 600  # of making and mapping a row, in kernel entries
+_UNKNOWN_COST, _NEAREST_COST = 6000, 50_000
+
+
+def quick_parts(member: Member, k: int, typical: TypicalLevels | None) -> list[QuickScores]:
+    """Functions that add up to the member's scores times its weight."""
+    columns, fit, weight, back = (
+        member.columns,
+        member.estimator,
+        member.weight,
+        member.targets.back,
+    )
+    if isinstance(columns, TableMap):
+        terms = _quick_terms(member, columns)
+        terms = terms if member.targets.limits is None else [QuickScores.sum_of(terms)]
+        # Where the map of the targets is affine, the mean of these is the map of the terms' sum.
+        n = len(terms)
+        parts = [
+            term.then(lambda sums: weight / n * back(n * sums + fit.intercept_)) for term in terms
+        ]
+    else:
+        centers = getattr(fit, "centers_", None)
+        cost = _UNKNOWN_COST if centers is None else 2 * (ROW_COST + centers.shape[0])
+        cost = _NEAREST_COST if getattr(fit, "solver_", "") == "nearest" else cost
+        parts = [QuickScores(lambda Z: weight * member.scores(Z, k, CpuBackend(1)), cost)]
+    return parts if typical is None else [_with_typical_levels(part, typical) for part in parts]
+
+
+def _with_typical_levels(plain: QuickScores, typical: TypicalLevels) -> QuickScores:
+    """Walks start at training rows, so only their ends can have an unseen level."""
+
+    def averaged(predict: QuickScores | partial[Array], Z: Array) -> Array:
+        return typical.averaged(predict(Z), Z, predict)
+
+    def to_ends(paths: Paths, ends: Array) -> Array:
+        return plain.along(paths._replace(ends=ends))
+
+    return QuickScores(
+        partial(averaged, plain),
+        plain.cost,
+        lambda paths: averaged(partial(to_ends, paths), paths.ends),
+    )
+
+
+def _quick_terms(member: Member, columns: TableMap) -> list[QuickScores]:
+    fit = member.estimator
+    centers, coef = fit.centers_, fit.dual_coef_.reshape(len(fit.centers_), -1)
+    few = centers[:: 1 + len(centers) // 32]
+    spread = fit.kernel_._tiles(centers, CpuBackend(1), np.float64).times(few, coef).std(axis=0)
+    fits_float32 = (_ROUNDING * np.linalg.norm(coef, axis=0) < _TOLERANCE * spread).all()
+    dtype, terms = np.float32 if fits_float32 else np.float64, []
+    for term, view in zip(mixed_terms(fit.kernel_, centers.shape[1]), columns.terms, strict=True):
+        sums = _TermSums(term, view, columns.contrasts, centers, coef, dtype)
+        terms.append(QuickScores(sums.at, sums.step_cost, sums.along if sums.has_steps else None))
+    return terms
+
+
+class _TermSums:
+    """The sums over the centres for one term of a kernel.
+
+    A step of a walk changes one raw column, and so only a few of the numbers that the term sees.
+    Each of those has the end's value or the start's, except a contrast between one column of each.
+    """
+
+    def __init__(
+        self,
+        term: MixedTerm,
+        view: TermMap,
+        contrasts: Contrasts,
+        centers: Array,
+        coef: Array,
+        dtype: type,
+    ) -> None:
+        seen, matrix = centers[:, term.columns] * term.factor, view.stretch.matrix
+        if matrix is not None:  # The sums do the mixing, so the origin moves in front of it.
+            stretch = replace(view.stretch, matrix=None)
+            origin = stretch(np.zeros((1, len(matrix))))[0]
+            seen[:, : term.n_numbers] += (view.origin - origin @ matrix) * term.factor
+            view = replace(view, stretch=stretch, origin=origin)
+        self._view, self._contrasts, self._factor = view, contrasts, term.factor
+        sizes = np.abs(coef).max(axis=0) + 1e-300
+        self._sums = MixedSums(seen, term.n_numbers, term.profile, dtype, coef / sizes, matrix)
+        self._scale = sizes * term.amplitude
+        self.has_steps = matrix is None or term.profile != "laplacian"
+        # A step takes one exponential for each centre, and an update for each number that changes.
+        n_contrasts = min(contrasts.n_pairs, len(view.numbers))
+        n_updates = 1 + 2 * n_contrasts / max(seen.shape[1] - n_contrasts, 2 * n_contrasts / 5, 1)
+        per_center = (0.6 + 0.15 * n_updates + 0.15 * coef.shape[1]) * np.dtype(dtype).itemsize / 4
+        self.step_cost = (len(centers) + STRIP // 2) * per_center
+
+    def _mapped(self, Z: Array) -> Array:
+        return self._view(self._contrasts.beside(Z)) * self._factor
+
+    def at(self, Z: Array) -> Array:
+        return self._sums.at(self._mapped(Z)) * self._scale
+
+    def along(self, paths: Paths) -> Array:
+        view, width = self._view, len(paths.players)
+        is_contrast = view.numbers >= width
+        pairs = view.numbers[is_contrast] - width
+        sides = np.tile(np.r_[view.numbers, view.categories], (2, 1))
+        sides[:, np.flatnonzero(is_contrast)] = self._contrasts.pairs[:, pairs]
+        is_moving = (paths.ends[:, None, sides] != paths.starts[:, sides]).any(axis=(0, 1))
+        crossed = np.flatnonzero(is_contrast & is_moving.all(axis=0)[: len(is_contrast)])
+        steps = Steps(
+            self._mapped(paths.ends),
+            self._mapped(paths.starts),
+            paths.turns,
+            paths.players[np.where(is_moving, sides, sides[::-1])],
+            crossed,
+            self._crossed(paths, crossed),
+        )
+        return self._sums.along(steps) * self._scale
+
+    def _crossed(self, paths: Paths, numbers: Array) -> Array:
+        """Contrasts (2, n, n_walks, len(numbers)) whose first, or second, column is the start's."""
+        n, n_walks, view, contrasts = (
+            len(paths.ends),
+            len(paths.starts),
+            self._view,
+            self._contrasts,
+        )
+        if not len(numbers):
+            return np.empty((2, n, n_walks, 0))
+        pairs = view.numbers[numbers] - len(paths.players)
+        first, second = contrasts.pairs[:, pairs]
+        sides = np.empty((2, n, n_walks, 2, len(pairs)))
+        sides[0, :, :, 0], sides[0, :, :, 1] = paths.starts[:, first], paths.ends[:, None, second]
+        sides[1, :, :, 0], sides[1, :, :, 1] = paths.ends[:, None, first], paths.starts[:, second]
+        chosen = Contrasts(
+            np.arange(2 * len(pairs)).reshape(2, -1),
+            contrasts.is_relative[pairs],
+            *(coding[:, pairs] for coding in (contrasts.first, contrasts.second, contrasts.result)),
+        )
+        values = chosen.beside(sides.reshape(-1, 2 * len(pairs)))[:, 2 * len(pairs) :]
+        knots, slopes = view.stretch.knots, view.stretch.slopes
+        if knots is not None and slopes is not None:
+            values = ColumnMap(knots[numbers], slopes[numbers])(values)
+        return ((values - view.origin[numbers]) * self._factor).reshape(2, n, n_walks, -1)

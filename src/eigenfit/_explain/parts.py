@@ -1,0 +1,171 @@
+"""Dividing a model into parts whose Shapley values are cheaper to estimate than the whole's.
+
+Shapley values are linear in the model, so each part gets as many walks as its own variance needs.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from eigenfit._backends import Backend
+from eigenfit._common import Array
+from eigenfit._explain.shapley import QuickScores, Walks
+
+_PILOT_ROWS, _SCORED_ROWS = 12, 256
+_CELL_COST = 100  # of handling one number of a walk, in kernel entries
+#: Parts that together are so small a share of the values are left out of the link's curvature.
+_MINOR_SHARE = 0.02
+_LEAST_SPLIT_SCATTER = 0.03  # Below this, a part needs too few walks to gain from being split.
+_LARGE_EFFECT = 0.5  # of the values' norm
+
+
+def changes_to(probes: Array, walks: Walks, predict: QuickScores, backend: Backend) -> Array:
+    """The changes (n_probes, n_walks, d, k) of each walk to each of some rows."""
+    scores, (row_blocks, walk_blocks) = predict(probes), walks.batches(len(probes))
+
+    def walk(block: slice) -> Array:
+        return np.concatenate(
+            [walks[block].changes(probes[rows], scores[rows], predict) for rows in row_blocks]
+        )
+
+    return np.concatenate(backend.map(walk, walk_blocks), axis=1)
+
+
+def interactions(changes: Array) -> Array:
+    """Changes (n_probes, n_walks, d, k) less each probe's and each walk's mean.
+
+    Only these make an estimate's error, since the offset takes care of the walks' means.
+    """
+    changes = changes - changes.mean(axis=1, keepdims=True)
+    return changes - changes.mean(axis=0)
+
+
+def norm(values: Array) -> float:
+    """The root mean square of the norms over the last two axes, which are d and k."""
+    return float(np.sqrt((values**2).sum(axis=(-2, -1)).mean()))
+
+
+def units_of(values: Array) -> Array:
+    """Units (k,) that give each output the same say, and values (n, d, k) a `norm` of 1."""
+    units = np.sqrt((values**2).sum(axis=1).mean(axis=0) * values.shape[2])
+    return np.where(units > 0, units, 1)
+
+
+def spread_evenly(scores: Array, count: int) -> Array:
+    """Positions of rows that are spread evenly over the order of their scores."""
+    order = np.lexsort([scores.max(axis=1), scores.argmax(axis=1)])
+    return order[((np.arange(count) + 0.5) * len(order) / count).astype(np.intp)]
+
+
+class Part(NamedTuple):
+    """A function, the cost of one of its walks, and its changes in the pilot."""
+
+    predict: QuickScores
+    cost: float
+    changes: Array
+
+
+@dataclass
+class Pilot:
+    """A few walks to a few probe rows, which show how large and how variable a part's values are.
+
+    `sample` holds the rows to take probes from, and `scores` the whole model's for them.
+    """
+
+    rows: Array
+    players: Array
+    backend: Backend
+    sample: Array
+    scores: Array
+
+    @classmethod
+    def of(cls, predict: QuickScores, rows: Array, players: Array, backend: Backend) -> Self:
+        sample = rows[-_SCORED_ROWS:]
+        return cls(rows, players, backend, sample, predict(sample))
+
+    def probes(self, count: int) -> Array:
+        return self.sample[spread_evenly(self.scores, count)]
+
+    def walk_cost(self, step_cost: float, n_moving: Array | int | None = None) -> Array:
+        """In kernel entries, if only so many players change the function."""
+        d = self.players.max() + 1
+        n_cells = len(self.players) + d * self.scores.shape[1]
+        return 2 * np.minimum(d if n_moving is None else n_moving, d - 1) * step_cost + (
+            _CELL_COST * n_cells
+        )
+
+    def run(self, predict: QuickScores, n_moving: int | None = None) -> Part:
+        walks = Walks.of(
+            np.resize(self.rows, (_PILOT_ROWS, len(self.players))), self.players, predict
+        )
+        changes = changes_to(self.probes(_PILOT_ROWS), walks, predict, self.backend)
+        return Part(predict, float(self.walk_cost(predict.cost, n_moving)), changes)
+
+
+def divide(predict: QuickScores, pilot: Pilot) -> list[Part]:
+    """Parts that add up to the function.
+
+    They are its own parts times the mean slope of its link, and what the link's curvature adds.
+    """
+    terms, link, slope = predict.parts or (predict,), predict.parts and predict.link, 1.0
+    scores = [term(pilot.sample) for term in terms]
+    if link:
+        centred = np.sum(scores, axis=0) - np.sum(scores, axis=0).mean(axis=0)
+        variance = (centred**2).sum(axis=0)
+        slope = (centred * pilot.scores).sum(axis=0) / np.where(variance > 0, variance, 1)
+    parts = [pilot.run(term.then(lambda total: slope * total)) for term in terms]
+    units = units_of(sum(part.changes.mean(axis=1) for part in parts) + np.zeros(1))
+    if link:
+        sizes = np.array([norm(part.changes / units) for part in parts])
+        order = np.argsort(sizes)
+        minor, major = np.split(
+            order, [np.count_nonzero(sizes[order][:-1].cumsum() < _MINOR_SHARE)]
+        )
+        level = sum(scores[j].mean(axis=0) for j in minor)
+        curvature = QuickScores.sum_of(terms[j] for j in major).then(
+            lambda total: link(total + level) - slope * (total + level)
+        )
+        parts.append(pilot.run(curvature))
+    return [half for part in parts for half in _split_by_players(part, units, pilot)]
+
+
+def _split_by_players(part: Part, units: Array, pilot: Pilot) -> list[Part]:
+    """The part as a function of the few players that interact most, and the remainder.
+
+    The first needs many walks but short ones, and the second only a few. The work for a given
+    error goes with the square of the sum of each part's scatter times the root of its cost.
+    """
+
+    def effort(part: Part) -> float:
+        return norm(interactions(part.changes) / units) * part.cost**0.5
+
+    variances = ((interactions(part.changes) / units) ** 2).sum(axis=3).mean(axis=(0, 1))
+    if variances.sum() < _LEAST_SPLIT_SCATTER**2 or len(variances) < 3:
+        return [part]
+    order = np.argsort(-variances, kind="stable")
+    left_out = np.maximum(variances.sum() - variances[order].cumsum(), 0)
+    costs = pilot.walk_cost(part.predict.cost, np.arange(1, len(order) + 1))
+    # An interaction with a player that is left out shows in both players' values.
+    efforts = np.sqrt(variances.sum() * costs) + np.sqrt(2 * left_out * (part.cost + costs))
+    anchor, effects = _extreme_effects(part.predict, pilot)
+    # The pilot is too small to meet a rare value, however much that matters.
+    is_moving = np.linalg.norm(effects / units, axis=1) > _LARGE_EFFECT
+    is_moving[order[: efforts.argmin() + 1]] = True
+    if is_moving.all():
+        return [part]
+    few = pilot.run(part.predict.holding(~is_moving[pilot.players], anchor), is_moving.sum())
+    remainder = QuickScores.sum_of([part.predict, few.predict.then(np.negative)])
+    halves = [few, Part(remainder, part.cost + few.cost, part.changes - few.changes)]
+    return halves if sum(map(effort, halves)) < 0.85 * effort(part) else [part]
+
+
+def _extreme_effects(predict: QuickScores, pilot: Pilot) -> tuple[Array, Array]:
+    """A central row, and the changes (d, k) when one player takes its most distant value."""
+    rows, players, middle = pilot.rows, pilot.players, np.median(pilot.sample, axis=0)
+    anchor = pilot.sample[np.abs(pilot.sample - middle).sum(axis=1).argmin()]
+    varied = np.tile(anchor, (players.max() + 1, 1))
+    for player, row in enumerate(varied):
+        values = rows[:, players == player]
+        row[players == player] = values[np.abs(values - middle[players == player]).sum(1).argmax()]
+    return anchor, predict(varied) - predict(anchor[None])

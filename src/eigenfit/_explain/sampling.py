@@ -1,0 +1,218 @@
+"""Choosing as many walks as bring the estimated error of the Shapley values within bounds.
+
+Candidate walks go to some probe rows. Their scatter gives the standard error of their plain mean.
+Fewer walks can do as well if they are picked and weighted to reproduce that mean. The error of
+such a choice is measured on probes that had no part in it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from eigenfit._backends import Backend
+from eigenfit._common import Array
+from eigenfit._explain.parts import Part, Pilot, changes_to, divide, interactions, norm, units_of
+from eigenfit._explain.shapley import Estimate, Explainer, Explanation, QuickScores, Walks
+
+#: Errors are norms, as shares of the values' norm. Beyond this one, `explain` warns.
+PROMISED_ERROR = 0.05
+#: The first is aimed at where that is cheap, and the second however much it costs.
+_SMALL_ERROR, _LARGE_ERROR = 0.015, 0.04
+#: In kernel entries: a row's work from which the larger error is accepted, and its limit.
+_COSTLY_WORK, _MOST_WORK = 2e7, 2e9
+_CHOICE_WORK = 8e9  # of the candidates' walks to all probes, unless the error needs more
+_FEWEST_PROBES, _MOST_PROBES = 24, 96
+_MOST_CANDIDATES, _MOST_CELLS = 8192, 2**24
+_MOST_CHOSEN, _MOST_CHOSEN_FROM = 512, 1024
+_OFFSET_ERROR, _MOST_OFFSET_WALKS = 0.006, 16384
+_RIDGES = 0.01, 0.15  # They keep the weights from fitting the probes' accidents.
+_ROUNDS = 3
+
+
+class Choice(NamedTuple):
+    """Some of the candidates, their weights, and the variance (k,) of their weighted mean."""
+
+    walks: Array
+    weights: Array
+    variance: Array
+
+
+@dataclass
+class Trial:
+    """What the candidates of one part showed.
+
+    Attributes
+    ----------
+    values : ndarray of shape (n_probes, d, k)
+        The probes' Shapley values, from all candidates.
+    variance : ndarray of shape (k,)
+        That of a single walk, summed over the players.
+    offsets : ndarray of shape (n_candidates, d, k)
+        What each candidate misses on average.
+    """
+
+    candidates: Walks
+    values: Array
+    variance: Array
+    offsets: Array
+    choices: list[Choice]
+
+    def estimate(self, choice: Choice) -> Estimate:
+        offset = np.tensordot(choice.weights, self.offsets[choice.walks], 1)
+        return Estimate(self.candidates[choice.walks], choice.weights, offset)
+
+
+def explain_by_parts(
+    predict: QuickScores, rows: Array, sources: Array, backend: Backend
+) -> Explanation:
+    """
+    Parameters
+    ----------
+    rows : ndarray of shape (m, width)
+        The distribution to explain against, in random order.
+    sources : ndarray of shape (width,)
+        Each encoded column's raw column.
+    """
+    pilot = Pilot.of(predict, rows, np.unique(sources, return_inverse=True)[1], backend)
+    parts = divide(predict, pilot)
+    return Explanation(_fit(parts, pilot, None), [part.predict for part in parts])
+
+
+def explainer_to_store(
+    predict: QuickScores, rows: Array, sources: Array, backend: Backend, starts: Array
+) -> Explainer:
+    """One for the whole function, which keeps some of the `starts` and none of the `rows`."""
+    pilot = Pilot.of(predict, rows, np.unique(sources, return_inverse=True)[1], backend)
+    return _fit([pilot.run(predict)], pilot, starts)
+
+
+def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
+    costs, n_cells = np.array([part.cost for part in parts]), parts[0].changes[0, 0].size
+    units = units_of(np.sum([part.changes.mean(axis=1) for part in parts], axis=0))
+    scatters = np.array([norm(interactions(part.changes) / units) for part in parts])
+    most_walks = np.clip(_MOST_CELLS // (_FEWEST_PROBES * n_cells), 8, _MOST_CANDIDATES)
+    for attempt in range(_ROUNDS):
+        # With counts that follow Neyman's allocation, work times squared error is `effort` squared.
+        effort = float(scatters @ np.sqrt(costs)) + 1e-9
+        affordable = effort * np.sqrt(_FEWEST_PROBES / _CHOICE_WORK)
+        error = np.clip(affordable, 0.6 * _SMALL_ERROR, 0.85 * _LARGE_ERROR) / 1.4**attempt
+        work = min((effort / error) ** 2, _MOST_WORK)
+        counts = np.clip(work * scatters / np.sqrt(costs) / effort, 4, most_walks).astype(int)
+        n_probes = min(_CHOICE_WORK / (counts @ costs), _MOST_CELLS / (counts.max() * n_cells))
+        probes = pilot.probes(int(np.clip(n_probes, _FEWEST_PROBES, _MOST_PROBES)))
+        trials = [
+            _try(part, count, probes, units, pilot, starts, seed)
+            for seed, (part, count) in enumerate(zip(parts, counts, strict=True))
+        ]
+        units = units_of(np.sum([trial.values for trial in trials], axis=0))
+        scatters = np.sqrt([(trial.variance / units**2).sum() for trial in trials])
+        choices, error = _allocate(trials, costs, units)
+        if error <= _LARGE_ERROR or work == _MOST_WORK or counts.max() == most_walks:
+            break
+    estimates = [trial.estimate(choice) for trial, choice in zip(trials, choices, strict=True)]
+    return Explainer(estimates, np.sum([estimate.base for estimate in estimates], axis=0), error)
+
+
+def _try(
+    part: Part,
+    count: int,
+    probes: Array,
+    units: Array,
+    pilot: Pilot,
+    starts: Array | None,
+    seed: int,
+) -> Trial:
+    """With `count` candidates. Each part has its own seed, so that their errors are independent."""
+    predict, backend, n_probes = part.predict, pilot.backend, len(probes)
+    rows = np.random.default_rng(seed).permutation(pilot.rows)
+    # The offset needs every row, unless the part is small or the rows are very many.
+    needed = int(min((norm(part.changes / units) / _OFFSET_ERROR) ** 2, _MOST_OFFSET_WALKS))
+    n_walks = max(needed, 3 * count, n_probes)
+    if 2 * n_walks > len(rows):
+        n_walks = len(rows) * -(-max(3 * count, n_probes) // len(rows))
+    everyone = Walks.of(rows[np.arange(n_walks) % len(rows)], pilot.players, predict, seed)
+    candidates = everyone[:count]
+    changes = changes_to(probes, candidates, predict, backend)
+    scatter = interactions(changes)
+    variance = (scatter**2).sum(axis=(0, 1, 2)) / ((n_probes - 1) * (count - 1))
+    floor = variance / n_walks
+    if n_walks < len(rows):
+        floor = floor + changes.mean(axis=0).var(axis=0).sum(axis=0) / n_walks
+
+    choices, reference = [], changes.mean(axis=1, keepdims=True)
+    if starts is None:
+        choices += [
+            Choice(np.arange(n), np.full(n, 1 / n), floor + variance / n * (1 + 1 / n_probes))
+            for n in _counts_up_to(count)
+        ]
+    else:  # Their plain mean would be biased, as they are not drawn as the rows are.
+        candidates = Walks.of(starts[: max(count, 64)][:_MOST_CHOSEN_FROM], pilot.players, predict)
+        changes = changes_to(probes, candidates, predict, backend)
+    errors, is_test = (changes - reference)[:, :_MOST_CHOSEN_FROM], np.arange(n_probes) % 3 == 1
+    errors -= errors[~is_test].mean(axis=0)
+    # The test probes may be easier or harder than the others.
+    easiness = (scatter**2).mean() and (scatter[is_test] ** 2).mean() / (scatter**2).mean()
+    tested = np.ascontiguousarray(errors[is_test].swapaxes(0, 1)) / np.sqrt(easiness or 1)
+    for walks, weights in _weighted_choices(errors[~is_test] / units):
+        missed = (np.tensordot(weights, tested[walks], 1) ** 2).sum(axis=1).mean(axis=0)
+        choices.append(Choice(walks, weights, floor + variance / count + missed))
+
+    # Every row walks to one probe, which shows what all of them add on average.
+    total = sum(
+        changes_to(probes[[j]], everyone[j::n_probes], predict, backend)[0].sum(axis=0)
+        for j in range(n_probes)
+    )
+    shares = np.bincount(np.arange(n_walks) % n_probes) / n_walks
+    offsets = total / n_walks - np.tensordot(shares, changes, 1)
+    values = reference[:, 0] + (total / n_walks - np.tensordot(shares, reference[:, 0], 1))
+    return Trial(candidates, values, variance, offsets, choices)
+
+
+def _counts_up_to(most: int) -> list[int]:
+    return np.unique(np.geomspace(1, most, 2 + int(5 * np.log(most))).round()).astype(int).tolist()
+
+
+def _weighted_choices(errors: Array) -> Iterator[tuple[Array, Array]]:
+    """Ever more walks, and weights under which their errors (n_probes, n_walks, d, k) cancel.
+
+    It is forward selection in a ridge regression, with one more equation for the weights' sum.
+    """
+    flat = errors.swapaxes(0, 1).reshape(errors.shape[1], -1)
+    products = flat @ flat.T
+    products /= products.diagonal().mean() or 1
+    counts = _counts_up_to(min(len(products), _MOST_CHOSEN))
+    for ridge in _RIDGES:
+        gram = products + ridge * np.eye(len(products))
+        factor, chosen = np.empty((counts[-1], len(gram))), np.empty(counts[-1], np.intp)
+        left, residuals = gram.diagonal() + 10, np.ones(len(gram))
+        for n in range(counts[-1]):
+            gains = residuals**2 / np.maximum(left, 1e-9)
+            gains[chosen[:n]] = -1
+            chosen[n] = best = gains.argmax()
+            factor[n] = (gram[best] + 10 - factor[:n, best] @ factor[:n]) / np.sqrt(left[best])
+            residuals = residuals - factor[n] * (residuals[best] / np.sqrt(left[best]))
+            left = left - factor[n] ** 2
+        for n in counts:
+            weights = np.linalg.solve(gram[np.ix_(chosen[:n], chosen[:n])], np.ones(n))
+            yield chosen[:n], weights / weights.sum()
+
+
+def _allocate(trials: list[Trial], costs: Array, units: Array) -> tuple[list[Choice], float]:
+    """The cheapest choices whose error is acceptable, or else the best ones, and that error."""
+    variances = [
+        np.array([each.variance for each in trial.choices]) @ units**-2 for trial in trials
+    ]
+    works = [
+        cost * np.array([len(each.walks) for each in trial.choices])
+        for trial, cost in zip(trials, costs, strict=True)
+    ]
+    tables = list(zip(variances, works, strict=True))
+    for price in np.geomspace(1e-6, 1e-16, 240):  # of work, in squared error
+        picks = [int((variance + price * work).argmin()) for variance, work in tables]
+        squared, work = np.sum([(v[j], w[j]) for (v, w), j in zip(tables, picks, strict=True)], 0)
+        accepted = np.clip(_LARGE_ERROR * np.sqrt(work / _COSTLY_WORK), _SMALL_ERROR, _LARGE_ERROR)
+        if squared <= accepted**2:
+            break
+    return [trial.choices[j] for trial, j in zip(trials, picks, strict=True)], float(squared**0.5)
