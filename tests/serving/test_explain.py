@@ -1,6 +1,7 @@
 """`explain` against Shapley values from their definition."""
 
 import pickle
+from functools import partial
 from itertools import product
 from math import comb
 from pathlib import Path
@@ -13,6 +14,10 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LinearRegression
 
 from eigenfit import AutoRegressor, load, save
+from eigenfit._backends import CpuBackend
+from eigenfit._backends.mixed_tiles import MixedSums, Steps
+from eigenfit._explain.sampling import explain_by_parts
+from eigenfit._explain.shapley import Paths, QuickScores, Walks
 
 TASKS = "numbers", "amounts", "targets", "two", "three"
 pytestmark = pytest.mark.filterwarnings("ignore:Most rows are unlike")
@@ -79,9 +84,9 @@ def test_a_classifiers_reasons_add_up_to_the_logits_of_its_probabilities(
         assert_allclose(shares, model.predict_proba(X), atol=1e-9)
 
 
+@pytest.mark.usefixtures("short_serving")
 @pytest.mark.parametrize("d", [1, 12])
-def test_an_additive_model_is_measured_from_the_weighted_mean(d, monkeypatch):
-    monkeypatch.setattr("eigenfit._explain.shapley._CHOICE_ROWS", 60)
+def test_an_additive_model_is_measured_from_the_weighted_mean(d):
     random = np.random.default_rng(0)
     X, slopes = random.integers(2, size=(200, d)), random.normal(size=d)
     w = 1 + 5 * X[:, 0]
@@ -103,14 +108,139 @@ def test_the_quick_scores_are_the_models_own(case, loans):
     options = {"effort": "best" if case == "best" else "fast", "likelihood": "gaussian"}
     model = AutoRegressor(**options).fit(X, np.maximum(y, 0) if case == "clipped" else y)
     Z, quick = model._predictor_.encoder.transform(X), model._predictor_.function.quick()
-    steps = np.where(np.tri(Z.shape[1], dtype=bool), Z[0], Z[1])
-    for rows, n_steps in ((Z, 1), (steps, len(steps))):
-        expected = model._predictor_.function(rows, model._hardware)
-        assert_allclose(quick(rows, n_steps), expected, atol=1e-3)
+    exact = partial(model._predictor_.function, hardware=model._hardware)
+    assert_allclose(quick(Z), exact(Z), atol=1e-3)
+    far = X[:3].copy()
+    far.iloc[0, 0], far.iloc[1, -2] = 1e12, 1e-12 if case == "wide" else "Paris"
+    encoder = model._predictor_.encoder
+    ends, players = encoder.transform(far, warn=False), np.unique(encoder.sources, False, True)[1]
+    turns = Walks.of(Z[3:7], players, quick).turns
+    paths = Paths(ends, Z[3:7], np.stack([turns, players.max() - turns], axis=1), players)
+    is_replaced = paths.turns[:, :, None, players] <= np.arange(players.max())[:, None]
+    rows = np.where(is_replaced, paths.starts[:, None, None], ends[:, None, None, None])
+    assert_allclose(
+        quick.along(paths).ravel(), exact(rows.reshape(-1, Z.shape[1]))[:, 0], atol=1e-3
+    )
     if case in ("repeats", "clipped"):
         expected = by_definition(model, X.drop(columns="same"), X.drop(columns="same")[:3])[:, 0]
         errors = np.delete(model.explain(X[:3]), 1, axis=1) - expected
-        assert np.linalg.norm(errors) < 0.15 * np.linalg.norm(expected[:, :-1])
+        assert np.linalg.norm(errors) < 0.05 * np.linalg.norm(expected[:, :-1])
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def explained(predict, background, Z):
+    """The values (n, d) for a function of plain columns, and their estimated error."""
+    explainer, parts = explain_by_parts(predict, background, np.arange(Z.shape[1]), CpuBackend(1))
+    return explainer(Z, predict(Z), parts, CpuBackend(1))[:, 0, :-1], explainer.error
+
+
+def products(background, Z, triples):
+    """A sum of products of three columns each, and its Shapley values in closed form."""
+    values = np.zeros(Z.shape)
+    for triple in triples:
+        for i, j, k in (np.roll(triple, shift) for shift in range(3)):
+            x, b = Z.T[..., None], background.T
+            others = (x[j] * x[k] + b[j] * b[k]) / 3 + (x[j] * b[k] + b[j] * x[k]) / 6
+            values[:, i] += ((x[i] - b[i]) * others).mean(axis=1)
+    return lambda Z: Z[:, triples].prod(axis=2).sum(axis=1, keepdims=True), values
+
+
+@pytest.mark.parametrize(("seed", "d", "cost"), [(0, 4, 1e3), (1, 12, 1e4), (2, 30, 1e4)])
+def test_the_estimated_error_is_close_to_the_true_one(seed, d, cost):
+    random = np.random.default_rng(seed)
+    rows = 0.7 + random.uniform(-1, 1, (860, d)) + random.uniform(-0.5, 0.5, (860, 1))
+    triples = np.array([random.permutation(d)[:3] for _ in range(d)])
+    function, expected = products(rows[:800], rows[800:], triples)
+    found, estimated = explained(QuickScores(function, cost), rows[:800], rows[800:])
+    assert estimated / 2.5 < relative_error(found, expected) < min(1.3 * estimated, 0.05)
+
+
+def test_a_rare_value_that_matters_gets_its_share():
+    random = np.random.default_rng(0)
+    rows = random.uniform(0, 2, (1010, 20))
+    rows[:, 19] = np.isin(np.arange(1010), [500, 600, *range(1000, 1010)]) * 5
+    function, expected = products(rows[:1000], rows[1000:], np.array([[0, 1, 2], [3, 4, 19]]))
+    found, _ = explained(QuickScores(function, 1e4), rows[:1000], rows[1000:])
+    assert relative_error(found, expected) < 0.05
+
+
+def test_a_rough_map():
+    """Hardly two rows are alike, so no few of them can stand for the others."""
+    random = np.random.default_rng(0)
+    waves, rows = random.normal(size=(2, 12)) * np.geomspace(5, 300, 12), random.random((5040, 2))
+    background, Z = rows[:5000], rows[5000:]
+
+    def height(Z):
+        return np.cos(Z @ waves).sum(axis=-1, keepdims=True)
+
+    east, north = (
+        height(np.where(is_own, Z[:, None], background)).mean(axis=1) for is_own in np.eye(2)
+    )
+    expected = (height(Z) - height(background).mean() + (east - north) * [1, -1]) / 2
+    found, estimated = explained(QuickScores(height, 5e4), background, Z)
+    assert max(relative_error(found, expected), estimated) < 0.05
+
+
+@pytest.fixture(scope="module")
+def wide():
+    """A model of 60 correlated columns that interact, its training rows and some new ones."""
+    random = np.random.default_rng(0)
+    causes = random.normal(size=(122, 4))
+    X = causes @ random.normal(size=(4, 60)) + 0.5 * random.normal(size=(122, 60))
+    y = causes[:, 0] * causes[:, 1] + np.sin(2 * causes[:, 2])
+    return AutoRegressor(effort="fast").fit(X[:120], y[:120]), X[:120], X[120:]
+
+
+def test_sixty_columns_are_close_to_plain_sampling(wide):
+    (model, background, X), random, expected = wide, np.random.default_rng(1), []
+    starts = np.tile(background, (6, 1))
+    for row in X:
+        turns = random.permuted(np.tile(np.arange(60), (360, 1)), axis=1)
+        turns = np.vstack([turns, 59 - turns])
+        mixed = np.where(turns[:, None] < np.arange(61)[:, None], row, starts[:, None])
+        path = model.predict(mixed.reshape(-1, 60)).reshape(720, 61)
+        expected.append(np.take_along_axis(np.diff(path), turns, 1).mean(axis=0))
+    assert relative_error(model.explain(X)[:, :-1], expected) < 0.05
+
+
+def test_an_error_that_is_out_of_reach_is_stated(wide, monkeypatch):
+    monkeypatch.setattr("eigenfit._explain.sampling._MOST_WORK", 1e6)
+    model, X = pickle.loads(pickle.dumps(wide[0])), wide[2]
+    with pytest.warns(UserWarning, match=r"off by about [1-9]\d%"):
+        reasons = model.explain(X)
+    assert_allclose(reasons.sum(axis=1), model.predict(X), atol=1e-9)
+
+
+@pytest.mark.usefixtures("short_serving")
+def test_fewer_centres_only_steer_the_sampling(models, loans, monkeypatch):
+    """With few centres to spare, their fit is poor and the remainder must make up for it."""
+    monkeypatch.setattr("eigenfit._auto.quick._FEW_CENTERS", 24)
+    monkeypatch.setattr("eigenfit._auto.quick.STRIP", 0)
+    model, X = pickle.loads(pickle.dumps(models["numbers"])), loans(3, seed=2)[0]
+    found, used = model.explain(X), X.columns.drop("same")
+    assert len(model._explainer_.parts) > len(model._predictor_.quick_decisions().parts)
+    expected = by_definition(model, loans(300)[0][used], X[used])[:, 0]
+    assert relative_error(np.delete(found, 1, axis=1)[:, :-1], expected[:, :-1]) < 0.05
+
+
+@pytest.mark.parametrize("profile", ["laplacian", "gaussian", "matern32"])
+def test_a_walk_that_passes_far_from_the_centres_keeps_its_digits(profile):
+    """The first number depends on both of the first two players, and is huge between them."""
+    random = np.random.default_rng(0)
+    centers, coef = random.normal(size=(300, 3)), random.normal(size=(300, 2))
+    (end, start), turns = random.normal(size=(2, 1, 3)), np.array([[[0, 1, 2, 3], [3, 2, 1, 0]]])
+    matrix = None if profile == "laplacian" else np.eye(3) + random.normal(size=(3, 3)) / 4
+    sums, players = MixedSums(centers, 3, profile, np.float32, coef, matrix), [[0, 2, 3], [1, 2, 3]]
+    far = np.full((2, 1, 1, 1), 1e7)
+    found = sums.along(Steps(end, start, turns, np.array(players), np.array([0]), far))[0, 0, 0]
+    rows = np.where([[1, 0, 0], [1, 1, 0]], start, end)
+    gaps = np.abs((rows if matrix is None else rows @ matrix)[:, None] - centers)
+    r = gaps.sum(axis=2) if matrix is None else np.linalg.norm(gaps, axis=2)
+    kernel = {"laplacian": np.exp(-r), "gaussian": np.exp(-r * r), "matern32": (1 + r) * np.exp(-r)}
+    assert_allclose(found, np.vstack([[0, 0], kernel[profile] @ coef]), atol=1e-4)
 
 
 def test_a_model_that_uses_no_column():

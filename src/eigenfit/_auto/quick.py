@@ -1,6 +1,6 @@
 """A member's scores for the many made-up rows of Shapley values, to about three digits."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,8 @@ from eigenfit.kernels._mixed import MixedTerm, mixed_terms
 _ROUNDING = 3e-7  # of a kernel value in float32
 _TOLERANCE = 1e-3  # of the scores' spread
 ROW_COST = 600  # of making and mapping a row, in kernel entries
-_UNKNOWN_COST, _NEAREST_COST = 6000, 50_000
+_UPDATE_COST, _UNKNOWN_COST, _NEAREST_COST = 80, 6000, 50_000
+_FEW_CENTERS, _RIDGE = 2 * STRIP, 1e-5
 
 
 def quick_parts(member: Member, k: int, typical: TypicalLevels | None) -> list[QuickScores]:
@@ -55,10 +56,12 @@ def _with_typical_levels(plain: QuickScores, typical: TypicalLevels) -> QuickSco
     def to_ends(paths: Paths, ends: Array) -> Array:
         return plain.along(paths._replace(ends=ends))
 
+    simplify = plain.simplify
     return QuickScores(
         partial(averaged, plain),
         plain.cost,
         lambda paths: averaged(partial(to_ends, paths), paths.ends),
+        simplify=simplify and (lambda Z: _with_typical_levels(simplify(Z), typical)),
     )
 
 
@@ -70,56 +73,84 @@ def _quick_terms(member: Member, columns: TableMap) -> list[QuickScores]:
     fits_float32 = (_ROUNDING * np.linalg.norm(coef, axis=0) < _TOLERANCE * spread).all()
     dtype, terms = np.float32 if fits_float32 else np.float64, []
     for term, view in zip(mixed_terms(fit.kernel_, centers.shape[1]), columns.terms, strict=True):
-        sums = _TermSums(term, view, columns.contrasts, centers, coef, dtype)
-        terms.append(QuickScores(sums.at, sums.step_cost, sums.along if sums.has_steps else None))
-    return terms
-
-
-class _TermSums:
-    """The sums over the centres for one term of a kernel.
-
-    A step of a walk changes one raw column, and so only a few of the numbers that the term sees.
-    Each of those has the end's value or the start's, except a contrast between one column of each.
-    """
-
-    def __init__(
-        self,
-        term: MixedTerm,
-        view: TermMap,
-        contrasts: Contrasts,
-        centers: Array,
-        coef: Array,
-        dtype: type,
-    ) -> None:
         seen, matrix = centers[:, term.columns] * term.factor, view.stretch.matrix
         if matrix is not None:  # The sums do the mixing, so the origin moves in front of it.
             stretch = replace(view.stretch, matrix=None)
             origin = stretch(np.zeros((1, len(matrix))))[0]
             seen[:, : term.n_numbers] += (view.origin - origin @ matrix) * term.factor
             view = replace(view, stretch=stretch, origin=origin)
-        self._view, self._contrasts, self._factor = view, contrasts, term.factor
-        sizes = np.abs(coef).max(axis=0) + 1e-300
-        self._sums = MixedSums(seen, term.n_numbers, term.profile, dtype, coef / sizes, matrix)
-        self._scale = sizes * term.amplitude
-        self.has_steps = matrix is None or term.profile != "laplacian"
+        sums = _TermSums(term, view, columns.contrasts, matrix, dtype, seen, term.amplitude * coef)
+        terms.append(sums.quick())
+    return terms
+
+
+@dataclass
+class _TermSums:
+    """The sums over the centres for one term of a kernel.
+
+    A step of a walk changes one raw column, and so only a few of the numbers that the term sees.
+    Each of those has the end's value or the start's, except a contrast between one column of each.
+    The `view` does not mix the numbers, which the `matrix` does if there is one.
+    """
+
+    term: MixedTerm
+    view: TermMap
+    contrasts: Contrasts
+    matrix: Array | None
+    dtype: type
+    centers: Array
+    coef: Array
+    level: Array | float = 0.0
+
+    def __post_init__(self) -> None:
+        term, self._sizes = self.term, np.abs(self.coef).max(axis=0) + 1e-300
+        operands = term.n_numbers, term.profile, self.dtype, self.coef / self._sizes, self.matrix
+        self._sums = MixedSums(self.centers, *operands)
+        self._simplified: QuickScores | None = None
+
+    def quick(self) -> QuickScores:
+        (n_centers, width), k = self.centers.shape, self.coef.shape[1]
         # A step takes one exponential for each centre, and an update for each number that changes.
-        n_contrasts = min(contrasts.n_pairs, len(view.numbers))
-        n_updates = 1 + 2 * n_contrasts / max(seen.shape[1] - n_contrasts, 2 * n_contrasts / 5, 1)
-        per_center = (0.6 + 0.15 * n_updates + 0.15 * coef.shape[1]) * np.dtype(dtype).itemsize / 4
-        self.step_cost = (len(centers) + STRIP // 2) * per_center
+        n_contrasts = self.contrasts.n_pairs
+        n_updates = min(1 + 2 * n_contrasts / max(width - n_contrasts, 1), 5)
+        per_center = (0.6 + 0.15 * (n_updates + k)) * np.dtype(self.dtype).itemsize / 4
+        has_steps = self.matrix is None or self.term.profile != "laplacian"
+        return QuickScores(
+            self.at,
+            (n_centers + STRIP // 2) * per_center + _UPDATE_COST * n_updates,
+            self.along if has_steps else None,
+            simplify=self.simplified if n_centers >= 3 * _FEW_CENTERS else None,
+        )
+
+    def simplified(self, Z: Array) -> QuickScores:
+        """The least-squares fit on these rows by the centres with the largest coefficients."""
+        if self._simplified is None:
+            order = np.argsort(-np.linalg.norm(self.coef / self._sizes, axis=1), kind="stable")
+            kept = order[:_FEW_CENTERS]
+            few = replace(self, centers=self.centers[kept], coef=self.coef[kept])
+            rows = self._mapped(Z)
+            kernel, targets = few._sums.kernel(rows), self._sums.at(rows) * self._sizes
+            means = kernel.mean(axis=0)
+            kernel -= means
+            gram = kernel.T @ kernel
+            gram += (_RIDGE * gram.diagonal().mean() + 1e-300) * np.eye(len(gram))
+            coef = np.linalg.solve(gram, kernel.T @ targets)
+            level = targets.mean(axis=0) - means @ coef
+            self._simplified = replace(few, coef=coef, level=level).quick()
+        return self._simplified
 
     def _mapped(self, Z: Array) -> Array:
-        return self._view(self._contrasts.beside(Z)) * self._factor
+        return self.view(self.contrasts.beside(Z)) * self.term.factor
 
     def at(self, Z: Array) -> Array:
-        return self._sums.at(self._mapped(Z)) * self._scale
+        return self._sums.at(self._mapped(Z)) * self._sizes + self.level
 
     def along(self, paths: Paths) -> Array:
-        view, width = self._view, len(paths.players)
+        view, width = self.view, len(paths.players)
         is_contrast = view.numbers >= width
         pairs = view.numbers[is_contrast] - width
         sides = np.tile(np.r_[view.numbers, view.categories], (2, 1))
-        sides[:, np.flatnonzero(is_contrast)] = self._contrasts.pairs[:, pairs]
+        sides[:, np.flatnonzero(is_contrast)] = self.contrasts.pairs[:, pairs]
         is_moving = (paths.ends[:, None, sides] != paths.starts[:, sides]).any(axis=(0, 1))
         crossed = np.flatnonzero(is_contrast & is_moving.all(axis=0)[: len(is_contrast)])
         steps = Steps(
@@ -130,15 +161,15 @@ class _TermSums:
             crossed,
             self._crossed(paths, crossed),
         )
-        return self._sums.along(steps) * self._scale
+        return self._sums.along(steps) * self._sizes + self.level
 
     def _crossed(self, paths: Paths, numbers: Array) -> Array:
         """Contrasts (2, n, n_walks, len(numbers)) whose first, or second, column is the start's."""
         n, n_walks, view, contrasts = (
             len(paths.ends),
             len(paths.starts),
-            self._view,
-            self._contrasts,
+            self.view,
+            self.contrasts,
         )
         if not len(numbers):
             return np.empty((2, n, n_walks, 0))
@@ -156,4 +187,4 @@ class _TermSums:
         knots, slopes = view.stretch.knots, view.stretch.slopes
         if knots is not None and slopes is not None:
             values = ColumnMap(knots[numbers], slopes[numbers])(values)
-        return ((values - view.origin[numbers]) * self._factor).reshape(2, n, n_walks, -1)
+        return ((values - view.origin[numbers]) * self.term.factor).reshape(2, n, n_walks, -1)

@@ -126,6 +126,11 @@ class MixedSums(MixedTiles):
             self._unmixed[:, :n_padded] = self._matrix @ strips[:, :n_padded]
         self._gram = self._matrix @ self._matrix.T
 
+    def kernel(self, X: Array) -> Array:
+        """Shape (n, m), in float64."""
+        mixed = self._mixed(self._padded(X, float))[:, self._padded_positions]
+        return self._tile(mixed).astype(np.float64)
+
     def at(self, X: Array) -> Array:
         """Shape (n, k)."""
         points, no_updates = np.outer(np.arange(len(X)), [1, 0]), np.empty((0, 4))
@@ -170,10 +175,14 @@ class MixedSums(MixedTiles):
         order = np.argsort(players, kind="stable")
         return moves[order], np.searchsorted(players[order], np.arange(steps.turns.shape[2] + 1))
 
-    def _multiply(self, rows: Array, points: Array, columns: Array, updates: Array) -> Array:
+    def _mixed(self, rows: Array) -> Array:
+        """It overwrites the padded rows."""
         numbers = rows[:, : len(self._matrix)]
         numbers[:] = numbers @ self._matrix
-        operands = rows.astype(self.dtype), *self._operands, self._unmixed, self._coef
+        return rows
+
+    def _multiply(self, rows: Array, points: Array, columns: Array, updates: Array) -> Array:
+        operands = self._mixed(rows).astype(self.dtype), *self._operands, self._unmixed, self._coef
         out, workspace = (
             np.zeros((len(points), len(self._coef))),
             aligned_empty((3, STRIP), self.dtype),

@@ -3,7 +3,9 @@
 Shapley values are linear in the model, so each part gets as many walks as its own variance needs.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from eigenfit._common import Array
 from eigenfit._explain.shapley import QuickScores, Walks
 
 _PILOT_ROWS, _SCORED_ROWS = 12, 256
+_MIXED_ROWS, _MIXED_CELLS = 4096, 2**21
 _CELL_COST = 100  # of handling one number of a walk, in kernel entries
 #: Parts that together are so small a share of the values are left out of the link's curvature.
 _MINOR_SHARE = 0.02
@@ -65,6 +68,10 @@ class Part(NamedTuple):
     cost: float
     changes: Array
 
+    def scatter(self, units: Array) -> float:
+        """The error of a single walk."""
+        return norm(interactions(self.changes) / units)
+
 
 @dataclass
 class Pilot:
@@ -86,6 +93,27 @@ class Pilot:
 
     def probes(self, count: int) -> Array:
         return self.sample[spread_evenly(self.scores, count)]
+
+    @cached_property
+    def mixed_rows(self) -> Array:
+        """Rows like those on the walks."""
+        random, n = (
+            np.random.default_rng(0),
+            min(_MIXED_ROWS, 1 + _MIXED_CELLS // len(self.players)),
+        )
+        is_first = random.random((n, self.players.max() + 1)) < random.random((n, 1))
+        return np.where(is_first[:, self.players], *random.choice(self.rows, (2, n)))
+
+    @cached_property
+    def extremes(self) -> tuple[Array, Array]:
+        """A central row, and copies (d, width) in which one player has its most distant value."""
+        players, middle = self.players, np.median(self.sample, axis=0)
+        anchor = self.sample[np.abs(self.sample - middle).sum(axis=1).argmin()]
+        varied = np.tile(anchor, (players.max() + 1, 1))
+        for player, row in enumerate(varied):
+            values = self.rows[:, (is_own := players == player)]
+            row[is_own] = values[np.abs(values - middle[is_own]).sum(axis=1).argmax()]
+        return anchor, varied
 
     def walk_cost(self, step_cost: float, n_moving: Array | int | None = None) -> Array:
         """In kernel entries, if only so many players change the function."""
@@ -115,7 +143,7 @@ def divide(predict: QuickScores, pilot: Pilot) -> list[Part]:
         variance = (centred**2).sum(axis=0)
         slope = (centred * pilot.scores).sum(axis=0) / np.where(variance > 0, variance, 1)
     parts = [pilot.run(term.then(lambda total: slope * total)) for term in terms]
-    units = units_of(sum(part.changes.mean(axis=1) for part in parts) + np.zeros(1))
+    units = units_of(np.sum([part.changes.mean(axis=1) for part in parts], axis=0))
     if link:
         sizes = np.array([norm(part.changes / units) for part in parts])
         order = np.argsort(sizes)
@@ -127,45 +155,48 @@ def divide(predict: QuickScores, pilot: Pilot) -> list[Part]:
             lambda total: link(total + level) - slope * (total + level)
         )
         parts.append(pilot.run(curvature))
-    return [half for part in parts for half in _split_by_players(part, units, pilot)]
+    for simplified in (_with_fewer_centers, _with_fewer_players):
+        parts = [piece for part in parts for piece in _split(part, simplified, units, pilot)]
+    return parts
 
 
-def _split_by_players(part: Part, units: Array, pilot: Pilot) -> list[Part]:
-    """The part as a function of the few players that interact most, and the remainder.
+def _split(
+    part: Part, simplified: Callable[[Part, Array, Pilot], Part | None], units: Array, pilot: Pilot
+) -> list[Part]:
+    """A cheaper version of the part and the remainder, if that saves work.
 
-    The first needs many walks but short ones, and the second only a few. The work for a given
-    error goes with the square of the sum of each part's scatter times the root of its cost.
+    The first is a control variate, which takes most of the walks. The work for a given error goes
+    with the square of the sum of each part's scatter times the root of its cost.
     """
-
-    def effort(part: Part) -> float:
-        return norm(interactions(part.changes) / units) * part.cost**0.5
-
-    variances = ((interactions(part.changes) / units) ** 2).sum(axis=3).mean(axis=(0, 1))
-    if variances.sum() < _LEAST_SPLIT_SCATTER**2 or len(variances) < 3:
+    scatter = part.scatter(units)
+    if scatter < _LEAST_SPLIT_SCATTER or (cheap := simplified(part, units, pilot)) is None:
         return [part]
+    difference = QuickScores.sum_of([part.predict, cheap.predict.then(np.negative)])
+    remainder = Part(
+        replace(difference, simplify=None), part.cost + cheap.cost, part.changes - cheap.changes
+    )
+    effort = sum(piece.scatter(units) * piece.cost**0.5 for piece in (cheap, remainder))
+    return [cheap, remainder] if effort < 0.85 * scatter * part.cost**0.5 else [part]
+
+
+def _with_fewer_centers(part: Part, units: Array, pilot: Pilot) -> Part | None:
+    simplify = part.predict.simplify
+    return simplify and pilot.run(simplify(pilot.mixed_rows))
+
+
+def _with_fewer_players(part: Part, units: Array, pilot: Pilot) -> Part | None:
+    """The players that interact least are held at a central row, so that walks are short."""
+    variances = ((interactions(part.changes) / units) ** 2).sum(axis=3).mean(axis=(0, 1))
     order = np.argsort(-variances, kind="stable")
     left_out = np.maximum(variances.sum() - variances[order].cumsum(), 0)
     costs = pilot.walk_cost(part.predict.cost, np.arange(1, len(order) + 1))
     # An interaction with a player that is left out shows in both players' values.
     efforts = np.sqrt(variances.sum() * costs) + np.sqrt(2 * left_out * (part.cost + costs))
-    anchor, effects = _extreme_effects(part.predict, pilot)
     # The pilot is too small to meet a rare value, however much that matters.
-    is_moving = np.linalg.norm(effects / units, axis=1) > _LARGE_EFFECT
+    anchor, extremes = pilot.extremes
+    effects = (part.predict(extremes) - part.predict(anchor[None])) / units
+    is_moving = np.linalg.norm(effects, axis=1) > _LARGE_EFFECT
     is_moving[order[: efforts.argmin() + 1]] = True
     if is_moving.all():
-        return [part]
-    few = pilot.run(part.predict.holding(~is_moving[pilot.players], anchor), is_moving.sum())
-    remainder = QuickScores.sum_of([part.predict, few.predict.then(np.negative)])
-    halves = [few, Part(remainder, part.cost + few.cost, part.changes - few.changes)]
-    return halves if sum(map(effort, halves)) < 0.85 * effort(part) else [part]
-
-
-def _extreme_effects(predict: QuickScores, pilot: Pilot) -> tuple[Array, Array]:
-    """A central row, and the changes (d, k) when one player takes its most distant value."""
-    rows, players, middle = pilot.rows, pilot.players, np.median(pilot.sample, axis=0)
-    anchor = pilot.sample[np.abs(pilot.sample - middle).sum(axis=1).argmin()]
-    varied = np.tile(anchor, (players.max() + 1, 1))
-    for player, row in enumerate(varied):
-        values = rows[:, players == player]
-        row[players == player] = values[np.abs(values - middle[players == player]).sum(1).argmax()]
-    return anchor, predict(varied) - predict(anchor[None])
+        return None
+    return pilot.run(part.predict.holding(~is_moving[pilot.players], anchor), is_moving.sum())

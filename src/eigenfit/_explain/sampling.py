@@ -18,17 +18,18 @@ from eigenfit._explain.shapley import Estimate, Explainer, Explanation, QuickSco
 
 #: Errors are norms, as shares of the values' norm. Beyond this one, `explain` warns.
 PROMISED_ERROR = 0.05
-#: The first is aimed at where that is cheap, and the second however much it costs.
-_SMALL_ERROR, _LARGE_ERROR = 0.015, 0.04
-#: In kernel entries: a row's work from which the larger error is accepted, and its limit.
-_COSTLY_WORK, _MOST_WORK = 2e7, 2e9
-_CHOICE_WORK = 8e9  # of the candidates' walks to all probes, unless the error needs more
+#: The error that is accepted rises with the work for a row, which is counted in kernel entries.
+_WORKS, _ERRORS = (3e6, 1.5e7, 5e7), (0.015, 0.03, 0.04)
+_TOLERATED_ERROR = 0.045  # Beyond it, the choice is made again from more candidates.
+_MOST_WORK = 2e9
+_CHOICE_WORK = 5e9  # of the candidates' walks to all probes, unless the error needs more
 _FEWEST_PROBES, _MOST_PROBES = 24, 96
 _MOST_CANDIDATES, _MOST_CELLS = 8192, 2**24
 _MOST_CHOSEN, _MOST_CHOSEN_FROM = 512, 1024
 _OFFSET_ERROR, _MOST_OFFSET_WALKS = 0.006, 16384
 _RIDGES = 0.01, 0.15  # They keep the weights from fitting the probes' accidents.
-_ROUNDS = 3
+_ROUNDS, _FEWEST_BATCHES = 3, 8
+_BALANCED_PLAYERS, _MOST_RIVALS = 8, 16
 
 
 class Choice(NamedTuple):
@@ -91,13 +92,13 @@ def explainer_to_store(
 def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
     costs, n_cells = np.array([part.cost for part in parts]), parts[0].changes[0, 0].size
     units = units_of(np.sum([part.changes.mean(axis=1) for part in parts], axis=0))
-    scatters = np.array([norm(interactions(part.changes) / units) for part in parts])
+    scatters = np.array([part.scatter(units) for part in parts])
     most_walks = np.clip(_MOST_CELLS // (_FEWEST_PROBES * n_cells), 8, _MOST_CANDIDATES)
     for attempt in range(_ROUNDS):
         # With counts that follow Neyman's allocation, work times squared error is `effort` squared.
         effort = float(scatters @ np.sqrt(costs)) + 1e-9
         affordable = effort * np.sqrt(_FEWEST_PROBES / _CHOICE_WORK)
-        error = np.clip(affordable, 0.6 * _SMALL_ERROR, 0.85 * _LARGE_ERROR) / 1.4**attempt
+        error = np.clip(affordable, 0.6 * _ERRORS[0], _ERRORS[-1]) / 1.4**attempt
         work = min((effort / error) ** 2, _MOST_WORK)
         counts = np.clip(work * scatters / np.sqrt(costs) / effort, 4, most_walks).astype(int)
         n_probes = min(_CHOICE_WORK / (counts @ costs), _MOST_CELLS / (counts.max() * n_cells))
@@ -109,7 +110,7 @@ def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
         units = units_of(np.sum([trial.values for trial in trials], axis=0))
         scatters = np.sqrt([(trial.variance / units**2).sum() for trial in trials])
         choices, error = _allocate(trials, costs, units)
-        if error <= _LARGE_ERROR or work == _MOST_WORK or counts.max() == most_walks:
+        if error <= _TOLERATED_ERROR or work == _MOST_WORK or counts.max() == most_walks:
             break
     estimates = [trial.estimate(choice) for trial, choice in zip(trials, choices, strict=True)]
     return Explainer(estimates, np.sum([estimate.base for estimate in estimates], axis=0), error)
@@ -133,7 +134,10 @@ def _try(
     if 2 * n_walks > len(rows):
         n_walks = len(rows) * -(-max(3 * count, n_probes) // len(rows))
     everyone = Walks.of(rows[np.arange(n_walks) % len(rows)], pilot.players, predict, seed)
-    candidates = everyone[:count]
+    variances = ((interactions(part.changes) / units) ** 2).sum(axis=(0, 1, 3))
+    candidates = Walks.of(
+        _balanced(rows, count, variances, pilot.players), pilot.players, predict, seed
+    )
     changes = changes_to(probes, candidates, predict, backend)
     scatter = interactions(changes)
     variance = (scatter**2).sum(axis=(0, 1, 2)) / ((n_probes - 1) * (count - 1))
@@ -141,10 +145,12 @@ def _try(
     if n_walks < len(rows):
         floor = floor + changes.mean(axis=0).var(axis=0).sum(axis=0) / n_walks
 
+    sums = scatter.cumsum(axis=1)
+    of_reference = floor + _variance_of_mean(sums, count)
     choices, reference = [], changes.mean(axis=1, keepdims=True)
     if starts is None:
         choices += [
-            Choice(np.arange(n), np.full(n, 1 / n), floor + variance / n * (1 + 1 / n_probes))
+            Choice(np.arange(n), np.full(n, 1 / n), floor + _variance_of_mean(sums, n))
             for n in _counts_up_to(count)
         ]
     else:  # Their plain mean would be biased, as they are not drawn as the rows are.
@@ -157,7 +163,7 @@ def _try(
     tested = np.ascontiguousarray(errors[is_test].swapaxes(0, 1)) / np.sqrt(easiness or 1)
     for walks, weights in _weighted_choices(errors[~is_test] / units):
         missed = (np.tensordot(weights, tested[walks], 1) ** 2).sum(axis=1).mean(axis=0)
-        choices.append(Choice(walks, weights, floor + variance / count + missed))
+        choices.append(Choice(walks, weights, of_reference + missed))
 
     # Every row walks to one probe, which shows what all of them add on average.
     total = sum(
@@ -168,6 +174,45 @@ def _try(
     offsets = total / n_walks - np.tensordot(shares, changes, 1)
     values = reference[:, 0] + (total / n_walks - np.tensordot(shares, reference[:, 0], 1))
     return Trial(candidates, values, variance, offsets, choices)
+
+
+def _variance_of_mean(sums: Array, n: int) -> Array:
+    """That (k,) of the mean of the first n walks, by the method of batch means.
+
+    `sums` (n_probes, n_walks, d, k) are the cumulative sums of their scatter. Neighbouring walks
+    balance one another, so the variance is less than for independent ones.
+    """
+    n_probes, n_walks = sums.shape[:2]
+    size = int(np.clip(n_walks // _FEWEST_BATCHES, 1, n))
+    means = np.diff(sums[:, size - 1 :: size], axis=1, prepend=0) / size
+    variance = means.var(axis=1, ddof=1).sum(axis=(0, 1)) / (n_probes - 1)
+    # The offset is measured on the probes, which adds their own error.
+    return variance * size / n * (1 + 1 / n_probes)
+
+
+def _balanced(rows: Array, count: int, variances: Array, players: Array) -> Array:
+    """Some rows, in an order that spreads each of the most variable players evenly over its ranks.
+
+    The values of a pair of players depend only on these distributions. Each row is the best of a
+    few, by how empty its bins are in histograms of every resolution.
+    """
+    n_rivals = min(len(rows) // count, _MOST_RIVALS)
+    if n_rivals < 2:
+        return rows[np.arange(count) % len(rows)]
+    leading, rows = np.argsort(-variances)[:_BALANCED_PLAYERS], rows[: count * n_rivals]
+    ranks = (
+        rows[:, np.searchsorted(players, leading)].argsort(axis=0, kind="stable").argsort(axis=0)
+    )
+    n_bins = 2 ** np.arange(1, int(count).bit_length() + 1)
+    bins = n_bins + ranks[..., None] * n_bins // len(rows)
+    bins += 2 * n_bins[-1] * np.arange(len(leading))[:, None]
+    bins = bins.reshape(count, n_rivals, -1)
+    filled, weights = np.zeros(bins.max() + 1), np.repeat(variances[leading], len(n_bins))
+    picks = np.empty(count, np.intp)
+    for i, rivals in enumerate(bins):
+        picks[i] = (filled[rivals] @ weights).argmin()
+        filled[rivals[picks[i]]] += 1
+    return rows[np.arange(count) * n_rivals + picks]
 
 
 def _counts_up_to(most: int) -> list[int]:
@@ -200,7 +245,7 @@ def _weighted_choices(errors: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def _allocate(trials: list[Trial], costs: Array, units: Array) -> tuple[list[Choice], float]:
-    """The cheapest choices whose error is acceptable, or else the best ones, and that error."""
+    """The cheapest choices whose error is acceptable, or else nearly the best, and that error."""
     variances = [
         np.array([each.variance for each in trial.choices]) @ units**-2 for trial in trials
     ]
@@ -209,10 +254,11 @@ def _allocate(trials: list[Trial], costs: Array, units: Array) -> tuple[list[Cho
         for trial, cost in zip(trials, costs, strict=True)
     ]
     tables = list(zip(variances, works, strict=True))
+    # Close to the least error, much more work would gain little.
+    good_enough = 1.04 * np.sqrt(sum(variance.min() for variance in variances))
     for price in np.geomspace(1e-6, 1e-16, 240):  # of work, in squared error
         picks = [int((variance + price * work).argmin()) for variance, work in tables]
         squared, work = np.sum([(v[j], w[j]) for (v, w), j in zip(tables, picks, strict=True)], 0)
-        accepted = np.clip(_LARGE_ERROR * np.sqrt(work / _COSTLY_WORK), _SMALL_ERROR, _LARGE_ERROR)
-        if squared <= accepted**2:
+        if squared <= max(np.interp(work, _WORKS, _ERRORS), good_enough) ** 2:
             break
     return [trial.choices[j] for trial, j in zip(trials, picks, strict=True)], float(squared**0.5)

@@ -7,7 +7,8 @@ walks. What they miss on average is added back, which makes the effects of singl
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import reduce
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -75,6 +76,8 @@ class QuickScores:
         A quicker way to the scores along `Paths`.
     parts, link
         If there are parts, the scores are their sum, or the `link` of it.
+    simplify : callable or None
+        Gives a cheaper function that is close to this one on some rows, which are always the same.
     """
 
     function: Callable[[Array], Array]
@@ -82,6 +85,7 @@ class QuickScores:
     shortcut: Callable[[Paths], Array] | None = None
     parts: tuple["QuickScores", ...] = ()
     link: Callable[[Array], Array] | None = None
+    simplify: Callable[[Array], "QuickScores"] | None = None
 
     def __call__(self, Z: Array) -> Array:
         return self.function(Z)
@@ -93,11 +97,16 @@ class QuickScores:
     @classmethod
     def sum_of(cls, terms: Iterable["QuickScores"]) -> "QuickScores":
         parts = tuple(terms)
+
+        def simplify(Z: Array) -> QuickScores:
+            return cls.sum_of(part.simplify(Z) if part.simplify else part for part in parts)
+
         return cls(
             lambda Z: np.sum([part(Z) for part in parts], axis=0),
             sum(part.cost for part in parts),
             lambda paths: np.sum([part.along(paths) for part in parts], axis=0),
             parts,
+            simplify=simplify if any(part.simplify for part in parts) else None,
         )
 
     def then(self, after: Callable[[Array], Array]) -> "QuickScores":
@@ -110,7 +119,9 @@ class QuickScores:
         def link(total: Array) -> Array:
             return after(self.link(total) if self.link else total)
 
-        return QuickScores(lambda Z: after(self(Z)), self.cost, along, self.parts, link)
+        simplify = self.simplify
+        simplified = simplify and (lambda Z: simplify(Z).then(after))
+        return QuickScores(lambda Z: after(self(Z)), self.cost, along, self.parts, link, simplified)
 
     def holding(self, is_held: Array, anchor: Array) -> "QuickScores":
         """With some encoded columns held at the values of the row `anchor`."""
@@ -121,7 +132,7 @@ class QuickScores:
         def along(paths: Paths) -> Array:
             return self.along(paths._replace(ends=held(paths.ends), starts=held(paths.starts)))
 
-        return replace(self, function=lambda Z: self(held(Z)), shortcut=along, parts=())
+        return QuickScores(lambda Z: self(held(Z)), self.cost, along)
 
 
 @dataclass
@@ -223,7 +234,7 @@ class Explainer(Stored):
     ) -> Array:
         """Shape (n, k, d + 1), with the base value last, for encoded rows and their scores."""
         pairs = zip(self.estimates, parts, strict=True)
-        values = sum(estimate(Z, part, backend) for estimate, part in pairs) + np.zeros(1)
+        values = reduce(np.add, (estimate(Z, part, backend) for estimate, part in pairs))
         # Rounding leaves a rest. The columns share it by their sizes.
         rest, sizes = scores - self.base - values.sum(axis=1), np.abs(values) + 1e-300
         values += rest[:, None] * (sizes / sizes.sum(axis=1, keepdims=True))
