@@ -20,7 +20,7 @@ _CELL_COST = 100  # of handling one number of a walk, in kernel entries
 #: Parts that together are so small a share of the values are left out of the link's curvature.
 _MINOR_SHARE = 0.02
 _LEAST_SPLIT_SCATTER = 0.03  # Below this, a part needs too few walks to gain from being split.
-_LARGE_EFFECT = 0.5  # of the values' norm
+_LARGE_EFFECT = 1.0  # of the values' norm
 
 
 def changes_to(probes: Array, walks: Walks, predict: QuickScores, backend: Backend) -> Array:
@@ -123,11 +123,12 @@ class Pilot:
             _CELL_COST * n_cells
         )
 
+    def changes(self, probes: Array, predict: QuickScores) -> Array:
+        starts = self.rows[np.arange(_PILOT_ROWS) % len(self.rows)]
+        return changes_to(probes, Walks.of(starts, self.players, predict), predict, self.backend)
+
     def run(self, predict: QuickScores, n_moving: int | None = None) -> Part:
-        walks = Walks.of(
-            np.resize(self.rows, (_PILOT_ROWS, len(self.players))), self.players, predict
-        )
-        changes = changes_to(self.probes(_PILOT_ROWS), walks, predict, self.backend)
+        changes = self.changes(self.probes(_PILOT_ROWS), predict)
         return Part(predict, float(self.walk_cost(predict.cost, n_moving)), changes)
 
 
@@ -186,17 +187,22 @@ def _with_fewer_centers(part: Part, units: Array, pilot: Pilot) -> Part | None:
 
 def _with_fewer_players(part: Part, units: Array, pilot: Pilot) -> Part | None:
     """The players that interact least are held at a central row, so that walks are short."""
-    variances = ((interactions(part.changes) / units) ** 2).sum(axis=3).mean(axis=(0, 1))
+    # The probes are too few to meet a rare value, so rows with those that matter are added.
+    (anchor, extremes), changes = pilot.extremes, part.changes
+    effects = np.linalg.norm((part.predict(extremes) - part.predict(anchor[None])) / units, axis=1)
+    largest = np.argsort(-effects, kind="stable")[:_PILOT_ROWS]
+    if len(rare := extremes[largest[effects[largest] > _LARGE_EFFECT]]):
+        changes = np.vstack([changes, pilot.changes(rare, part.predict)])
+    squares = ((changes.mean(axis=1) / units) ** 2).sum(axis=(1, 2))
+    variances = ((interactions(changes) / units) ** 2).sum(axis=3).mean(axis=1)
+    variances = (variances / np.maximum(squares, 1)[:, None]).mean(axis=0)
+
     order = np.argsort(-variances, kind="stable")
     left_out = np.maximum(variances.sum() - variances[order].cumsum(), 0)
     costs = pilot.walk_cost(part.predict.cost, np.arange(1, len(order) + 1))
     # An interaction with a player that is left out shows in both players' values.
     efforts = np.sqrt(variances.sum() * costs) + np.sqrt(2 * left_out * (part.cost + costs))
-    # The pilot is too small to meet a rare value, however much that matters.
-    anchor, extremes = pilot.extremes
-    effects = (part.predict(extremes) - part.predict(anchor[None])) / units
-    is_moving = np.linalg.norm(effects, axis=1) > _LARGE_EFFECT
-    is_moving[order[: efforts.argmin() + 1]] = True
+    is_moving = np.isin(np.arange(len(order)), order[: efforts.argmin() + 1])
     if is_moving.all():
         return None
     return pilot.run(part.predict.holding(~is_moving[pilot.players], anchor), is_moving.sum())

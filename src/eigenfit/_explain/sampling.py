@@ -94,14 +94,17 @@ def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
     units = units_of(np.sum([part.changes.mean(axis=1) for part in parts], axis=0))
     scatters = np.array([part.scatter(units) for part in parts])
     most_walks = np.clip(_MOST_CELLS // (_FEWEST_PROBES * n_cells), 8, _MOST_CANDIDATES)
+    budget = _CHOICE_WORK
+    if starts is not None:  # They walk to the probes as well as the rows, and few can be stored.
+        most_walks, budget = min(most_walks, _MOST_CHOSEN_FROM), budget / 2
     for attempt in range(_ROUNDS):
         # With counts that follow Neyman's allocation, work times squared error is `effort` squared.
         effort = float(scatters @ np.sqrt(costs)) + 1e-9
-        affordable = effort * np.sqrt(_FEWEST_PROBES / _CHOICE_WORK)
+        affordable = effort * np.sqrt(_FEWEST_PROBES / budget)
         error = np.clip(affordable, 0.6 * _ERRORS[0], _ERRORS[-1]) / 1.4**attempt
         work = min((effort / error) ** 2, _MOST_WORK)
         counts = np.clip(work * scatters / np.sqrt(costs) / effort, 4, most_walks).astype(int)
-        n_probes = min(_CHOICE_WORK / (counts @ costs), _MOST_CELLS / (counts.max() * n_cells))
+        n_probes = min(budget / (counts @ costs), _MOST_CELLS / (counts.max() * n_cells))
         probes = pilot.probes(int(np.clip(n_probes, _FEWEST_PROBES, _MOST_PROBES)))
         trials = [
             _try(part, count, probes, units, pilot, starts, seed)
@@ -127,13 +130,15 @@ def _try(
 ) -> Trial:
     """With `count` candidates. Each part has its own seed, so that their errors are independent."""
     predict, backend, n_probes = part.predict, pilot.backend, len(probes)
-    rows = np.random.default_rng(seed).permutation(pilot.rows)
+    random = np.random.default_rng(seed)
+    rows = random.permutation(pilot.rows)
     # The offset needs every row, unless the part is small or the rows are very many.
     needed = int(min((norm(part.changes / units) / _OFFSET_ERROR) ** 2, _MOST_OFFSET_WALKS))
     n_walks = max(needed, 3 * count, n_probes)
     if 2 * n_walks > len(rows):
         n_walks = len(rows) * -(-max(3 * count, n_probes) // len(rows))
-    everyone = Walks.of(rows[np.arange(n_walks) % len(rows)], pilot.players, predict, seed)
+    # The shuffle keeps the copies of a row from all meeting the same probe.
+    everyone = Walks.of(rows[random.permutation(n_walks) % len(rows)], pilot.players, predict, seed)
     variances = ((interactions(part.changes) / units) ** 2).sum(axis=(0, 1, 3))
     candidates = Walks.of(
         _balanced(rows, count, variances, pilot.players), pilot.players, predict, seed
@@ -154,7 +159,7 @@ def _try(
             for n in _counts_up_to(count)
         ]
     else:  # Their plain mean would be biased, as they are not drawn as the rows are.
-        candidates = Walks.of(starts[: max(count, 64)][:_MOST_CHOSEN_FROM], pilot.players, predict)
+        candidates = Walks.of(starts[: max(count, 64)], pilot.players, predict)
         changes = changes_to(probes, candidates, predict, backend)
     errors, is_test = (changes - reference)[:, :_MOST_CHOSEN_FROM], np.arange(n_probes) % 3 == 1
     errors -= errors[~is_test].mean(axis=0)
