@@ -13,7 +13,6 @@ import tempfile
 import time
 import warnings
 from functools import partial
-from math import comb
 from pathlib import Path
 
 import lightgbm
@@ -24,6 +23,8 @@ from arena import error, load
 from common import cpu_seconds, geometric_mean
 
 import eigenfit
+from eigenfit._backends import CpuBackend
+from eigenfit._explain.parts import changes_to
 from eigenfit._explain.shapley import Walks
 
 
@@ -147,45 +148,23 @@ def bare(peer, **options):
     return partial(peer.booster_.predict, num_threads=1, **options)
 
 
-def by_definition(model, background, X, path):
-    """Shapley values (n, k, d), over all sets of columns and all rows of the background.
-
-    That takes 768,000 predictions a row, so they are the quick ones that are good to three digits.
-    """
-    d, predict, encoder = X.shape[1], model._predictor_.quick_decisions(), model._predictor_.encoder
-    steps = np.arange(2**d) ^ np.arange(2**d) >> 1  # Each set differs from the last by one column.
-    sets = (steps[:, None] >> np.arange(d) & 1) > 0
-    factors = [[(2 * has - 1) / (d * comb(d - 1, s.sum() - has)) for has in s] for s in sets]
-    found, others = list(np.load(path)) if path.exists() else [], encoder.transform(background)
-    for row in encoder.transform(X)[len(found) :]:
-        worth = 0
-        for part in np.array_split(others, len(others) // 8):
-            mixed = np.where(sets[:, encoder.sources], row, part[:, None]).reshape(-1, len(row))
-            worth += predict(mixed, len(sets)).reshape(len(part), len(sets), -1).sum(axis=0)
-        found.append(worth.T @ factors / len(others))
-    np.save(path, found)
-    return np.array(found)
-
-
 def by_sampling(model, background, X):
-    """The same values from 1,500 random walks, which leave an error of their own."""
+    """Shapley values (n, k, d) from one walk for each of 3,000 rows, which errs by about 1%."""
     predict, encoder = model._predictor_.quick_decisions(), model._predictor_.encoder
     used, players = np.unique(encoder.sources, return_inverse=True)
-    walks = Walks.of(encoder.transform(background[:1500]), players, predict)
-    found = np.zeros((len(X), walks.scores.shape[1], X.shape[1]))
-    for values, row in zip(found, encoder.transform(X)[:, None], strict=True):
-        for part in np.array_split(np.arange(1500), 150):
-            changes = walks[part].changes(row[None], predict(row)[None], predict)
-            values[:, used] += changes[0].sum(axis=0).T / 1500
-    return found
+    starts = np.tile(encoder.transform(background), (-(-3000 // len(background)), 1))
+    walks = Walks.of(starts, players, predict, seed=1000)
+    changes = changes_to(encoder.transform(X), walks, predict, CpuBackend(1))
+    values = np.zeros((len(X), changes.shape[3], X.shape[1]))
+    values[..., used] = changes.mean(axis=1).transpose(0, 2, 1)
+    return values
 
 
 def explain(tables, folder):
-    """Tables that can be cut to 3,000 rows, and those whose few columns allow brute force."""
-    show_header("Table", "Rows", "Columns", "Error", "ms a row", "Over TreeSHAP", "First call, s")
+    """On at most 3,000 training rows."""
+    times = "ms a row", "Over TreeSHAP", "First call, s"
+    show_header("Table", "Rows", "Columns", "Error", "Estimated", *times)
     for name, task, (X, y, X_test, _) in tables:
-        if len(y) < 3000 and X.shape[1] > 8:
-            continue
         kept = np.random.default_rng(0).permutation(len(y))[:3000]
         X, y = (X, y) if len(y) < 3000 else (X.iloc[kept], y[kept])
         model, rows = fitted(folder, name, task, X, y), X_test.sample(100, random_state=0)
@@ -194,14 +173,12 @@ def explain(tables, folder):
         numbers = as_numbers(pd.concat([X, rows]))
         peer = bare(trees(task, numbers[: len(y)], y), pred_contrib=True)
         theirs = after_warm_up(partial(peer, numbers[len(y) :])) / len(rows)
-        if X.shape[1] <= 8:
-            expected = by_definition(model, X, rows[:12], folder / f"{name}-shapley.npy")
-        else:
-            expected = by_sampling(model, X, rows[:12])
-        found = model.explain(rows[:12])[..., :-1].reshape(expected.shape)
-        miss = f"{np.linalg.norm(found - expected) / np.linalg.norm(expected):.1%}"
+        expected = by_sampling(model, X, rows[:24])
+        found = model.explain(rows[:24])[..., :-1].reshape(expected.shape)
+        miss = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+        errors = f"{miss:.1%}", f"{model._explainer_.explainer.error:.1%}"
         times = f"{1e3 * ours:.1f}", f"{ours / theirs:.1f}", f"{first:.1f}"
-        show(name, f"{len(y):,}", str(X.shape[1]), miss, *times)
+        show(name, f"{len(y):,}", str(X.shape[1]), *errors, *times)
 
 
 def main():

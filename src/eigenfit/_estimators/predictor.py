@@ -153,10 +153,11 @@ class Predictor(Stored):
         """Shapley values (n, k, n_columns + 1), with the base value last, for encoded blocks."""
         explainer, used = prepared.explainer, np.append(np.unique(self.encoder.sources), -1)
         if explainer.error is not None and explainer.error > PROMISED_ERROR:
+            remedy = "fit on fewer columns" if self.background else "explain the full model"
             warnings.warn(
-                f"The reasons add up exactly, but their division among the columns is off by about "
+                "The reasons add up exactly, but their division among the columns is off by about "
                 f"{explainer.error:.0%}, since many columns of this model interact. Rely only on "
-                "the largest reasons, or fit on fewer columns.",
+                f"the largest reasons, or {remedy}.",
                 UserWarning,
                 stacklevel=3,
             )

@@ -27,7 +27,7 @@ _FEWEST_PROBES, _MOST_PROBES = 24, 96
 _MOST_CANDIDATES, _MOST_CELLS = 8192, 2**24
 _MOST_CHOSEN, _MOST_CHOSEN_FROM = 512, 1024
 _OFFSET_ERROR, _MOST_OFFSET_WALKS = 0.006, 16384
-_RIDGES = 0.01, 0.15  # They keep the weights from fitting the probes' accidents.
+_RIDGES = 0.01, 0.1, 1.0  # They keep the weights from fitting the probes' accidents.
 _ROUNDS, _FEWEST_BATCHES = 3, 8
 _BALANCED_PLAYERS, _MOST_RIVALS = 8, 16
 
@@ -113,7 +113,9 @@ def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
         units = units_of(np.sum([trial.values for trial in trials], axis=0))
         scatters = np.sqrt([(trial.variance / units**2).sum() for trial in trials])
         choices, error = _allocate(trials, costs, units)
-        if error <= _TOLERATED_ERROR or work == _MOST_WORK or counts.max() == most_walks:
+        # Making a model to store must not take minutes for the sake of reasons alone.
+        is_slow = starts is not None and work * _FEWEST_PROBES > 2 * budget
+        if error <= _TOLERATED_ERROR or is_slow or work == _MOST_WORK or counts.max() == most_walks:
             break
     estimates = [trial.estimate(choice) for trial, choice in zip(trials, choices, strict=True)]
     return Explainer(estimates, np.sum([estimate.base for estimate in estimates], axis=0), error)
