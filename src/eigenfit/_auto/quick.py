@@ -1,5 +1,6 @@
 """A member's scores for the many made-up rows of Shapley values, to about three digits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,6 +11,7 @@ from eigenfit._auto.maps import ColumnMap, TableMap, TermMap
 from eigenfit._auto.members import Member
 from eigenfit._auto.unseen import TypicalLevels
 from eigenfit._backends import CpuBackend
+from eigenfit._backends.base import blocks
 from eigenfit._backends.mixed_tiles import MixedSums, Steps
 from eigenfit._backends.numba_tiles import STRIP
 from eigenfit._common import Array
@@ -48,10 +50,27 @@ def quick_parts(member: Member, k: int, typical: TypicalLevels | None) -> list[Q
 
 
 def _with_typical_levels(plain: QuickScores, typical: TypicalLevels) -> QuickScores:
-    """Walks start at training rows, so only their ends can have an unseen level."""
+    """As `TypicalLevels.averaged`, in fewer calls.
 
-    def averaged(predict: QuickScores | partial[Array], Z: Array) -> Array:
-        return typical.averaged(predict(Z), Z, predict)
+    Walks start at training rows, so only their ends can have an unseen level.
+    """
+    in_category = 1.0 * (typical.categories[:, None] == np.arange(typical.categories.max() + 1))
+
+    def averaged(predict: Callable[[Array], Array], Z: Array) -> Array:
+        has_unseen = ~(np.abs(Z) @ in_category).all(axis=1)
+        if not has_unseen.any():
+            return predict(Z)
+        rows, n_known = Z[has_unseen], np.count_nonzero(~has_unseen)
+        copies = np.where(typical.find_unseen(rows), typical.stand_ins[:, None], rows)
+        every = np.vstack([Z[~has_unseen], *copies])
+        batches = blocks(len(every), max(len(Z), len(copies)))
+        scores = np.concatenate([predict(every[batch]) for batch in batches])
+        means = np.empty((len(Z), *scores.shape[1:]))
+        means[~has_unseen] = scores[:n_known]
+        means[has_unseen] = (
+            scores[n_known:].reshape(len(copies), len(rows), *means.shape[1:]).mean(0)
+        )
+        return means
 
     def to_ends(paths: Paths, ends: Array) -> Array:
         return plain.along(paths._replace(ends=ends))

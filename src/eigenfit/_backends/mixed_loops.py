@@ -108,11 +108,12 @@ def list_updates(
 
     `mixed_tiles.Steps` describes the first four arguments. The `moves` of each player begin at its
     entry of `first_moves`. Each has a column, the other player that it depends on, its place in
-    `crossed` or else -1, and its side there. If a matrix M mixes the numbers, `gram` is ``M @ M.T``.
+    `crossed` or else -1, and its side there. If M mixes the numbers, `gram` is ``M @ M.T``.
 
     `places` gets the point that each step leads to. A walk that returns from far away would have
     lost its distances to rounding, so it goes on from a row of its own. Those are numbered after
-    the ends, and written to `restarts` while it has room. Returns the counts of points and of these.
+    the ends, and written to `restarts` while it has room. Returns how many points and restarts
+    there are.
     """
     d, n_categories = turns.shape[2], (ends.shape[1] - n_numbers) // 2
     row, order = np.empty(ends.shape[1]), np.empty(d, np.intp)

@@ -19,7 +19,7 @@ from eigenfit._explain.shapley import Estimate, Explainer, Explanation, QuickSco
 #: Errors are norms, as shares of the values' norm. Beyond this one, `explain` warns.
 PROMISED_ERROR = 0.05
 #: The error that is accepted rises with the work for a row, which is counted in kernel entries.
-_WORKS, _ERRORS = (3e6, 1.5e7, 5e7), (0.015, 0.03, 0.04)
+_WORKS, _ERRORS = (2e6, 1.2e7, 5e7), (0.02, 0.03, 0.04)
 _TOLERATED_ERROR = 0.045  # Beyond it, the choice is made again from more candidates.
 _MOST_WORK = 2e9
 _CHOICE_WORK = 5e9  # of the candidates' walks to all probes, unless the error needs more
@@ -101,7 +101,7 @@ def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
         # With counts that follow Neyman's allocation, work times squared error is `effort` squared.
         effort = float(scatters @ np.sqrt(costs)) + 1e-9
         affordable = effort * np.sqrt(_FEWEST_PROBES / budget)
-        error = np.clip(affordable, 0.6 * _ERRORS[0], _ERRORS[-1]) / 1.4**attempt
+        error = np.clip(affordable, 0.5 * _ERRORS[0], _ERRORS[-1]) / 1.4**attempt
         work = min((effort / error) ** 2, _MOST_WORK)
         counts = np.clip(work * scatters / np.sqrt(costs) / effort, 4, most_walks).astype(int)
         n_probes = min(budget / (counts @ costs), _MOST_CELLS / (counts.max() * n_cells))
@@ -262,7 +262,7 @@ def _allocate(trials: list[Trial], costs: Array, units: Array) -> tuple[list[Cho
     ]
     tables = list(zip(variances, works, strict=True))
     # Close to the least error, much more work would gain little.
-    good_enough = 1.04 * np.sqrt(sum(variance.min() for variance in variances))
+    good_enough = 1.02 * np.sqrt(sum(variance.min() for variance in variances))
     for price in np.geomspace(1e-6, 1e-16, 240):  # of work, in squared error
         picks = [int((variance + price * work).argmin()) for variance, work in tables]
         squared, work = np.sum([(v[j], w[j]) for (v, w), j in zip(tables, picks, strict=True)], 0)

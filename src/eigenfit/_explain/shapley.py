@@ -51,8 +51,7 @@ class Paths(NamedTuple):
 
     def evaluate(self, function: Callable[[Array], Array]) -> Array:
         """Scores (n, n_walks, 2, d - 1, k). A step that changes nothing is not evaluated."""
-        n_walks, _, d = self.turns.shape
-        order = np.argsort(self.turns)[..., :-1]
+        n_walks, order = len(self.starts), np.argsort(self.turns)[..., :-1]
         firsts = np.flatnonzero(np.diff(self.players, prepend=-1))
         differs = np.logical_or.reduceat(self.ends[:, None] != self.starts, firsts, axis=2)
         is_new = differs[:, np.arange(n_walks)[:, None, None], order]
