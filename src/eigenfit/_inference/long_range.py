@@ -17,7 +17,7 @@ from eigenfit.kernels._base import varying_leaves
 from eigenfit.kernels._radial import Radial, rescaled, with_free_size
 
 _LEAST_GAIN = 6.0  # in log evidence, for two more parameters
-_TRIAL_STEPS = 6
+_TRIAL_ROWS, _TRIAL_STEPS = 400, 8
 
 
 def with_long_range(single: Learner, spread: Array, spacing: float) -> Learner:
@@ -35,16 +35,18 @@ def with_long_range(single: Learner, spread: Array, spacing: float) -> Learner:
         return single
     # A single term comes out as rough as the rougher of two, which may be the short or the long.
     smoother = Matern(given.length_scale, 1.5) if getattr(given, "nu", None) == 0.5 else given
-    trials = []
+    few, trials = single.restarted(single.descent), []
+    few.use_rows(single.active[:_TRIAL_ROWS])
     for short, long_nu in ((smoother, 0.5), (given, 1.5)):
         long = with_free_size(Matern(np.multiply(learnt.length_scale, width), long_nu))
-        learner = continued(single, parameters.for_kernel(short + long))
+        learner = continued(few, parameters.for_kernel(short + long))
         factors = {min(spacing * each, 1.0) for each in (0.5, 2, 8)} | {min(1.0, width / 8)}
         starts = [_start(learner, single, factor) for factor in sorted(factors)]
         trials.append(min(starts, key=_value).descend(_TRIAL_STEPS))
     best = min(trials, key=_value)
-    if _value(best) > _value(single) + _LEAST_GAIN:
+    if _value(best) > few.objective(few.descent.point)[0] + _LEAST_GAIN / 2:
         return single
+    best.use_rows(single.active)
     return best if _value(best.descend(40)) < _value(single) - _LEAST_GAIN else single
 
 

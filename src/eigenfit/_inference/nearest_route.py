@@ -18,7 +18,7 @@ NEAREST = Plan(Nearest(), "all")
 def fit_nearest(task: Task, neighborhoods: NeighborhoodLearner) -> ProcessFit:
     learner = neighborhoods.finish()
     process = learner.process
-    posterior, held_out, log_evidence = Nearest().condition(task.problem(process), NEAREST)
+    posterior, held_out, log_evidence, *_ = Nearest().condition(task.problem(process), NEAREST)
     return ProcessFit(
         process,
         posterior,

@@ -23,6 +23,7 @@ from eigenfit.kernels._radial import is_automatic, rescaled
 FIRST_ROWS, _GROWTH = 240, 2.6
 FINEST_START = -3.5  # the log of a length scale over a typical distance
 _MOST_STARTS = 6
+_CLOSE = 5.0  # in log evidence, for a candidate to stay in the running
 _MOST_LOSS_PER_ROW = 1.0  # of log evidence, from one sample to the next
 # A rotation is tried once: on the largest sample up to this size, or on the last but one.
 _ROTATION_ROWS = 600
@@ -70,12 +71,11 @@ def learn(
         learners.sort(key=_value)
         if size > sizes[0]:
             # Few rows cannot show a function to be rough, so a close second gets another chance.
-            close = [each for each in learners[:2] if _value(each) < _value(learners[0]) + 5]
+            close = [each for each in learners[:2] if _value(each) < _value(learners[0]) + _CLOSE]
             kept = close if size <= 0.4 * thresholds.MOST_LEARNING_ROWS else learners[:1]
             learners = [_on_more_rows(each, size, finest) for each in kept or learners[:1]]
         if untried and next_size > most_for_rotation:
             best = min(learners, key=_value)
-            untried.sort(key=lambda parameters: parameters is not best.parameters)
             learners, untried = _rotated(best, untried) or learners, []
     return sorted(learners, key=_value)
 
@@ -88,19 +88,32 @@ def _may_rotate(candidates: list[Process], spread: Array) -> bool:
 
 
 def _rotated(best: Learner, candidates: list[KernelParameters]) -> list[Learner]:
-    """The candidates with rotated length scales, if the first of them, the best's, gains enough."""
+    """Learners with rotated length scales, if that gains enough for the best candidate.
 
-    def rotated(parameters: KernelParameters) -> KernelParameters:
-        return parameters.for_kernel(rescaled(parameters.given_kernel, "rotated"))
+    A tilted field seems rougher than it is, so the smoothness is then sought again from there.
+    """
 
-    first = continued(best, rotated(candidates[0]))
+    def rotated(learner: Learner, parameters: KernelParameters) -> Learner:
+        kernel = rescaled(parameters.given_kernel, "rotated")  # type: ignore[arg-type]
+        return continued(learner, parameters.for_kernel(kernel))
+
+    by_smoothness = sorted(candidates, key=lambda each: getattr(each.given_kernel, "nu", np.inf))
+    place = [each is best.parameters for each in by_smoothness].index(True)
+    first = rotated(best, by_smoothness[place])
     n_tilts = len(first.parameters.widths) - len(best.parameters.widths)
     # Most tables are not tilted, and two steps show that.
     if _value(first.descend(2)) > _value(best) - n_tilts / 2:
         return []
     if _value(first.descend(40)) > _value(best) - n_tilts * _LEAST_GAIN_OF_TILT:
         return []
-    return [first, *[continued(first, rotated(each)).descend(40) for each in candidates[1:]]]
+    learners = [first]
+    for others in (by_smoothness[place + 1 :], by_smoothness[:place][::-1]):
+        last = first
+        for parameters in others:
+            learners.append(last := rotated(last, parameters).descend(40))
+            if _value(last) > min(map(_value, learners)) + _CLOSE:
+                break
+    return learners
 
 
 def continued(learner: Learner, parameters: KernelParameters) -> Learner:

@@ -22,6 +22,7 @@ class Search:
     def __init__(self, X: Array, metric: Metric | None) -> None:
         self._metric, self._origin = metric, origin_of(X)
         self._tree = KDTree(self._points(X), 24, compact_nodes=False, balanced_tree=False)
+        self._smaller: tuple[Array, Search] | None = None  # of the early rows, and their positions
 
     @property
     def metric(self) -> Metric:
@@ -66,8 +67,9 @@ class Search:
         early = (ranks[rows] < n_first) & (n_first > k)
         if early.any():
             first = np.flatnonzero(ranks < n_first)
-            smaller = Search(self._tree.data[first], None)
-            near = smaller._earlier(
+            if not (self._smaller and np.array_equal(self._smaller[0], first)):
+                self._smaller = first, Search(self._tree.data[first], None)
+            near = self._smaller[1]._earlier(
                 first.searchsorted(rows[early]), copy_radii[early], k, ranks[first], backend
             )
             nearest[:, early] = np.where(near < 0, -1, first[near])
