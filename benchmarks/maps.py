@@ -32,7 +32,7 @@ def read_satellite(folder):
 
 
 def scores(model, X, y):
-    """The RMSE, the CRPS of a normal with the 95% interval's width, and that interval's coverage."""
+    """The RMSE, the CRPS of a normal as wide as the 95% interval, and that interval's coverage."""
     low, high = model.predict_interval(X, coverage=0.95).T
     errors, deviation = y - model.predict(X), (high - low) / (2 * norm.ppf(0.975))
     z = errors / deviation

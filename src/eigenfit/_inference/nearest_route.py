@@ -1,5 +1,7 @@
 """When a Gaussian process takes the nearest-neighbour solver, and its fit by that solver."""
 
+import numpy as np
+
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.rows import Rows
 from eigenfit._inference.evidence import condition
@@ -18,7 +20,10 @@ NEAREST = Plan(Nearest(), "all")
 def fit_nearest(task: Task, neighborhoods: NeighborhoodLearner) -> ProcessFit:
     learner = neighborhoods.finish()
     process = learner.process
-    posterior, held_out, log_evidence, *_ = Nearest().condition(task.problem(process), NEAREST)
+    posterior, held_out, log_evidence, variance, _ = Nearest().condition(
+        task.problem(process), NEAREST
+    )
+    assert variance is not None
     return ProcessFit(
         process,
         posterior,
@@ -26,6 +31,7 @@ def fit_nearest(task: Task, neighborhoods: NeighborhoodLearner) -> ProcessFit:
         log_evidence,
         held_out.rows,
         held_out.rows.Y - held_out.residuals,
+        np.broadcast_to(variance[:, None], held_out.residuals.shape),
         n_steps=learner.descent.n_steps,
         learner=learner,
     )

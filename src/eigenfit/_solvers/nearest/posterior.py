@@ -143,17 +143,18 @@ class NearestPosterior(Posterior):
         return scaled
 
     def mean(self, X: Any, backend: Backend) -> Array:
-        return self._mean(X, self.places(backend), backend)
-
-    def _mean(self, X: Array, places: Places, backend: Backend, near: Array | None = None) -> Array:
-        def predict(X: Array, near: Array, kriging: Kriging) -> Array:
-            return kriging.mix(places.residuals[near])
-
-        return self._for_blocks(predict, X, places, backend, near) + self.trend(X) @ self.trend_coef
+        places = self.places(backend)
+        mean = self._for_blocks(
+            lambda _, near, k: k.mix(places.residuals[near]), X, places, backend
+        )
+        return mean + self.trend(X) @ self.trend_coef
 
     def marginals(self, X: Any, backend: Backend) -> tuple[Array, Array]:
-        places = self.places(backend)
+        return self._marginals(X, self.places(backend), backend)
 
+    def _marginals(
+        self, X: Array, places: Places, backend: Backend, near: Array | None = None
+    ) -> tuple[Array, Array]:
         def predict(X: Array, near: Array, kriging: Kriging) -> Array:
             of_trend = self._trend_errors(X, places, near, kriging)
             variance = kriging.variance + (of_trend**2).sum(axis=1)
@@ -161,18 +162,21 @@ class NearestPosterior(Posterior):
                 variance += places.knots.variances(kriging.weights, near)
             return np.column_stack([kriging.mix(places.residuals[near]), variance])
 
-        mean, variance = np.hsplit(self._for_blocks(predict, X, places, backend), [-1])
+        mean, variance = np.hsplit(self._for_blocks(predict, X, places, backend, near), [-1])
         mean = mean + self.trend(X) @ self.trend_coef
         return mean, np.broadcast_to(variance * self.units**2, mean.shape)
 
     def held_out(self, which: Array, groups: Array | None, backend: Backend) -> Array:
-        """The means (n, k) at some of the centres, each without itself and its group.
+        """The means (n, k) at some of the centres, each without itself and its group."""
+        return self.held_out_marginals(which, groups, backend)[0]
 
-        The knots have seen those, and so take no part.
-        """
+    def held_out_marginals(
+        self, which: Array, groups: Array | None, backend: Backend
+    ) -> tuple[Array, Array]:
+        """Those means and their variances. The knots have seen all rows, and so take no part."""
         allowed = np.not_equal if groups is None else lambda i, j: groups[i] != groups[j]
         near = self._search.others(which, thresholds.NEIGHBORS, allowed, CpuBackend(backend.n_jobs))
-        return self._mean(self.centers[which], self._rows, backend, near)
+        return self._marginals(self.centers[which], self._rows, backend, near)
 
     def _errors(self, X: Array, backend: Backend) -> Errors:
         places = self.places(backend)

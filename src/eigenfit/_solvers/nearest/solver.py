@@ -38,8 +38,9 @@ class Nearest(Solver):
         search = Search(data.rows().X, Metric.of(problem.kernel, data.n_columns))
         posterior, log_evidence = condition_on_neighbors(problem, search, thresholds.NEAREST_SAMPLE)
         rows = data.rows(np.sort(data.order[-thresholds.NEAREST_SAMPLE :]))
-        predicted = posterior.held_out(rows.ids, problem.groups, problem.backend)
-        return Conditioned(posterior.with_knots(), HeldOut(rows, rows.Y - predicted), log_evidence)
+        mean, variance = posterior.held_out_marginals(rows.ids, problem.groups, problem.backend)
+        held_out = HeldOut(rows, rows.Y - mean)
+        return Conditioned(posterior.with_knots(), held_out, log_evidence, variance[:, 0])
 
 
 def condition_on_neighbors(
