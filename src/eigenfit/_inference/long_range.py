@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from eigenfit._common import Array
+from eigenfit._data.rows import Rows
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.starts import continued
@@ -16,12 +17,12 @@ from eigenfit.kernels import Matern
 from eigenfit.kernels._base import varying_leaves
 from eigenfit.kernels._radial import Radial, rescaled, with_free_size
 
-_LEAST_GAIN = 6.0  # in log evidence, for two more parameters
+_LEAST_GAIN = 4.0  # in log evidence, beyond one for each parameter
 _TRIAL_ROWS, _TRIAL_STEPS = 400, 8
 
 
-def with_long_range(single: Learner, spread: Array, spacing: float) -> Learner:
-    """The learner of a short and a long term if they are clearly likelier, or else `single`.
+def with_long_range(single: Learner, rows: Rows, spread: Array, spacing: float) -> Learner | None:
+    """The learner of a short and a long term, if these rows clearly prefer them to `single`.
 
     The long term keeps the proportions of the single one's length scales. `spacing` is the distance
     between neighbours, in those length scales.
@@ -32,22 +33,24 @@ def with_long_range(single: Learner, spread: Array, spacing: float) -> Learner:
     assert isinstance(given, Radial) and isinstance(learnt, Radial)
     width = float(np.linalg.norm(spread / learnt._reach))
     if not 0 < spacing < width / 8:
-        return single
+        return None
     # A single term comes out as rough as the rougher of two, which may be the short or the long.
     smoother = Matern(given.length_scale, 1.5) if getattr(given, "nu", None) == 0.5 else given
-    few, trials = single.restarted(single.descent), []
-    few.use_rows(single.active[:_TRIAL_ROWS])
+    trials, few, everything = [], single.restarted(single.descent), np.arange(len(rows))
+    few.use_rows(everything[:_TRIAL_ROWS], rows)
     for short, long_nu in ((smoother, 0.5), (given, 1.5)):
         long = with_free_size(Matern(np.multiply(learnt.length_scale, width), long_nu))
-        learner = continued(few, parameters.for_kernel(short + long))
+        learner = continued(few, short + long)
         factors = {min(spacing * each, 1.0) for each in (0.5, 2, 8)} | {min(1.0, width / 8)}
         starts = [_start(learner, single, factor) for factor in sorted(factors)]
         trials.append(min(starts, key=_value).descend(_TRIAL_STEPS))
     best = min(trials, key=_value)
-    if _value(best) > few.objective(few.descent.point)[0] + _LEAST_GAIN / 2:
-        return single
-    best.use_rows(single.active)
-    return best if _value(best.descend(40)) < _value(single) - _LEAST_GAIN else single
+    point, least_gain = single.descent.point, _LEAST_GAIN + len(single.descent.point)
+    if _value(best) > few.objective(point)[0] + _LEAST_GAIN:
+        return None
+    for learner in (few, best):
+        learner.use_rows(everything)
+    return best if _value(best.descend(40)) < few.objective(point)[0] - least_gain else None
 
 
 def _value(learner: Learner) -> float:

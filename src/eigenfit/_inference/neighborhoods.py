@@ -14,16 +14,18 @@ from eigenfit._inference.evidence import condition
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.long_range import with_long_range
 from eigenfit._inference.process import Process
-from eigenfit._inference.starts import FINEST_START, FIRST_ROWS, learn
+from eigenfit._inference.starts import FINEST_START, FIRST_ROWS, learn, with_other_smoothness
 from eigenfit._inference.task import Task
 from eigenfit._solvers.nearest.geometry import Metric
 from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.nearest.search import Search
 from eigenfit._solvers.nearest.solver import condition_on_neighbors
 from eigenfit._solvers.nearest.vecchia import Neighborhoods, sample_neighborhoods
+from eigenfit.kernels._base import varying_leaves
 
 _MOST_DISTORTION = 1.5  # of the scales against those that chose the neighbours
 _MOST_SEARCHES = 3
+_MOST_LOSS_PER_ROW = 0.01  # of log evidence at the rows' full density, for a long range's sake
 
 
 def coarse_learner(task: Task) -> Learner:
@@ -36,11 +38,16 @@ def held_out_error(rows: Rows, predicted: Array) -> float:
     return mean_square(rows.Y - predicted, capped(rows.w))
 
 
+def _has_terms(process: Process) -> bool:
+    """Whether it has parts for several scales. A single one serves best if it fits the finest."""
+    return len(varying_leaves(process.kernel)) > 1
+
+
 def _spacing(rows: Neighborhoods, metric: Metric, which: int) -> float:
-    """The distance to that neighbour, for a typical row at the table's full density."""
+    """The distance to that neighbour, for a typical row."""
     others = rows.among.X[rows.near[min(which, len(rows.near) - 1)]]
     gaps = metric.points(rows.X, rows.X[0]) - metric.points(others, rows.X[0])
-    return float(np.quantile(np.linalg.norm(gaps, axis=1), 0.3))
+    return float(np.median(np.linalg.norm(gaps, axis=1)))
 
 
 class NeighborhoodLearner:
@@ -62,13 +69,13 @@ class NeighborhoodLearner:
     def _metric(self, process: Process) -> Metric:
         return Metric.of(process.kernel, self._rows.X.shape[1])
 
-    def _neighborhoods(self, n: int) -> Neighborhoods:
+    def _neighborhoods(self, n: int, at_all_scales: bool) -> Neighborhoods:
         arguments = self._coarse.trend, self._search, n, self._task.seed, self._host
-        return sample_neighborhoods(self._rows, self._order, *arguments)[0]
+        return sample_neighborhoods(self._rows, self._order, *arguments, at_all_scales)[0]
 
     def _learn_roughly(self) -> Learner:
         task, scales = self._task, self._search.metric.column_scales
-        rows = self._neighborhoods(thresholds.MOST_LEARNING_ROWS // 3)
+        rows = self._neighborhoods(thresholds.MOST_LEARNING_ROWS // 3, _has_terms(self._coarse))
         # Starts keep the proportions of the scales, and reach down to the spacing of the rows.
         widest = np.max(task.data.spread / scales)
         units = np.where(np.isfinite(scales), scales, 0) * widest
@@ -100,18 +107,44 @@ class NeighborhoodLearner:
         )
 
     def finish(self) -> Learner:
-        """Learn from more neighbourhoods, which are sought anew while the scales change much."""
-        learner, task = self._learner, self._task
-        if len(task.candidates) > 1:  # The kernel is "auto".
-            assert isinstance(learner.rows, Neighborhoods)
-            spacing = _spacing(learner.rows, self._metric(learner.process), 3)
-            learner = with_long_range(learner, task.data.spread, spacing)
-        for turn in range(_MOST_SEARCHES * bool(len(learner.parameters.widths))):
-            if self._search.distortion(metric := self._metric(learner.process)) > _MOST_DISTORTION:
-                self._search = Search(self._rows.X, metric)
-            elif turn:
-                break
-            rows = self._neighborhoods(thresholds.MOST_LEARNING_ROWS)
-            learner.use_rows(np.arange(len(rows)), rows)
-            learner.descend(40)
+        """Add a long range to "auto" if the rows show one, and learn from more neighbourhoods."""
+        learner, n = self._learner, thresholds.MOST_LEARNING_ROWS
+        if not len(learner.parameters.widths):
+            return learner
+        if len(candidates := self._task.candidates) > 1:
+            distortion = 1.0
+            for _ in range(_MOST_SEARCHES - 1):
+                if (change := self._search_anew(learner)) > 1:
+                    self._descend(learner, n // 3)
+                    distortion *= change
+            if distortion > _MOST_DISTORTION**3:  # Other neighbours had chosen the smoothness.
+                learner = with_other_smoothness(learner, candidates)[0]
+            learner = self._with_long_range(learner)
+        for turn in range(_MOST_SEARCHES):
+            if self._search_anew(learner) > 1 or not turn:
+                self._descend(learner, n)
         return learner
+
+    def _search_anew(self, learner: Learner) -> float:
+        """If the scales have changed much since they chose the neighbours: how much, or else 1."""
+        metric = self._metric(learner.process)
+        if (distortion := self._search.distortion(metric)) <= _MOST_DISTORTION:
+            return 1.0
+        self._search = Search(self._rows.X, metric)
+        return distortion
+
+    def _descend(self, learner: Learner, n: int) -> None:
+        rows = self._neighborhoods(n, _has_terms(learner.process))
+        learner.use_rows(np.arange(len(rows)), rows)
+        learner.descend(40)
+
+    def _with_long_range(self, single: Learner) -> Learner:
+        dense, metric = single.rows, self._metric(single.process)
+        assert isinstance(dense, Neighborhoods)
+        rows, spread = self._neighborhoods(len(dense), True), self._task.data.spread
+        if not (both := with_long_range(single, rows, spread, _spacing(dense, metric, 3))):
+            return single
+        check = both.restarted(both.descent)
+        check.use_rows(single.active, dense)
+        loss = check.objective(both.descent.point)[0] - single.descent.value
+        return both if loss < _MOST_LOSS_PER_ROW * len(dense) else single

@@ -111,7 +111,8 @@ class KernelParameters(Parameterization):
 
     def places_of(self, other: "KernelParameters") -> Array:
         """Where each entry of another's vector lies in this one. Names are matched in order."""
-        unmatched, places = list(self.items), []
+        unmatched = list(self.items)
+        places: list[int] = []
         for item in other.items:
             names = [each.learnable.name for each in unmatched]
             first = unmatched.pop(names.index(item.learnable.name)).entries.start

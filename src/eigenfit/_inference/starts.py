@@ -4,8 +4,10 @@ Small samples are cheap, so they try several starts and candidates. Each larger 
 there with the curvature that is already known, and needs only a few steps.
 """
 
+import sys
 from dataclasses import replace
 from itertools import islice, pairwise, permutations, product
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +20,8 @@ from eigenfit._inference.bfgs import Descent
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.process import Process
-from eigenfit.kernels._radial import is_automatic, rescaled
+from eigenfit.kernels import Kernel
+from eigenfit.kernels._radial import Radial, is_automatic, rescaled
 
 FIRST_ROWS, _GROWTH = 240, 2.6
 FINEST_START = -3.5  # the log of a length scale over a typical distance
@@ -28,6 +31,7 @@ _MOST_LOSS_PER_ROW = 1.0  # of log evidence, from one sample to the next
 # A rotation is tried once: on the largest sample up to this size, or on the last but one.
 _ROTATION_ROWS = 600
 _LEAST_GAIN_OF_TILT = 4.0  # in log evidence. Chance gives that to one fit in 200.
+_FEW_ROWS = 20  # On so few, chance gives far more, and twice the gain is asked for.
 
 
 def learn(
@@ -51,10 +55,8 @@ def learn(
     while sizes[0] > 1.3 * FIRST_ROWS:
         sizes.insert(0, max(int(sizes[0] / _GROWTH), FIRST_ROWS))
     learners: list[Learner] = []
-    choices = [
-        KernelParameters(p, learns_noise, rows.X[:200], spread, variance) for p in candidates
-    ]
-    for parameters in choices:
+    for process in candidates:
+        parameters = KernelParameters(process, learns_noise, rows.X[:200], spread, variance)
         learner = Learner(parameters, rows, np.arange(sizes[0]), backend)
         if not len(parameters.widths):
             return [learner]
@@ -65,18 +67,18 @@ def learn(
             learners.append(learner.descend(100))
             continue
         learners.append(_from_several_starts(learner, learners[0] if learners else None, finest))
-    untried = choices if _may_rotate(candidates, spread) else []
+    may_rotate = _may_rotate(candidates, spread)
     most_for_rotation = max(_ROTATION_ROWS, 0.4 * len(rows))
-    for size, next_size in pairwise([*sizes, np.inf]):
+    for size, next_size in pairwise([*sizes, sys.maxsize]):
         learners.sort(key=_value)
         if size > sizes[0]:
             # Few rows cannot show a function to be rough, so a close second gets another chance.
             close = [each for each in learners[:2] if _value(each) < _value(learners[0]) + _CLOSE]
             kept = close if size <= 0.4 * thresholds.MOST_LEARNING_ROWS else learners[:1]
             learners = [_on_more_rows(each, size, finest) for each in kept or learners[:1]]
-        if untried and next_size > most_for_rotation:
+        if may_rotate and next_size > most_for_rotation:
             best = min(learners, key=_value)
-            learners, untried = _rotated(best, untried) or learners, []
+            learners, may_rotate = _rotated(best, candidates) or learners, False
     return sorted(learners, key=_value)
 
 
@@ -87,38 +89,50 @@ def _may_rotate(candidates: list[Process], spread: Array) -> bool:
     return len(kernels) > 1 and are_plain and len(spread) in (2, 3) and bool(spread.all())
 
 
-def _rotated(best: Learner, candidates: list[KernelParameters]) -> list[Learner]:
+def _rotated(best: Learner, candidates: list[Process]) -> list[Learner]:
     """Learners with rotated length scales, if that gains enough for the best candidate.
 
-    A tilted field seems rougher than it is, so the smoothness is then sought again from there.
+    A tilted field seems rougher than it is, so the smoothness is then sought again.
     """
-
-    def rotated(learner: Learner, parameters: KernelParameters) -> Learner:
-        kernel = rescaled(parameters.given_kernel, "rotated")  # type: ignore[arg-type]
-        return continued(learner, parameters.for_kernel(kernel))
-
-    by_smoothness = sorted(candidates, key=lambda each: getattr(each.given_kernel, "nu", np.inf))
-    place = [each is best.parameters for each in by_smoothness].index(True)
-    first = rotated(best, by_smoothness[place])
+    first = continued(best, rescaled(_given_kernel(best), "rotated"))
     n_tilts = len(first.parameters.widths) - len(best.parameters.widths)
     # Most tables are not tilted, and two steps show that.
     if _value(first.descend(2)) > _value(best) - n_tilts / 2:
         return []
-    if _value(first.descend(40)) > _value(best) - n_tilts * _LEAST_GAIN_OF_TILT:
+    least_gain = n_tilts * _LEAST_GAIN_OF_TILT * (1 + _FEW_ROWS / len(best.active))
+    if _value(first.descend(40)) > _value(best) - least_gain:
         return []
-    learners = [first]
-    for others in (by_smoothness[place + 1 :], by_smoothness[:place][::-1]):
+    return with_other_smoothness(first, candidates)
+
+
+def with_other_smoothness(first: Learner, candidates: list[Process]) -> list[Learner]:
+    """It and its smoother and rougher candidates, for as long as they keep up. The best is first."""
+
+    def smoothness(kernel: Kernel) -> float:
+        return getattr(kernel, "nu", np.inf)
+
+    own, learners = _given_kernel(first), [first]
+    kernels: list[Any] = sorted((each.kernel for each in candidates), key=smoothness)
+    place = [*map(smoothness, kernels)].index(smoothness(own))
+    for others in (kernels[place + 1 :], kernels[:place][::-1]):
         last = first
-        for parameters in others:
-            learners.append(last := rotated(last, parameters).descend(40))
-            if _value(last) > min(map(_value, learners)) + _CLOSE:
+        for kernel in others:
+            learners.append(last := continued(last, rescaled(kernel, own.length_scale)))
+            if _value(last.descend(40)) > min(map(_value, learners)) + _CLOSE:
                 break
-    return learners
+    return sorted(learners, key=_value)
 
 
-def continued(learner: Learner, parameters: KernelParameters) -> Learner:
+def _given_kernel(learner: Learner) -> Radial:
+    assert isinstance(learner.parameters, KernelParameters)
+    assert isinstance(learner.parameters.given_kernel, Radial)
+    return learner.parameters.given_kernel
+
+
+def continued(learner: Learner, kernel: Kernel) -> Learner:
     """A learner of a kernel that has the same parameters and maybe more, which start at 0."""
     assert isinstance(learner.parameters, KernelParameters)
+    parameters = learner.parameters.for_kernel(kernel)
     old, places = learner.descent, parameters.places_of(learner.parameters)
     point, inverse_hessian = np.zeros(len(parameters.widths)), None
     point[places] = old.point

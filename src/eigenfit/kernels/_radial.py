@@ -83,7 +83,7 @@ class Radial(Kernel):
         return np.where(spread > 0, spread * typical_distance * factor, np.inf)
 
     def _learnables(self, spread: Array) -> Iterator[Learnable]:
-        if vars(self).pop("_has_free_size_", False):
+        if self.__dict__.pop("_has_free_size_", False):
             start, shape = np.log(self._reach), np.asarray(self.length_scale)
             yield rotation.Multiple("length_scale", start, SCALE_STD, of=shape)
         if not self._is_automatic:
@@ -110,6 +110,7 @@ class Radial(Kernel):
         if sparse.issparse(X):
             return super().gradient(X, Z, weights, names)
         inverse = self._inverse_scale()
+        slopes: Any
         if len(X) == 1:
             slopes = slopes_from_point(X[0], Z, inverse, weights[0], self._profile)
         elif self._is_rotated:
@@ -248,7 +249,7 @@ def rescaled(kernel: Radial, length_scale: Array | float | str) -> Radial:
 def with_free_size(kernel: Radial) -> Radial:
     """The kernel, of whose length scales the GP estimators then learn one common factor."""
     kernel = copy(kernel)
-    vars(kernel)["_has_free_size_"] = True
+    kernel.__dict__["_has_free_size_"] = True
     return kernel
 
 

@@ -37,12 +37,14 @@ def place_knots(X: Array, search: Search) -> Array | None:
     probes = X[np.linspace(0, len(X) - 1, _N_PROBES).astype(np.intp)]
     radius = float(np.median(search.distances(probes, k)))
     widths = np.sort((high - low) / search.metric.column_scales)[::-1]
-    d = max(np.count_nonzero(widths > radius), 1)
+    d = max(int(np.sum(widths > radius)), 1)
     if d > _MOST_DIMENSIONS or not radius:
         return None
     least_depth = radius * _EMPTY_SHARE ** (1 / d)
-    n_wanted = np.prod(widths[:d] / (_SPACING * least_depth)) * 4 ** (d == 1)
-    indices = np.arange(min(int(n_wanted), _MOST_CANDIDATES))
+    # Along a line a neighbourhood is long, and a gap would otherwise get hardly any knot.
+    spacing = least_depth * (_SPACING if d > 1 else _SPACING / 4)
+    n_wanted = np.prod(widths[:d] / spacing)
+    indices = np.arange(int(min(n_wanted, _MOST_CANDIDATES)))
     order = np.argsort((low - high) / search.metric.column_scales, kind="stable")
     candidates = np.empty((len(indices), X.shape[1]))
     candidates[:, order] = _kronecker_sequence(len(indices), d, X.shape[1])

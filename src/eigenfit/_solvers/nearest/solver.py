@@ -51,7 +51,9 @@ def condition_on_neighbors(
     assert trend is not None and problem.regs is not None
     rows, host = data.rows(), CpuBackend(problem.backend.n_jobs)
     rows, noise = replace(rows, w=rows.w / rows.w.sum()), float(problem.regs[0])
-    sample, counts = sample_neighborhoods(rows, data.order, trend, search, n, problem.seed, host)
+    sample, counts = sample_neighborhoods(
+        rows, data.order, trend, search, n, problem.seed, host, True
+    )
     evidence = VecchiaEvidence(kernel, trend, noise, sample, host)
     fitted_trend = evidence.trend_coef, evidence.trend_root
     posterior = NearestPosterior.of(kernel, trend, noise, rows, *fitted_trend, search)

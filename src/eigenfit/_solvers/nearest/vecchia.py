@@ -21,7 +21,7 @@ from eigenfit._solvers.nearest.search import Search
 from eigenfit._solvers.trend import Trend, TrendElimination
 from eigenfit.kernels import Kernel
 
-_EARLY_SHARE = 0.5
+_EARLY_SHARE, _EARLY_SHARE_AT_ALL_SCALES = 0.05, 0.5
 
 
 @dataclass(frozen=True)
@@ -41,19 +41,26 @@ class Neighborhoods(Rows):
 
 
 def sample_neighborhoods(
-    rows: Rows, order: Array, trend: Trend, search: Search, n: int, seed: int, backend: Backend
+    rows: Rows,
+    order: Array,
+    trend: Trend,
+    search: Search,
+    n: int,
+    seed: int,
+    backend: Backend,
+    at_all_scales: bool = False,
 ) -> tuple[Neighborhoods, Array]:
     """About n rows in random order, and how many rows each stands for.
 
-    The earlier a row is in the `order`, the further away are its neighbours. Half of the sample is
-    spread evenly over the logarithm of that rank, so that it shows every scale up to the whole
-    table's. It also has the rows at the extremes of the trend's columns.
+    The earlier a row is in the `order`, the further away are its neighbours. Part of the sample is
+    spread evenly over the logarithm of that rank, and shows the long range and the trend. With
+    `at_all_scales` that part is a half. It also has the rows at the extremes of the trend's columns.
     """
     m = len(rows)
     columns = rows.X[:, trend.columns]
     ranks = np.empty_like(order)
     ranks[order] = np.arange(m)
-    chances = _chances(m, n)
+    chances = _chances(m, n, n * (_EARLY_SHARE_AT_ALL_SCALES if at_all_scales else _EARLY_SHARE))
     chances[ranks[columns.argmin(axis=0)]] = chances[ranks[columns.argmax(axis=0)]] = 1
     taken = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
     taken = np.random.default_rng(seed).permutation(taken)
@@ -62,11 +69,10 @@ def sample_neighborhoods(
     return Neighborhoods(**vars(rows[chosen]), near=near, among=rows), 1 / chances[taken]
 
 
-def _chances(m: int, n: int) -> Array:
+def _chances(m: int, n: int, n_early: float) -> Array:
     """Of each rank. They add up to about n."""
     if m <= n:
         return np.ones(m)
-    n_early = n * _EARLY_SHARE
     n_certain = n_early
     for _ in range(8):
         n_certain = n_early / (1 + np.log(m / n_certain))
