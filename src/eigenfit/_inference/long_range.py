@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from eigenfit._common import Array
-from eigenfit._data.rows import Rows
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.starts import continued
@@ -17,40 +16,39 @@ from eigenfit.kernels import Matern
 from eigenfit.kernels._base import varying_leaves
 from eigenfit.kernels._radial import Radial, rescaled, with_free_size
 
-_LEAST_GAIN = 4.0  # in log evidence, beyond one for each parameter
-_TRIAL_ROWS, _TRIAL_STEPS = 400, 8
+_LEAST_GAIN = 4.0  # in log evidence
+_TRIAL_STEPS = 8
 
 
-def with_long_range(single: Learner, rows: Rows, spread: Array, spacing: float) -> Learner | None:
-    """The learner of a short and a long term, if these rows clearly prefer them to `single`.
+def with_long_range(single: Learner, fine: Radial, spread: Array, spacing: float) -> Learner | None:
+    """The learner of a short and a long term, if they are clearly likelier than `single`.
 
-    The long term keeps the proportions of the single one's length scales. `spacing` is the distance
-    between neighbours, in those length scales.
+    They are tried on its active rows, and judged on all of its rows. The long term keeps the
+    proportions of its length scales. `fine` is the candidate that suits close neighbours, and
+    `spacing` is the distance between those, in the single term's length scales.
     """
-    parameters = single.parameters
-    assert isinstance(parameters, KernelParameters)
-    given, ((learnt, _),) = parameters.given_kernel, varying_leaves(single.process.kernel)
-    assert isinstance(given, Radial) and isinstance(learnt, Radial)
+    ((learnt, _),) = varying_leaves(single.process.kernel)
+    assert isinstance(learnt, Radial)
     width = float(np.linalg.norm(spread / learnt._reach))
     if not 0 < spacing < width / 8:
         return None
-    # A single term comes out as rough as the rougher of two, which may be the short or the long.
-    smoother = Matern(given.length_scale, 1.5) if getattr(given, "nu", None) == 0.5 else given
-    trials, few, everything = [], single.restarted(single.descent), np.arange(len(rows))
-    few.use_rows(everything[:_TRIAL_ROWS], rows)
-    for short, long_nu in ((smoother, 0.5), (given, 1.5)):
+    # One term comes out as rough as the rougher of two, which may be the short or the long.
+    smoother = Matern(fine.length_scale, 1.5) if getattr(fine, "nu", None) == 0.5 else fine
+    factors = {min(spacing * each, 1.0) for each in (0.5, 2, 8)} | {min(1.0, width / 8)}
+    trials = []
+    for short, long_nu in ((smoother, 0.5), (fine, 1.5)):
         long = with_free_size(Matern(np.multiply(learnt.length_scale, width), long_nu))
-        learner = continued(few, short + long)
-        factors = {min(spacing * each, 1.0) for each in (0.5, 2, 8)} | {min(1.0, width / 8)}
+        learner = continued(single, short + long)
         starts = [_start(learner, single, factor) for factor in sorted(factors)]
         trials.append(min(starts, key=_value).descend(_TRIAL_STEPS))
-    best = min(trials, key=_value)
-    point, least_gain = single.descent.point, _LEAST_GAIN + len(single.descent.point)
-    if _value(best) > few.objective(point)[0] + _LEAST_GAIN:
+    best, rival = min(trials, key=_value), single.restarted(single.descent)
+    if _value(best) > _value(single) + _LEAST_GAIN / 2:
         return None
-    for learner in (few, best):
-        learner.use_rows(everything)
-    return best if _value(best.descend(40)) < few.objective(point)[0] - least_gain else None
+    for learner in (best, rival):
+        learner.use_rows(np.arange(len(single.rows)))
+    least_gain = _LEAST_GAIN + len(rival.descent.point)  # The rival is not fitted to all the rows.
+    is_likelier = _value(best.descend(40)) < rival.objective(rival.descent.point)[0] - least_gain
+    return best if is_likelier else None
 
 
 def _value(learner: Learner) -> float:

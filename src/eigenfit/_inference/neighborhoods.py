@@ -14,7 +14,13 @@ from eigenfit._inference.evidence import condition
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.long_range import with_long_range
 from eigenfit._inference.process import Process
-from eigenfit._inference.starts import FINEST_START, FIRST_ROWS, learn, with_other_smoothness
+from eigenfit._inference.starts import (
+    FINEST_START,
+    FIRST_ROWS,
+    given_kernel,
+    learn,
+    with_other_smoothness,
+)
 from eigenfit._inference.task import Task
 from eigenfit._solvers.nearest.geometry import Metric
 from eigenfit._solvers.nearest.posterior import NearestPosterior
@@ -25,6 +31,7 @@ from eigenfit.kernels._base import varying_leaves
 
 _MOST_DISTORTION = 1.5  # of the scales against those that chose the neighbours
 _MOST_SEARCHES = 3
+_TRIAL_ROWS = 400  # neighbourhoods at all scales, on which kernels for a long range are tried
 _MOST_LOSS_PER_ROW = 0.01  # of log evidence at the rows' full density, for a long range's sake
 
 
@@ -36,11 +43,6 @@ def coarse_learner(task: Task) -> Learner:
 
 def held_out_error(rows: Rows, predicted: Array) -> float:
     return mean_square(rows.Y - predicted, capped(rows.w))
-
-
-def _has_terms(process: Process) -> bool:
-    """Whether it has parts for several scales. A single one serves best if it fits the finest."""
-    return len(varying_leaves(process.kernel)) > 1
 
 
 def _spacing(rows: Neighborhoods, metric: Metric, which: int) -> float:
@@ -64,6 +66,8 @@ class NeighborhoodLearner:
         self._task, self._coarse, self._host = task, coarse, CpuBackend(task.backend.n_jobs)
         self._rows, self._order = task.in_units(task.data.rows()), task.data.order
         self._search = Search(self._rows.X, self._metric(coarse))
+        # A kernel that cannot fit all scales predicts best if it fits the finest.
+        self._at_all_scales = len(varying_leaves(coarse.kernel)) > 1
         self._learner = self._learn_roughly()
 
     def _metric(self, process: Process) -> Metric:
@@ -71,11 +75,13 @@ class NeighborhoodLearner:
 
     def _neighborhoods(self, n: int, at_all_scales: bool) -> Neighborhoods:
         arguments = self._coarse.trend, self._search, n, self._task.seed, self._host
-        return sample_neighborhoods(self._rows, self._order, *arguments, at_all_scales)[0]
+        rows = sample_neighborhoods(self._rows, self._order, *arguments, at_all_scales)[0]
+        is_trial = n < thresholds.MOST_LEARNING_ROWS  # Fewer neighbours then halve the work.
+        return replace(rows, near=rows.near[: thresholds.NEIGHBORS // 3]) if is_trial else rows
 
     def _learn_roughly(self) -> Learner:
         task, scales = self._task, self._search.metric.column_scales
-        rows = self._neighborhoods(thresholds.MOST_LEARNING_ROWS // 3, _has_terms(self._coarse))
+        rows = self._neighborhoods(thresholds.MOST_LEARNING_ROWS // 3, self._at_all_scales)
         # Starts keep the proportions of the scales, and reach down to the spacing of the rows.
         widest = np.max(task.data.spread / scales)
         units = np.where(np.isfinite(scales), scales, 0) * widest
@@ -134,17 +140,27 @@ class NeighborhoodLearner:
         return distortion
 
     def _descend(self, learner: Learner, n: int) -> None:
-        rows = self._neighborhoods(n, _has_terms(learner.process))
+        rows = self._neighborhoods(n, self._at_all_scales)
         learner.use_rows(np.arange(len(rows)), rows)
         learner.descend(40)
 
     def _with_long_range(self, single: Learner) -> Learner:
-        dense, metric = single.rows, self._metric(single.process)
+        """With a second term, or else with one that suits all scales, unless close rows lose."""
+        task, dense, wide = self._task, single.rows, single.restarted(single.descent)
         assert isinstance(dense, Neighborhoods)
-        rows, spread = self._neighborhoods(len(dense), True), self._task.data.spread
-        if not (both := with_long_range(single, rows, spread, _spacing(dense, metric, 3))):
-            return single
-        check = both.restarted(both.descent)
-        check.use_rows(single.active, dense)
-        loss = check.objective(both.descent.point)[0] - single.descent.value
-        return both if loss < _MOST_LOSS_PER_ROW * len(dense) else single
+        rows = self._neighborhoods(len(dense), True)
+        wide.use_rows(np.arange(len(rows))[:_TRIAL_ROWS], rows)
+        wide = with_other_smoothness(wide.descend(40), task.candidates)[0]
+        spacing = _spacing(dense, self._metric(wide.process), 3)
+        both = with_long_range(wide, given_kernel(single), task.data.spread, spacing)
+        for rival in filter(None, [both, wide]):
+            if len(rival.active) < len(rows):
+                rival.use_rows(np.arange(len(rows)))
+                rival.descend(40)
+            check = rival.restarted(rival.descent)
+            check.use_rows(single.active, dense)
+            loss = check.objective(rival.descent.point)[0] - single.descent.value
+            if loss < _MOST_LOSS_PER_ROW * len(dense):
+                self._at_all_scales = True
+                return rival
+        return single

@@ -94,7 +94,7 @@ def _rotated(best: Learner, candidates: list[Process]) -> list[Learner]:
 
     A tilted field seems rougher than it is, so the smoothness is then sought again.
     """
-    first = continued(best, rescaled(_given_kernel(best), "rotated"))
+    first = continued(best, rescaled(given_kernel(best), "rotated"))
     n_tilts = len(first.parameters.widths) - len(best.parameters.widths)
     # Most tables are not tilted, and two steps show that.
     if _value(first.descend(2)) > _value(best) - n_tilts / 2:
@@ -106,12 +106,12 @@ def _rotated(best: Learner, candidates: list[Process]) -> list[Learner]:
 
 
 def with_other_smoothness(first: Learner, candidates: list[Process]) -> list[Learner]:
-    """It and its smoother and rougher candidates, for as long as they keep up. The best is first."""
+    """It and its smoother and rougher candidates, while they keep up. The best comes first."""
 
     def smoothness(kernel: Kernel) -> float:
         return getattr(kernel, "nu", np.inf)
 
-    own, learners = _given_kernel(first), [first]
+    own, learners = given_kernel(first), [first]
     kernels: list[Any] = sorted((each.kernel for each in candidates), key=smoothness)
     place = [*map(smoothness, kernels)].index(smoothness(own))
     for others in (kernels[place + 1 :], kernels[:place][::-1]):
@@ -123,7 +123,8 @@ def with_other_smoothness(first: Learner, candidates: list[Process]) -> list[Lea
     return sorted(learners, key=_value)
 
 
-def _given_kernel(learner: Learner) -> Radial:
+def given_kernel(learner: Learner) -> Radial:
+    """The candidate of ``kernel="auto"`` that it learns."""
     assert isinstance(learner.parameters, KernelParameters)
     assert isinstance(learner.parameters.given_kernel, Radial)
     return learner.parameters.given_kernel

@@ -54,7 +54,7 @@ def sample_neighborhoods(
 
     The earlier a row is in the `order`, the further away are its neighbours. Part of the sample is
     spread evenly over the logarithm of that rank, and shows the long range and the trend. With
-    `at_all_scales` that part is a half. It also has the rows at the extremes of the trend's columns.
+    `at_all_scales` that part is a half. The rows at the ends of the trend's columns are in it too.
     """
     m = len(rows)
     columns = rows.X[:, trend.columns]
