@@ -76,7 +76,8 @@ class NeighborhoodLearner:
     def _neighborhoods(self, n: int, at_all_scales: bool) -> Neighborhoods:
         arguments = self._coarse.trend, self._search, n, self._task.seed, self._host
         rows = sample_neighborhoods(self._rows, self._order, *arguments, at_all_scales)[0]
-        is_trial = n < thresholds.MOST_LEARNING_ROWS  # Fewer neighbours then halve the work.
+        # On a map, fewer neighbours halve a trial's work. In more columns they hide fine scales.
+        is_trial = n < thresholds.MOST_LEARNING_ROWS and rows.X.shape[1] <= 3
         return replace(rows, near=rows.near[: thresholds.NEIGHBORS // 3]) if is_trial else rows
 
     def _learn_roughly(self) -> Learner:
