@@ -100,7 +100,7 @@ def test_the_default_fills_gaps_alike_for_every_seed(shrink):
     models = [GPRegressor(kernel, random_state=s) for kernel, s in [("auto", 0), ("auto", 1)]]
     models.append(GPRegressor(Matern(nu=0.5)))
     *errors, rough = (rmse(m.fit(X[~is_gap], y[~is_gap]).predict(new), truth) for m in models)
-    assert max(errors) < min(1.03 * min(errors), 1.02 * rough)
+    assert max(errors) < min(1.05 * min(errors), rough)
     low, high = models[0].predict_interval(new).T
     assert np.mean((low < truth) & (truth < high)) == pytest.approx(0.9, abs=0.07)
     assert models[0].parameters_.index.str.endswith(".variance").sum() == 2

@@ -240,7 +240,7 @@ def finest_scale(kernel: Kernel, n_columns: int) -> Array:
     return finest
 
 
-def rescaled(kernel: Radial, length_scale: Array | float | str) -> Radial:
+def rescaled(kernel: Radial, length_scale: ArrayLike | str) -> Radial:
     kernel = copy(kernel)
     kernel.length_scale = length_scale
     return kernel
