@@ -133,6 +133,17 @@ def test_the_nearest_rows(serve, shrink, kernel):
     assert_agrees(serve, model.fit(X, np.column_stack([Y, 50 * Y**2])), NEW)
 
 
+@pytest.mark.parametrize("centers", ["all", "nearest"])
+@pytest.mark.parametrize("kernel", [k.Matern("rotated"), k.Sphere(k.Matern())], ids=repr)
+def test_a_map_with_a_gap(serve, shrink, kernel, centers):
+    shrink(NEIGHBORS=12)
+    places, y = rough(300)
+    is_gap = np.linalg.norm(places - 0.5, axis=1) < 0.35
+    model = GPRegressor(kernel, centers=centers, trend=[1]).fit(60 * places[~is_gap], y[~is_gap])
+    assert centers == "all" or len(model._fit_.posterior.knots) > 10
+    assert_agrees(serve, model, 60 * places[is_gap])
+
+
 def test_an_auto_model_that_predicts_from_the_nearest_rows(serve, shrink):
     shrink(FEWEST_NEAREST_ROWS=1000, PILOT_ROWS=200, NEIGHBORS=12)
     shrink(MOST_LEARNING_ROWS=600, NEAREST_SAMPLE=1000)

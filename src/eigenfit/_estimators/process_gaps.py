@@ -24,7 +24,10 @@ from eigenfit._solvers.stacked import StackedPosteriors
 def with_gaps_marked(given: Batch) -> Batch:
     """A NaN among several targets is a gap. It gets a stand-in, which no fit looks at."""
     y = checks.on_host(given.y)
-    if y is None or is_dask(given.X) or len(shape := np.shape(y)) != 2 or shape[1] < 2:
+    if y is None or is_dask(given.X):
+        return given
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    if len(shape) != 2 or shape[1] < 2:
         return given
     Y = check_array(
         checks.unmasked(y, "y"), dtype=np.float64, ensure_all_finite="allow-nan", input_name="y"
@@ -33,7 +36,7 @@ def with_gaps_marked(given: Batch) -> Batch:
         return given
     means = np.nansum(Y, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
     y_std = given.y_std
-    if y_std is not None and np.shape(y_std) == shape:
+    if y_std is not None and np.asarray(checks.on_host(y_std)).shape == shape:
         y_std = np.where(gaps, 0.0, checks.on_host(y_std))
     provenance = Provenance.of(given.X, given.y)
     return replace(given, y=np.where(gaps, means, Y), provenance=provenance, y_std=y_std, gaps=gaps)
@@ -71,10 +74,10 @@ def fit_with_gaps(
 
     held_out, is_outlier = np.full(batch.y.shape, np.nan), np.zeros(len(batch), bool)
     for j, (trial, each) in enumerate(zip(trials, fits, strict=True)):
-        own = trial.observed.observations(
+        given = trial.observed.observations(
             HeldOut(each.held_out, each.held_out.Y - each.held_out_means)
         )
-        held_out[own.positions, j] = own.predictions[:, 0]
+        held_out[given.positions, j] = given.predictions[:, 0]
         assert each.is_outlier is not None
         is_outlier[trial.observed.positions_of(each.is_outlier)] = True
 

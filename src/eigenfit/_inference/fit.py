@@ -146,7 +146,7 @@ def _fit_by_solver(task: Task, process: Process, plan: Plan) -> ProcessFit | Non
     """For a solver that makes its own posterior."""
     if not (result := plan.solver.condition(task.problem(process), plan)):
         return None
-    posterior, held_out, log_evidence = result
+    posterior, held_out, log_evidence, *_ = result
     mean = held_out.rows.Y - held_out.residuals
     return ProcessFit(process, posterior, plan.solver.name, log_evidence, held_out.rows, mean)
 
