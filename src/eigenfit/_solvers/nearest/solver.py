@@ -38,8 +38,9 @@ class Nearest(Solver):
         search = Search(data.rows().X, Metric.of(problem.kernel, data.n_columns))
         posterior, log_evidence = condition_on_neighbors(problem, search, thresholds.NEAREST_SAMPLE)
         rows = data.rows(np.sort(data.order[-thresholds.NEAREST_SAMPLE :]))
-        predicted = posterior.held_out(rows.ids, problem.groups, problem.backend)
-        return Conditioned(posterior.with_knots(), HeldOut(rows, rows.Y - predicted), log_evidence)
+        mean, variance = posterior.held_out_marginals(rows.ids, problem.groups, problem.backend)
+        held_out = HeldOut(rows, rows.Y - mean)
+        return Conditioned(posterior.with_knots(), held_out, log_evidence, variance[:, 0])
 
 
 def condition_on_neighbors(
@@ -50,7 +51,9 @@ def condition_on_neighbors(
     assert trend is not None and problem.regs is not None
     rows, host = data.rows(), CpuBackend(problem.backend.n_jobs)
     rows, noise = replace(rows, w=rows.w / rows.w.sum()), float(problem.regs[0])
-    sample, counts = sample_neighborhoods(rows, data.order, trend, search, n, problem.seed, host)
+    sample, counts = sample_neighborhoods(
+        rows, data.order, trend, search, n, problem.seed, host, True
+    )
     evidence = VecchiaEvidence(kernel, trend, noise, sample, host)
     fitted_trend = evidence.trend_coef, evidence.trend_root
     posterior = NearestPosterior.of(kernel, trend, noise, rows, *fitted_trend, search)
