@@ -103,7 +103,8 @@ def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
         affordable = effort * np.sqrt(_FEWEST_PROBES / budget)
         error = np.clip(affordable, 0.5 * _ERRORS[0], _ERRORS[-1]) / 1.4**attempt
         work = min((effort / error) ** 2, _MOST_WORK)
-        counts = np.clip(work * scatters / np.sqrt(costs) / effort, 4, most_walks).astype(int)
+        per_scatter = work / effort / np.sqrt(costs)
+        counts = np.clip(per_scatter * scatters, 4, most_walks).astype(int)
         n_probes = min(budget / (counts @ costs), _MOST_CELLS / (counts.max() * n_cells))
         probes = pilot.probes(int(np.clip(n_probes, _FEWEST_PROBES, _MOST_PROBES)))
         trials = [
@@ -112,6 +113,9 @@ def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
         ]
         units = units_of(np.sum([trial.values for trial in trials], axis=0))
         scatters = np.sqrt([(trial.variance / units**2).sum() for trial in trials])
+        needed = np.minimum(per_scatter * scatters, most_walks).astype(int)
+        for j in np.flatnonzero(needed > 3 * counts):  # The pilot has missed rare rows.
+            trials[j] = _try(parts[j], needed[j], probes, units, pilot, starts, int(j))
         choices, error = _allocate(trials, costs, units)
         # Making a model to store must not take minutes for the sake of reasons alone.
         is_slow = starts is not None and work * _FEWEST_PROBES > 2 * budget
