@@ -159,14 +159,16 @@ def test_the_estimated_error_is_close_to_the_true_one(seed, d, cost):
     assert estimated / 2.5 < relative_error(found, expected) < min(1.3 * estimated, 0.05)
 
 
-def test_a_rare_value_that_matters_gets_its_share():
-    random = np.random.default_rng(0)
-    rows = random.uniform(0, 2, (1010, 20))
-    rows[:, 19] = np.isin(np.arange(1010), [500, 600, *range(1000, 1010)]) * 5
-    function, expected = products(rows[:1000], rows[1000:], np.array([[0, 1, 2], [3, 4, 19]]))
-    found, _ = explained(QuickScores(function, 1e4), rows[:1000], rows[1000:])
-    # These rows are unlike the probes, so the estimated error is not theirs.
-    assert relative_error(found, expected) < 0.1
+def test_a_rare_value_that_matters_is_not_held_fixed():
+    """Only two background rows have the last two columns, so no probe does."""
+    rows = np.random.default_rng(0).uniform(0, 2, (1010, 20))
+    rows[:, 18:] = np.isin(np.arange(1010), [500, 600, *range(1000, 1010)])[:, None] * 5
+    background, Z = rows[:1000], rows[1000:]
+    function, _ = products(background, Z, np.array([[0, 1, 2], [3, 4, 19]]))
+    predict = QuickScores(lambda Z: function(Z) + Z[:, [18]], 1e4)
+    _, (most_walked, _) = explain_by_parts(predict, background, np.arange(20), CpuBackend(1))
+    assert_allclose(most_walked(Z), function(Z), atol=1e-9)
+    assert_allclose(explained(predict, background, Z)[0][:, 18], 5 - 0.01, rtol=1e-3)
 
 
 def test_a_rough_map():

@@ -115,6 +115,11 @@ class Pilot:
             row[is_own] = values[np.abs(values - middle[is_own]).sum(axis=1).argmax()]
         return anchor, varied
 
+    def extreme_effects(self, predict: QuickScores, units: Array) -> Array:
+        """How far (d,) each of the `extremes` moves the scores."""
+        anchor, varied = self.extremes
+        return np.linalg.norm((predict(varied) - predict(anchor[None])) / units, axis=1)
+
     def walk_cost(self, step_cost: float, n_moving: Array | int | None = None) -> Array:
         """In kernel entries, if only so many players change the function."""
         d = self.players.max() + 1
@@ -189,7 +194,7 @@ def _with_fewer_players(part: Part, units: Array, pilot: Pilot) -> Part | None:
     """The players that interact least are held at a central row, so that walks are short."""
     # The probes are too few to meet a rare value, so rows with those that matter are added.
     (anchor, extremes), changes = pilot.extremes, part.changes
-    effects = np.linalg.norm((part.predict(extremes) - part.predict(anchor[None])) / units, axis=1)
+    effects = pilot.extreme_effects(part.predict, units)
     largest = np.argsort(-effects, kind="stable")[:_PILOT_ROWS]
     if len(rare := extremes[largest[effects[largest] > _LARGE_EFFECT]]):
         changes = np.vstack([changes, pilot.changes(rare, part.predict)])

@@ -22,6 +22,8 @@ PROMISED_ERROR = 0.05
 _WORKS, _ERRORS = (2e6, 1.2e7, 5e7), (0.02, 0.03, 0.04)
 _TOLERATED_ERROR = 0.045  # Beyond it, the choice is made again from more candidates.
 _MOST_WORK = 2e9
+#: Making a model to store must not take minutes for the sake of its reasons alone.
+_MOST_REPEATED_WORK = 2e8
 _CHOICE_WORK = 5e9  # of the candidates' walks to all probes, unless the error needs more
 _FEWEST_PROBES, _MOST_PROBES = 24, 96
 _MOST_CANDIDATES, _MOST_CELLS = 8192, 2**24
@@ -117,8 +119,7 @@ def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
         for j in np.flatnonzero(needed > 3 * counts):  # The pilot has missed rare rows.
             trials[j] = _try(parts[j], needed[j], probes, units, pilot, starts, int(j))
         choices, error = _allocate(trials, costs, units)
-        # Making a model to store must not take minutes for the sake of reasons alone.
-        is_slow = starts is not None and work * _FEWEST_PROBES > 2 * budget
+        is_slow = starts is not None and work > _MOST_REPEATED_WORK
         if error <= _TOLERATED_ERROR or is_slow or work == _MOST_WORK or counts.max() == most_walks:
             break
     estimates = [trial.estimate(choice) for trial, choice in zip(trials, choices, strict=True)]
@@ -139,7 +140,9 @@ def _try(
     random = np.random.default_rng(seed)
     rows = random.permutation(pilot.rows)
     # The offset needs every row, unless the part is small or the rows are very many.
-    needed = int(min((norm(part.changes / units) / _OFFSET_ERROR) ** 2, _MOST_OFFSET_WALKS))
+    for_spread = (norm(part.changes / units) / _OFFSET_ERROR) ** 2
+    for_rare_row = pilot.extreme_effects(predict, units).max() / _OFFSET_ERROR
+    needed = int(min(max(for_spread, for_rare_row), _MOST_OFFSET_WALKS))
     n_walks = max(needed, 3 * count, n_probes)
     if 2 * n_walks > len(rows):
         n_walks = len(rows) * -(-max(3 * count, n_probes) // len(rows))
