@@ -3,7 +3,7 @@
 import numpy as np
 
 from eigenfit._backends import get_backend, gradients, network_loops, numba_small
-from eigenfit._backends.mixed_tiles import MixedTiles
+from eigenfit._backends.mixed_tiles import MixedSums, MixedTiles, Steps
 
 backend = get_backend()
 for dtype in (np.float32, np.float64):
@@ -16,7 +16,10 @@ for dtype in (np.float32, np.float64):
     tiles.block(X, 1).error_sums(one, one.copy(), one)
     gradients.Slopes(X, "laplacian", dtype).sums(one, X.astype(dtype), X.astype(dtype))
     mixed = MixedTiles(X, 2, "gaussian", backend, dtype)
-    mixed(X), mixed.gradient(X, one), mixed.times_along(X, one, 1)
+    mixed(X), mixed.gradient(X, one)
+    turns, players = np.array([[[0, 1], [1, 0]]]), np.array([[0, 1], [0, 1]])
+    steps = Steps(X, X, turns, players, np.empty(0, np.intp), np.empty((2, 1, 1, 0)))
+    MixedSums(X, 2, "gaussian", dtype, one).along(steps)
 weights, places = [np.ones((1, 1), np.float32)] * 5, np.empty(0, np.intp)
 ramps = places, places, np.empty(0), np.empty(0)
 network_loops.evaluate(X[:0], weights[0], *ramps, *weights, X[:0])

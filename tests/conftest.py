@@ -107,7 +107,7 @@ def briefly():
             patch.setattr("eigenfit._compress.distillation._STEPS", n_steps)
             patch.setattr("eigenfit._compress.distillation._MADE_UP_ROWS", (20 * n_steps,) * 2)
             patch.setattr("eigenfit._compress._TESTED_ROWS", 600)
-            patch.setattr("eigenfit._explain.shapley._CHOICE_ROWS", 10)
+            patch.setattr("eigenfit._explain.sampling._CHOICE_WORK", 1e7)
             yield
 
     return context

@@ -17,6 +17,7 @@ from eigenfit._compress.variation import Variation
 from eigenfit._estimators.predictor import Hardware, Predictor
 from eigenfit._estimators.quality import positive_class
 from eigenfit._estimators.table_model import FitRecord
+from eigenfit._explain.sampling import explainer_to_store
 from eigenfit._explain.shapley import Explainer
 from eigenfit._uncertainty.novelty import MOST_MARGINS, Novelty
 from eigenfit._uncertainty.probabilities import ClassCalibration
@@ -133,7 +134,7 @@ def _explainer(predictor: Predictor, teacher: Teacher, backend: Backend) -> Expl
     """Against the training rows, by walks that start from none of them."""
     rows = teacher.background.evenly_weighted() if teacher.background else teacher.rows
     rows, starts = teacher.encoding.to_shared(rows), teacher.outline.made_up(_TESTED_ROWS)
-    return Explainer.fit(
+    return explainer_to_store(
         predictor.quick_decisions(), rows, predictor.encoder.sources, backend, starts
     )
 

@@ -19,7 +19,7 @@ from eigenfit._state import Floats, Gives
 #: A bump is flat from here on, since smaller numbers would slow the products down.
 _FLOOR = -30.0
 _BLOCK_ROWS = 2048
-_COST = 3000  # of a row, in kernel entries
+_COST, _COLUMN_COST = 2000, 120  # of a row and of each of its numbers, in kernel entries
 
 
 class Layers(NamedTuple):
@@ -78,7 +78,7 @@ class Network(Function):
         return np.concatenate(hardware.backend().map(self.evaluate, parts))
 
     def quick(self) -> QuickScores:
-        return QuickScores(lambda Z, _: self.evaluate(Z), _COST)
+        return QuickScores(self.evaluate, _COST + _COLUMN_COST * len(set(self.features.numbers)))
 
     def evaluate(self, Z: Array) -> Array:
         """The scores (n, k) of encoded rows. The loop is a shortcut for `layers` and `outputs`."""

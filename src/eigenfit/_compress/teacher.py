@@ -146,7 +146,7 @@ def _of_single(model: Any, X: Any) -> Teacher:
     def quantiles(Z: Array, levels: Array) -> Array:
         return model.predict_quantiles(raw(Z), levels).reshape(len(Z), -1, len(levels))
 
-    scores = QuickScores(lambda Z, _: model._scores(raw(Z)), 4 * len(kept[0]) if kept else 1)
+    scores = QuickScores(lambda Z: model._scores(raw(Z)), 4 * len(kept[0]) if kept else 1)
     encoded = ([encoder.transform(part) for part in side] for side in (kept, given))
     rows, tests, shareable = _divide(model, encoder, *encoded)
     likelihood, lowest, calibration = getattr(model, "likelihood_", "gaussian"), None, None

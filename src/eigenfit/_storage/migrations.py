@@ -77,6 +77,8 @@ def _from_format_2(name: str, fields: Fields) -> str | None:
         _fill_in(fields, {"steepness": 0.0, "squashes": None})
     if name == "Quantiles":
         _fill_in(fields, {"given": None, "ties": None})
+    if name == "Explainer":
+        _fill_in(fields, {"error": None})
     if name == "Network":
         _fill_in(fields, {"lowest": None})  # The step of its estimator replaces that.
     if name == "ResidualModel":
