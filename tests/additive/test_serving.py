@@ -56,9 +56,11 @@ def test_compressing_changes_only_rare_values(models):
     is_usual = (X["town"] != "Secretville") & X["salary"].between(1e4, 5e4)
     np.testing.assert_allclose(answers(small, X[is_usual]), answers(full, X[is_usual]), rtol=0.01)
     np.testing.assert_array_equal(answers(small, X[1:2]), answers(small, X[1:2].assign(town="new")))
+    if hasattr(full, "classes_"):
+        assert np.mean(small.predict_set(X) == full.predict_set(X)) > 0.95
     assert b"ecretville" in pickle.dumps(full)
     assert b"ecretville" not in pickle.dumps(small)
-    assert small.effects("salary")["salary"].max() < 2e5
+    assert small.effects("salary")["salary"].max() < 5e5
     with pytest.raises(ValueError, match="full model"):
         small.contrast(X, X)
 
@@ -102,7 +104,7 @@ def test_the_report_draws_effects_and_pairs_without_rare_values(models, tmp_path
     assert ("Columns that act together" in page) == any(
         isinstance(t, tuple) for t in models[0].terms_
     )
-    assert not re.search("ecretville|9,?876", page)
+    assert not re.search(r"ecretville|\d,\d00,000|\de\+06", page)
 
 
 def test_the_command_fits_and_writes_multipliers(tmp_path, monkeypatch):

@@ -65,7 +65,8 @@ class Design:
         terms = np.searchsorted(self.ends, chosen, "right")
         functions = np.column_stack(np.divmod(chosen - self.starts[terms], self.shapes[terms, 1]))
         numbers: dict[tuple[int, int, int], int] = {}
-        factors, cells, pairs, start = [], [np.empty(0)], [], 0
+        factors: list[tuple[int, int, int]] = []
+        cells, pairs, start = [np.empty(0)], [], 0
         for term, of_term in zip(terms.tolist(), functions.tolist(), strict=True):
             for side, function in enumerate(of_term):
                 axis, basis = int(self.layout.lines[term, side]), self._bases[term][side]

@@ -182,8 +182,8 @@ class Learner:
         expected = sizes * self._component_totals(self.freedom / variances) + 1e-300
         information = sizes * self._component_totals(self.freedom**2 / variances)
         # A fraction of a coefficient of its kind's usual size keeps a rare class from certainty.
-        usual = np.bincount(self._kinds, (sizes * observed).sum(axis=0))[self._kinds]
-        usual /= np.bincount(self._kinds, expected.sum(axis=0))[self._kinds]
+        usual: Array = np.bincount(self._kinds, (sizes * observed).sum(axis=0))[self._kinds]
+        usual = usual / np.bincount(self._kinds, expected.sum(axis=0))[self._kinds]
         count = _USUAL_COUNT / (1 + self.curvature.diagonal[:, :1])  # That is the intercept's.
         observed += count * np.minimum(usual / sizes, 1e3)
         expected, information = expected + count, information + count

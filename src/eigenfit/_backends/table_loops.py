@@ -18,11 +18,12 @@ def _locate(values: Array, knots: Array, out: Array) -> None:
     """Write the positions (n,) among increasing knots. Values beyond them stay at the ends."""
     last = len(knots) - 1
     for i in range(len(values)):
-        value, cell = min(max(values[i], knots[0]), knots[last]), 0
+        value, cell = values[i], 0
         for j in range(1, last):  # Counting takes no branch, and is quicker than a search.
             cell += knots[_index(j)] <= value
         low = knots[_index(cell)]
-        out[i] = cell + (value - low) / (knots[_index(cell + 1)] - low) if last else 0.0
+        share = (value - low) / (knots[_index(cell + 1)] - low) if last else 0.0
+        out[i] = cell + (min(share, 1.0) if share > 0 else 0.0)  # NaN too must stay in the table.
 
 
 def _add_values(positions: Array, layout: Array, cells: Array, out: Array) -> None:

@@ -94,8 +94,8 @@ class CompressedRegressor(CompressedNetwork, TableRegressor):
     """A compressed regressor. See `compress`."""
 
 
-class CompressedClassifier(CompressedNetwork, TableClassifier):
-    """A compressed classifier. See `compress`."""
+class CompressedClasses(TableClassifier):
+    """Keeps what `predict_set` needs, in the place of held-out rows."""
 
     _set_calibrator_: Annotated[
         Calibrator | None, Where(lambda stored: stored.scores.shape[1] == 1)
@@ -110,9 +110,13 @@ class CompressedClassifier(CompressedNetwork, TableClassifier):
         return self._set_calibrator_
 
 
+class CompressedClassifier(CompressedNetwork, CompressedClasses):
+    """A compressed classifier. See `compress`."""
+
+
 class CompressedAdditiveRegressor(CompressedTables, TableRegressor):
     """A compressed additive regressor. See `compress`."""
 
 
-class CompressedAdditiveClassifier(CompressedTables, TableClassifier):
+class CompressedAdditiveClassifier(CompressedTables, CompressedClasses):
     """A compressed additive classifier. See `compress`."""
