@@ -35,7 +35,7 @@ def automatic_ets(y, period):
             model = ETSModel(pd.Series(y), error, trend, damped, season, period if season else None)
             fits.append(model.fit(disp=False))
     best = min(fits, key=lambda fit: np.nan_to_num(fit.aicc, nan=np.inf))
-    frame = best.get_prediction(len(y), len(y) + period - 1, random_state=0).summary_frame(0.1)
+    frame = best.get_prediction(len(y), len(y) + period - 1).summary_frame(0.1)
     return frame["mean"].to_numpy(), frame[["pi_lower", "pi_upper"]].to_numpy()
 
 
@@ -92,7 +92,9 @@ def speed(n_rows):
 
     def process(logs, t):
         values = np.exp(logs)
-        terms = [celerite2.terms.SHOTerm(sigma=s, rho=p, Q=q) for s, p, q in values[:6].reshape(2, 3)]
+        terms = [
+            celerite2.terms.SHOTerm(sigma=s, rho=p, Q=q) for s, p, q in values[:6].reshape(2, 3)
+        ]
         return celerite2.GaussianProcess(terms[0] + terms[1], t, diag=np.full(len(t), values[6]))
 
     random, truth = np.random.default_rng(0), np.log([1.0, 3.0, 10.0, 0.7, 40.0, 1.0, 1e-8])
@@ -107,7 +109,12 @@ def speed(n_rows):
 
     def peer():
         start = np.append(truth[:6], np.log(0.09)) - np.log(2) * np.array([1, 0.2, 1, 1, 0.2, 1, 1])
-        logs = minimize(lambda v: -process(v, known).log_likelihood(y), start, method="L-BFGS-B", bounds=[(-8, 8)] * 7).x
+        logs = minimize(
+            lambda v: -process(v, known).log_likelihood(y),
+            start,
+            method="L-BFGS-B",
+            bounds=[(-8, 8)] * 7,
+        ).x
         return lambda: process(logs, known).predict(y, t[is_gap])
 
     GPRegressor(Oscillator()).fit(known[:500, None], y[:500])  # This compiles the loops.

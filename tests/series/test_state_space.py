@@ -49,7 +49,9 @@ def table(seed, n=90):
     """Times with a gap and with ties, a key, and a column for the trend."""
     random = np.random.default_rng(seed)
     times = np.round(random.uniform(0, 30, n), 1)
-    X = np.column_stack([times + 10 * (times > 15), random.integers(0, 3, n), random.normal(size=n)])
+    X = np.column_stack(
+        [times + 10 * (times > 15), random.integers(0, 3, n), random.normal(size=n)]
+    )
     new = np.column_stack([np.linspace(-5, 50, 23), np.arange(23) % 4, random.normal(size=23)])
     Y = np.sin(X[:, :1] * [1, 0.4]) + random.normal(0, 0.3, (n, 2))
     return X, Y, random.uniform(0.05, 0.3, n), np.vstack([new, X[:4]])
@@ -106,7 +108,8 @@ def test_the_gradient_equals_the_dense_one(kernel):
     series = SeriesRows(**vars(rows), axes=axes_of(kernel, 3), timelines={})
     for vector in np.random.default_rng(0).normal(-0.3, 0.4, (3, len(parameters.widths))):
         (dense, dense_gradient), (value, gradient) = (
-            Learner(parameters, each, rows.ids, BACKEND).objective(vector) for each in (rows, series)
+            Learner(parameters, each, rows.ids, BACKEND).objective(vector)
+            for each in (rows, series)
         )
         assert value == pytest.approx(dense, rel=1e-6)
         assert_allclose(gradient(), dense_gradient(), rtol=1e-4, atol=1e-4)

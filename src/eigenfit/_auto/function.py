@@ -1,11 +1,13 @@
 """An Auto model's function, and its quick form for the many made-up rows of Shapley values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 
+from eigenfit._auto.forecast import Forecast
 from eigenfit._auto.maps import TableMap
 from eigenfit._auto.members import Member
 from eigenfit._auto.repeats import Repeats
@@ -26,16 +28,17 @@ _UNKNOWN_COST, _NEAREST_COST = 6000, 50_000
 
 @dataclass
 class Blend(Function):
-    """A weighted mean of members, with corrections for unseen levels and for repeated rows."""
+    """A weighted mean of members, with corrections for unseen levels, repeats and the future."""
 
     members: Annotated[list[Member], NOT_EMPTY]
     n_targets: Annotated[int, Size("k")]
     lowest: Lowest
     repeats: Repeats | None = None
     typical_levels: TypicalLevels | None = None
+    forecast: Forecast | None = None
 
     def __call__(self, Z: Array, hardware: Hardware) -> Array:
-        return self._with_repeats(Z, self.without_repeats(Z, hardware))
+        return self._corrected(Z, partial(self.without_repeats, hardware=hardware))
 
     def without_repeats(self, Z: Array, hardware: Hardware) -> Array:
         return self.mean_of(self.member_scores(Z, hardware))
@@ -61,13 +64,33 @@ class Blend(Function):
             members = [_with_typical_levels(member, self.typical_levels) for member in members]
 
         def scores(Z: Array, n_steps: int) -> Array:
-            total = np.sum([member(Z, n_steps) for member in members], axis=0)
-            return self._with_repeats(Z, self.clipped(total))
+            def total(rows: Array) -> Array:
+                steps = n_steps if rows is Z else 1
+                return self.clipped(np.sum([member(rows, steps) for member in members], axis=0))
+
+            return self._with_forecast(Z, self._with_repeats(Z, total(Z)), total)
 
         parts = [part for member in members for part in member.parts or [member]]
         if (repeats := self.repeats) is not None:
             parts.append(QuickScores(lambda Z, _: repeats(Z), _OVERHEAD))
-        return QuickScores(scores, sum(part.cost for part in parts), tuple(parts))
+        cost = sum(part.cost for part in parts)
+        # A forecast is no sum of the members' parts.
+        return QuickScores(scores, cost, () if self.forecast else tuple(parts))
+
+    def _corrected(self, Z: Array, members: Callable[[Array], Array]) -> Array:
+        if self.forecast is None:
+            return self._with_repeats(Z, members(Z))
+        scores = np.empty((len(Z), self.n_targets))
+        if len(past := np.flatnonzero(~self.forecast.is_future(Z))):
+            scores[past] = self._with_repeats(Z[past], members(Z[past]))
+        return self._with_forecast(Z, scores, members)
+
+    def _with_forecast(self, Z: Array, scores: Array, members: Callable[[Array], Array]) -> Array:
+        if forecast := self.forecast:
+            for rows in forecast.future_rows(Z):
+                base = forecast.base(Z[rows], members)
+                scores[rows] = self.clipped(forecast.predict(Z[rows], base))
+        return scores
 
     def _with_repeats(self, Z: Array, scores: Array) -> Array:
         return scores if self.repeats is None else self.clipped(scores + self.repeats(Z))

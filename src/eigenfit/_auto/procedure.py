@@ -9,8 +9,10 @@ from eigenfit._auto import stream
 from eigenfit._auto.advice import advise_on_time
 from eigenfit._auto.blend import blend_weights, even_odds_shift
 from eigenfit._auto.candidates import Candidates, GivenEstimator, LearnedMembers
+from eigenfit._auto.dated import DatedPredictor
 from eigenfit._auto.design import learn_kernels
 from eigenfit._auto.fitting import Fitter
+from eigenfit._auto.forecast_fit import Evaluation, fit_forecast
 from eigenfit._auto.function import Blend
 from eigenfit._auto.maps import TargetMap
 from eigenfit._auto.nearby import fit_nearest_member, is_dense_stream
@@ -19,15 +21,16 @@ from eigenfit._auto.repeats import Repeats
 from eigenfit._auto.scalings import Scaling, Standardised
 from eigenfit._auto.table import comparable
 from eigenfit._auto.table_fit import FittedFunction, Options, Result, TableFit
-from eigenfit._auto.tasks import TableTask
+from eigenfit._auto.tasks import NumericTask, TableTask
 from eigenfit._auto.unseen import TypicalLevels
 from eigenfit._backends import Backend
 from eigenfit._backends.memory import NotEnoughMemory
 from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._common import Array, largest
-from eigenfit._estimators.predictor import Hardware
+from eigenfit._estimators.predictor import Hardware, Predictor
 from eigenfit._estimators.table_model import FitRecord
 from eigenfit._estimators.training_set import Observations, TrainingSet
+from eigenfit._explain.background import Background
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
@@ -185,6 +188,7 @@ class AutoFit(TableFit):
     def _complete(self, data: Batch, census: Census, is_whole: bool) -> None:
         """Learn how to answer for copies of the rows, and for levels that they lack."""
         fitted, (_, Y, w) = self._fitted, self._targets.encode(data.y, data.w)
+        self._is_whole = is_whole
         # Groups and splitters say that new rows are unlike the known ones.
         if is_whole and self._learns_members and self._options.cv is None and not census.grouped:
             calibration = self._validation.calibration
@@ -192,6 +196,21 @@ class AutoFit(TableFit):
             fitted.function.repeats = Repeats.fit(data.X, Y, w, fitted.held_out, fitted, slopes)
         typical_levels = TypicalLevels.fit(data.X, w, self._encoder, fitted, self._seed)
         fitted.function.typical_levels = typical_levels
+
+    def _predictor(self, data: Batch, shares: Array, background: Background) -> Predictor:
+        """With a forecast, if the numeric targets of learnt members follow a date."""
+        predictor, fitted = super()._predictor(data, shares, background), self._fitted
+        if not (self._learns_members and isinstance(self._task, NumericTask)):
+            return predictor
+        (_, Y, w), held_out = self._targets.encode(data.y, data.w), fitted.held_out
+        residuals = np.full(Y.shape, np.nan)
+        if self._is_whole:
+            residuals[held_out.positions] = held_out.Y - held_out.predictions
+        evaluation = Evaluation(fitted, shares, residuals, self._task._named)
+        with self._backend.progress.stage("Looking for a trend and seasons"):
+            forecast = fit_forecast(replace(data, y=Y, w=w), self._encoder, evaluation)
+        fitted.function.forecast = forecast
+        return predictor if forecast is None else DatedPredictor(**vars(predictor))
 
     def _advice(self, raw: Batch, data: Batch, record: FitRecord) -> list[str]:
         leader = self._fitted.function.members[0] if self._learns_members else None

@@ -51,7 +51,9 @@ class FrameCoding(Stored):
     @property
     def kinds(self) -> ColumnKinds:
         kinds = [column.kind if column else "number" for column in self.columns]
-        return ColumnKinds(*([j for j, k in enumerate(kinds) if k == w] for w in ("date", "category")))
+        return ColumnKinds(
+            *([j for j, k in enumerate(kinds) if k == w] for w in ("date", "category"))
+        )
 
     def with_levels_of(self, X: Any) -> Self:
         """Further training rows may bring new levels, which get the next codes."""
@@ -141,7 +143,9 @@ def _coded_column(X: Any, name: str, values: Any) -> Any:
             "AutoRegressor or AutoClassifier."
         )
     else:
-        column.coding = replace(CategoryCoding.fit(cells, weights, None), has_code=True, scores=None)
+        column.coding = replace(
+            CategoryCoding.fit(cells, weights, None), has_code=True, scores=None
+        )
     column.stop = column.coding.width
     return column
 

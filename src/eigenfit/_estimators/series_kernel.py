@@ -9,7 +9,6 @@ import numpy as np
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._common import Array
-from eigenfit._data.copies import label_equal_rows
 from eigenfit._data.rows import Rows
 from eigenfit.kernels import Kernel, Levels, Oscillator
 from eigenfit.kernels._base import Constant
@@ -21,7 +20,8 @@ FEWEST_DATES = 6
 YEAR = 365.2425
 #: In days, each with its name, its most harmonics, and the number of them that the rows must span.
 CYCLES = {1.0: ("daily", 12, 2), 7.0: ("weekly", 14, 2), YEAR: ("yearly", 12, 1.5)}
-P = dict(line=0.3, line_s=2.5, walk=0.1, walk_s=2.5, drift=0.1, drift_s=2.5, pers=1., pers_s=1.0, season=0.05, season_s=3., mem=30., mem_s=1.5, sm=2., sm_s=0.5, dist=0.01, dist_s=2.5, dmem=3., dmem_s=1.)
+# A series moves differently from one era to the next, so its kernel is learnt from the last one.
+_ERA, _FEWEST_DATES_OF_ERA = 14 * YEAR, 56
 
 
 class ColumnKinds(NamedTuple):
@@ -71,18 +71,25 @@ def series_keys(X: Array, time: int, candidates: list[int]) -> list[int]:
 
     In a panel, most series have one row at most of their dates.
     """
-    n, n_dates, keys = len(X), len(np.unique(X[:, time])), []
 
-    def count(columns: list[int]) -> int:
-        return int(label_equal_rows(X[:, columns]).max()) + 1
+    def joined(first: Array, second: Array) -> Array:
+        return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
 
-    n_cells = n_dates
+    n, dates = len(X), np.unique(X[:, time], return_inverse=True)[1]
+    keys, series, n_cells = [], np.zeros(n, np.intp), dates.max() + 1
+    most_series = 4 * n / n_cells
     while n_cells < 0.95 * n:
-        dense = [j for j in candidates if j not in keys and count([*keys, j]) * n_dates <= 4 * n]
-        counts = [count([time, *keys, j]) for j in dense]
-        if max(counts, default=0) < 1.3 * n_cells:
+        splits = (
+            (j, joined(series, np.unique(X[:, j], return_inverse=True)[1])) for j in candidates
+        )
+        counts = {j: joined(s, dates).max() + 1 for j, s in splits if s.max() < most_series}
+        if max(counts.values(), default=0) < 1.3 * n_cells:
             break
-        keys, n_cells = [*keys, dense[int(np.argmax(counts))]], max(counts)
+        keys.append(best := max(counts, key=counts.__getitem__))
+        series, n_cells = (
+            joined(series, np.unique(X[:, best], return_inverse=True)[1]),
+            counts[best],
+        )
     return sorted(keys) if n_cells >= 0.9 * n else []
 
 
@@ -97,29 +104,32 @@ def series_kernel(rows: Rows, time: int, finds_cycle: bool = True) -> Kernel:
     The column `time` is in days. A part that the rows do not show gets next to no variance.
     """
     days = rows.X[:, time]
-    step, span = float(np.median(np.diff(np.unique(days)))), float(np.ptp(days))
+    step = float(np.median(np.diff(np.unique(days))))
+    span = min(float(np.ptp(days)), max(_ERA, _FEWEST_DATES_OF_ERA * step))
     bounds = np.log(step / 2), np.log(REACH * span / 4)
-    persistence = _around("persistence", P["pers"] * np.sqrt(step * span), P["pers_s"], bounds)
     terms = [
-        Share(P["line"], P["line_s"]) * Walk(span, REACH * span / 2),
-        Share(P["drift"], P["drift_s"]) * Walk(span, persistence),
-        Share(P["walk"], P["walk_s"]) * Walk(span),
+        Share(1.0, 2.0) * Walk(span, REACH * span / 2),
+        Share(0.1, 2.5) * Walk(span, _around("persistence", 2 * (step * span) ** 0.5, 1.0, bounds)),
+        Share(0.1, 2.5) * Walk(span),
     ]
     taken = []
     for period, (_, most_harmonics, fewest_cycles) in CYCLES.items():
         # Months and quarters differ in length, so the last harmonic gets some slack.
         n_harmonics = min(int(period / step / 2 + 0.25), most_harmonics)
         if n_harmonics and span >= fewest_cycles * period and _varies(days, period):
-            smoothness = _around("smoothness", P["sm"], P["sm_s"])
-            memory = _around("memory", P["mem"] * max(period, np.sqrt(period * span) / 4), P["mem_s"])
-            terms.append(Share(P["season"], P["season_s"]) * Season(period, n_harmonics, smoothness, memory))
+            memory = _around("memory", 30 * max(period, (period * span) ** 0.5 / 4), 1.5)
+            season = Season(period, n_harmonics, _around("smoothness", 2.0, 0.5), memory)
+            terms.append(Share(0.05, 3.0) * season)
             taken.append((days, period))
-    if finds_cycle and (period := clear_resonance(days, rows.Y, taken)):
-        if not any(_is_overtone(period, season, span) for _, season in taken):
-            cycle = Oscillator(period)
-            cycle._learns_period_ = True
-            terms.append(Share(P["season"], P["season_s"]) * cycle)
-    terms.append(Share(P["dist"], P["dist_s"]) * Disturbance(_around("memory", P["dmem"] * step, P["dmem_s"])))
+    if 28 <= step <= 31:  # A month's total depends on which weekdays it has five of.
+        terms.append(Share(1e-3, 2.5) * Season(7.0, 2, 2.0, 1e6))
+        taken.append((days, 7.0))
+    other = clear_resonance(days, rows.Y, taken) if finds_cycle else None
+    if other and not any(_is_overtone(other, period, span) for _, period in taken):
+        cycle = Oscillator(other)
+        cycle._learns_period_ = True
+        terms.append(Share(0.05, 3.0) * cycle)
+    terms.append(Share(0.01, 2.5) * Disturbance(_around("memory", 3 * step, 1.0)))
     return reduce(operator.add, terms).on(time)
 
 

@@ -12,6 +12,10 @@ from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.state_space.filtering import FilteredSeries, Timeline
 from eigenfit._solvers.state_space.model import Axes, StateSpace, expand, numbers_of, shape_of
 from eigenfit._solvers.state_space.posterior import least_jitter
+from eigenfit.kernels import Kernel
+from eigenfit.kernels._base import leaves
+from eigenfit.kernels._exponentials import Exponentials, count_states
+from eigenfit.kernels._terms import terms_of
 
 _STEP = 1e-6
 
@@ -24,7 +28,9 @@ class SeriesRows(Rows):
     timelines: dict[bytes, Timeline]
 
     def __getitem__(self, which: Array | slice) -> "SeriesRows":
-        return SeriesRows(**vars(super().__getitem__(which)), axes=self.axes, timelines=self.timelines)
+        return SeriesRows(
+            **vars(super().__getitem__(which)), axes=self.axes, timelines=self.timelines
+        )
 
     @property
     def timeline(self) -> Timeline:
@@ -50,23 +56,35 @@ class SeriesEvidence:
     def gradient(self, parameters: Any, vector: Array) -> Array:
         """That of the log evidence, in the vector of these `KernelParameters`."""
         model, (in_numbers, in_noises) = self._model, self._series.gradient()
-        in_numbers[model.rates.size + model.seen] += self._jitter * in_noises.sum()
-        shape, numbers = shape_of(model.terms), numbers_of(model.terms)
+        in_rates, in_b = np.split(in_numbers, [model.rates.size])
+        in_b[model.seen] += self._jitter * in_noises.sum()
         parameters.move_to(vector)
         gradient, shifts = np.zeros(len(vector)), vector * parameters.widths
-        for item in parameters.items:
-            learnable, own = item.learnable, shifts[item.entries]
-            if item.owner is None:
-                gradient[item.entries] = learnable.shift_slopes(in_noises @ self._own_noises, own)
-                continue
-            # The model's few numbers are cheap, so central differences give their slopes.
-            value = getattr(item.owner, learnable.name)
-            for entry, unit in enumerate(np.eye(len(own)), item.entries.start):
-                slopes = []
-                for step in (_STEP, -_STEP):
-                    setattr(item.owner, learnable.name, learnable.value(own + step * unit))
-                    if (terms := expand(parameters.kernel)) and shape_of(terms) == shape:
-                        slopes.append(in_numbers @ (numbers_of(terms) - numbers) / step)
-                gradient[entry] = sum(slopes) / max(len(slopes), 1)
-            setattr(item.owner, learnable.name, value)
+        by_owner = parameters.items_by_owner()
+        for item in by_owner.get(id(None), {}).values():
+            slope, own = in_noises @ self._own_noises, shifts[item.entries]
+            gradient[item.entries] = item.learnable.shift_slopes(slope, own)
+        for term in terms_of(parameters.kernel):
+            exponentials = expand(term) or []
+            rates, in_rates = np.split(in_rates, [2 * len(exponentials)])
+            b, in_b = np.split(in_b, [count_states(exponentials)])
+            for leaf, _ in leaves(term):
+                for item in by_owner.get(id(leaf), {}).values():
+                    changes = _changes(term, exponentials, item, shifts[item.entries])
+                    gradient[item.entries] += changes @ np.append(rates, b)
         return gradient * parameters.widths
+
+
+def _changes(term: Kernel, exponentials: Exponentials, item: Any, shifts: Array) -> Array:
+    """The slopes of a term's `numbers_of` in each shift of a parameter, by central differences."""
+    learnable, shape, numbers = item.learnable, shape_of(exponentials), numbers_of(exponentials)
+    changes, value = np.zeros((len(shifts), len(numbers))), getattr(item.owner, learnable.name)
+    for row, unit in zip(changes, np.eye(len(shifts)), strict=True):
+        sides = []
+        for step in (_STEP, -_STEP):
+            setattr(item.owner, learnable.name, learnable.value(shifts + step * unit))
+            if (moved := expand(term)) and shape_of(moved) == shape:  # A step may add a harmonic.
+                sides.append((numbers_of(moved) - numbers) / step)
+        row += sum(sides) / max(len(sides), 1)
+    setattr(item.owner, learnable.name, value)
+    return changes

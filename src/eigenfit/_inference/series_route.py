@@ -19,7 +19,7 @@ from eigenfit._solvers.state_space.model import axes_of, count_kernel_states
 from eigenfit._solvers.state_space.solver import Kalman, condition_series
 from eigenfit.kernels import Kernel, Oscillator, Periodic
 from eigenfit.kernels._base import leaves
-from eigenfit.kernels._series import Season
+from eigenfit.kernels._series import Season, Walk
 
 # The kernel is learnt on at most so many rows, and so many entries of their states' covariances.
 _MOST_ROWS, _MOST_ENTRIES = 200_000, 6e7
@@ -72,6 +72,11 @@ def _learning_rows(task: Task) -> tuple[Rows, float]:
     if n_states > _MOST_LEARNT_STATES:
         return task.sample, -3.5
     rows = task.sample if task.has_near_copies else task.in_units(data.rows())
+    for walk, _ in leaves(task.candidates[0].kernel):
+        if isinstance(walk, Walk):  # A longer past says little about how the series moves today.
+            times = rows.X[:, axes.time]
+            rows = rows[np.flatnonzero(times >= times.max() - walk.span * (1 + 1e-9))]
+            break
     by_target = np.argsort(rows.Y[:, 0], kind="stable")  # Ties must not follow the given order.
     latest = by_target[Timeline(rows.X[by_target], axes).order[::-1]]
     ranks = np.arange(len(rows))

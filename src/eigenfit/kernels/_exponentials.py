@@ -64,6 +64,9 @@ def count_states(terms: Exponentials) -> int:
 
 def multiplied(left: Exponentials, right: Exponentials) -> Exponentials:
     """Two oscillations give the sum and the difference of their frequencies."""
+    if len(left) == 1 and left[0] == (0, left[0].polynomial[:1], False):  # a mere number
+        factor = left[0].polynomial[0]
+        return [Exponential(r, tuple([factor * c for c in p]), o) for r, p, o in right]
     products = []
     for first in left:
         for second in right:
@@ -95,10 +98,10 @@ def matern(length_scale: float, nu: float) -> Exponentials:
     return [Exponential(-rate, (1.0, rate, rate**2 / 3)[: round(nu + 0.5)])]
 
 
-def harmonics(period: float, weights: Array) -> Exponentials:
+def harmonics(period: float, weights: Array, decay: float = 0.0) -> Exponentials:
     """Cosines of 1, 2, ... cycles in each period."""
     pairs = enumerate(weights.tolist(), 1)
-    return [Exponential(2j * np.pi * j / period, (weight,), True) for j, weight in pairs]
+    return [Exponential(2j * np.pi * j / period - decay, (weight,), True) for j, weight in pairs]
 
 
 def periodic(period: float, length_scale: float, most_states: int) -> Exponentials | None:

@@ -40,7 +40,9 @@ class Periodogram(NamedTuple):
         steps, span = np.diff(np.unique(x)), float(np.ptp(x)) or 1.0
         times = (x - x[0]) / span
         parts = [np.polynomial.legendre.legvander(2 * times - 1, min(3, (len(steps) + 1) // 10))]
-        parts += [_waves((other[rows] - other.min()) / period, _HARMONICS) for other, period in taken]
+        parts += [
+            _waves((other[rows] - other.min()) / period, _HARMONICS) for other, period in taken
+        ]
         residuals = _residuals(known := np.hstack(parts), Y)
         residuals /= np.where((size := residuals.std(axis=0)) > 0, size, 1)
 

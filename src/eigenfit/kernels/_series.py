@@ -15,7 +15,6 @@ from eigenfit.kernels._exponentials import (
     Exponentials,
     LagKernel,
     harmonics,
-    multiplied,
 )
 from eigenfit.kernels._learnable import Learnable
 
@@ -102,8 +101,7 @@ class Season(SeriesPart):
         return weights / weights.sum()
 
     def _exponentials(self) -> Exponentials:
-        fading = [Exponential(-1 / _number(self.memory), (1.0,))]
-        return multiplied(fading, harmonics(self.period, self._weights))
+        return harmonics(self.period, self._weights, 1 / _number(self.memory))
 
     def _at_all_pairs(self, X: Array, Z: Array) -> Array:
         """The pattern has a low rank, which saves a cosine for each entry and harmonic."""

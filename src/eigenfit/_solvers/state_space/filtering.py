@@ -154,7 +154,10 @@ class FilteredSeries:
         columns, start = self._columns[chunk], self._checkpoints[number].copy()
         if slopes:  # In the gradient, the trend's log determinant acts as more targets would.
             factors = np.where(np.arange(columns.shape[1]) < k, 1, np.sqrt(k))
-            columns, start[len(model.b) :] = columns * factors, start[len(model.b) :] * factors[:, None]
+            columns, start[len(model.b) :] = (
+                columns * factors,
+                start[len(model.b) :] * factors[:, None],
+            )
         solved, variances, gains = self._filter(chunk, columns, start, filtered)
         precisions = np.empty(len(solved))
         series_loops.smooth_rows(
@@ -230,10 +233,10 @@ class FilteredSeries:
         return ((j, rows) for j, rows in enumerate(np.split(order, starts)) if len(rows))
 
     def marginals(
-        self, X: Array, chosen: slice = slice(None), with_trend: bool = True
+        self, X: Array, is_chosen: Array | bool = True, with_trend: bool = True
     ) -> tuple[Array, Array]:
         """The means (n, k) and variances (n,) of the sum of some exponentials, and the trend."""
-        values, k = self._interpolate(X, *self.model.read_out(chosen)), self._n_targets
+        values, k = self._interpolate(X, *self.model.read_out(is_chosen)), self._n_targets
         H = self._trend(X) * with_trend
         unexplained = H @ self._trend_root.T - values[:, k:-1]
         variance = values[:, -1] + (unexplained**2).sum(axis=1)

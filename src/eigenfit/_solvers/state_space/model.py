@@ -111,13 +111,11 @@ class StateSpace:
     def variance(self) -> float:
         return float(self.b[self.seen].sum())
 
-    def read_out(self, chosen: slice = slice(None)) -> tuple[Array, Array]:
+    def read_out(self, is_chosen: Array | bool = True) -> tuple[Array, Array]:
         """The vectors h and b of the sum of some exponentials."""
-        ends = np.append(self.seen, len(self.b)).astype(np.intp)
-        first, last, _ = chosen.indices(len(self.terms))
-        h, b = np.zeros((2, len(self.b)))
-        h[self.seen[chosen]], b[ends[first] : ends[last]] = 1, self.b[ends[first] : ends[last]]
-        return h, b
+        h = np.zeros(len(self.b))
+        h[self.seen] = is_chosen
+        return h, self.b * np.repeat(h[self.seen], [term.n_states for term in self.terms])
 
     def slope_read_out(self) -> tuple[Array, Array]:
         """The vectors h and b of the function's derivative."""

@@ -16,6 +16,7 @@ from eigenfit._solvers.state_space.model import StateSpace, axes_of, expand, is_
 from eigenfit._solvers.trend import Trend
 from eigenfit._state import NOT_NEGATIVE, Floats, Sizes, require
 from eigenfit.kernels import Kernel
+from eigenfit.kernels._terms import terms_of
 
 
 def least_jitter(kernel: Kernel) -> float:
@@ -79,26 +80,22 @@ class StateSpacePosterior(ExpansionPosterior):
     def marginals(self, X: Any, backend: Backend) -> tuple[Array, Array]:
         return self._in_units(*self.series.marginals(_dense(X)))
 
-    def part(
-        self, terms: list[Kernel], chosen: slice, with_trend: bool, X: Any
+    def marginals_of_terms(
+        self, chosen: list[int], with_trend: bool, X: Any
     ) -> tuple[Array, Array]:
-        """The marginals of some of the `terms`, which add up to the kernel in this order."""
-        ends = np.cumsum([0, *[len(expand(term) or ()) for term in terms]])
-        # Multiplying out a product of sums changes the order of the exponentials.
-        exponentials = [each for term in terms for each in expand(term) or ()]
-        series = self.series
-        if exponentials != series.model.terms:
-            rows = self.centers, self.targets / self.units, self.ridges[:, 0]
-            series = FilteredSeries(StateSpace.of(exponentials), series.timeline, self.trend, *rows)
-        among = slice(int(ends[chosen.start]), int(ends[chosen.stop]))
-        return self._in_units(*series.marginals(_dense(X), among, with_trend))
+        """Those of the sum of some of the kernel's `terms_of`."""
+        counts = [len(expand(term) or ()) for term in terms_of(self.kernel)]
+        is_chosen = np.repeat(np.isin(np.arange(len(counts)), chosen), counts)
+        return self._in_units(*self.series.marginals(_dense(X), is_chosen, with_trend))
 
     def _in_units(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         return mean * self.units, np.broadcast_to(variance[:, None] * self.units**2, mean.shape)
 
     def covariance(self, X: Any, backend: Backend) -> Array:
         X = np.asarray(_dense(X), np.float64)
-        reduction = self.series.reduction(X, lambda rows: self.kernel._matrix(self.centers[rows], X))
+        reduction = self.series.reduction(
+            X, lambda rows: self.kernel._matrix(self.centers[rows], X)
+        )
         covariance = self.kernel._matrix(X, X) - reduction
         np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
         return (covariance + covariance.T) / 2

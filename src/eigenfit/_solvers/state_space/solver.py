@@ -58,7 +58,9 @@ def condition_series(problem: Problem, noises: Array) -> Conditioned:
     if problem.groups is not None:
         _hold_out_groups(posterior, problem.groups, residuals, variances)
     held_out = HeldOut(rows, residuals)
-    return Conditioned(posterior, held_out, series.log_evidence, variances, series.degrees_of_freedom)
+    return Conditioned(
+        posterior, held_out, series.log_evidence, variances, series.degrees_of_freedom
+    )
 
 
 def _hold_out_groups(
@@ -66,7 +68,9 @@ def _hold_out_groups(
 ) -> None:
     """Overwrite the results of rows that have company, in folds of groups that lie far apart."""
     series, X, Y = posterior.series, posterior.centers, posterior.targets
-    _, firsts, sizes = np.unique(groups[series.timeline.order], return_index=True, return_counts=True)
+    _, firsts, sizes = np.unique(
+        groups[series.timeline.order], return_index=True, return_counts=True
+    )
     shared = np.flatnonzero(sizes > 1)
     folds = np.full(len(sizes), -1)
     folds[shared[np.argsort(firsts[shared])]] = np.arange(len(shared)) % _N_FOLDS
