@@ -10,17 +10,20 @@ from typing import Annotated, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from eigenfit import _thresholds as thresholds
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count
 from eigenfit._estimators.growing import KeptRows
 from eigenfit._estimators.noisy_regression import NoisyRegression, refuse_known_errors
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.process_advice import advise_on_dispersion, advise_on_interpolation
-from eigenfit._estimators.process_targets import fit_targets
+from eigenfit._estimators.process_gaps import fit_with_gaps, with_gaps_marked
+from eigenfit._estimators.process_targets import TargetsFit, fit_targets
+from eigenfit._estimators.process_trial import Setup
+from eigenfit._estimators.sources import record_sources
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._inference.likelihoods import NUMERIC, Numeric
@@ -28,23 +31,27 @@ from eigenfit._inference.parameters import has_fixed_amplitude
 from eigenfit._inference.update import add_rows
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
+from eigenfit._input.checks import check_weights
 from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import Extremes, Targets
 from eigenfit._solvers.nearest.kriging import is_stationary
 from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._solvers.posterior import central_differences
 from eigenfit._solvers.problem import HeldOut
+from eigenfit._solvers.stacked import StackedPosteriors
 from eigenfit._state import Size, Sizes, require
 from eigenfit._uncertainty.conformal import central_levels, check_quantiles
 from eigenfit._uncertainty.predictive import Predictive, is_discounted
 from eigenfit._uncertainty.row_variances import NewRows
 from eigenfit.kernels import Kernel
+from eigenfit.kernels._sparse import SparseRows
 
 
 class GPRegressor(ProcessModel, NoisyRegression):
     """Gaussian process regression that learns its kernel and noise from the evidence.
 
-    It needs no bounds, restarts or scaling. The latent function is the trend plus
+    It needs no bounds, restarts or scaling. Several targets may have NaN gaps, which they then fill
+    from one another as far as they move together. The latent function is the trend plus
     ``kernel_(x, centers_) @ dual_coef_``. On few rows, "auto" averages that function over the
     kernels that fit them, and these attributes describe the most probable one.
 
@@ -84,6 +91,9 @@ class GPRegressor(ProcessModel, NoisyRegression):
         With every amplitude and parameter as a number. Several targets share one kernel, unless
         "auto" finds them better fitted apart. Each is then scaled by its own deviation, unless an
         amplitude or the noise was given, and `kernel_` is in units of their mean variance.
+    parameters_ : DataFrame
+        Each learnt parameter by name, with its "estimate" and the "lower" and "upper" end of an
+        approximate 90% interval. With several targets, the index starts with the target's position.
     noise_ : float, ndarray of shape (k,) or None
         Its mean over the rows, where it varies.
     outliers_ : ndarray of int
@@ -94,7 +104,7 @@ class GPRegressor(ProcessModel, NoisyRegression):
         Of the constant, which is also `intercept_`, and then of the trend's columns.
     held_out_predictions_ : ndarray of shape (m,) or (m, k)
         Each row's prediction without it and its group, at the kernel that all rows chose. Where
-        the fit averages over kernels, it is without the row in that too.
+        the fit averages over kernels, it is at one that was learnt without the row.
 
     It also has the attributes of `SpectralRegressor`.
 
@@ -176,6 +186,8 @@ class GPRegressor(ProcessModel, NoisyRegression):
     def sample_y(self, X: ArrayLike, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Draw functions from the posterior, without the noise.
 
+        Beyond 2,000 rows the draws are approximate, and take memory in proportion to the rows.
+
         Parameters
         ----------
         X : array-like of shape (n, d)
@@ -187,8 +199,9 @@ class GPRegressor(ProcessModel, NoisyRegression):
         ndarray of shape (n, n_samples) or (n, k, n_samples)
         """
         check_count("n_samples", n_samples)
-        X = self._checked_rows(X)
-        latent, draws = self._draw_latent(X, n_samples, check_random_state(random_state))
+        X, posterior, backend = self._checked_rows(X), self._fit_.posterior, self._backend
+        latent, random = posterior.mean(X, backend), check_random_state(random_state)
+        draws = latent[..., None] + posterior.draw_errors(X, n_samples, random, backend)
         functions = [
             predictive.function(self._noise_columns(X), latent[:, [j]], draws[:, j])
             for j, predictive in enumerate(self._predictives_)
@@ -209,6 +222,15 @@ class GPRegressor(ProcessModel, NoisyRegression):
         steps = 1e-5 * np.where(spread > 0, spread, 1)
         return self._squeezed(central_differences(self._predict_checked, X, steps))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination, R². Each target is scored on the rows that have it."""
+        given = with_gaps_marked(Batch(X, y))
+        if given.gaps is None:
+            return super().score(X, y, sample_weight)
+        weights = check_weights(sample_weight, len(given.y))[:, None] * ~given.gaps
+        columns = zip(given.y.T, self.predict(X).T, weights.T, strict=True)
+        return float(np.mean([r2_score(a, b, sample_weight=w) for a, b, w in columns if w.any()]))
+
     def partial_fit(
         self,
         X: ArrayLike,
@@ -220,7 +242,8 @@ class GPRegressor(ProcessModel, NoisyRegression):
 
         The kernel and the noise are learnt again whenever the rows have grown by half, and once in
         between if a row is far from its prediction. That stops at 3,000 rows, and where the fit is
-        not exact. After a fit by the nearest rows, each call sorts all rows anew.
+        not exact. After a fit by the nearest rows, each call sorts all rows anew. With gaps in y,
+        each call learns again.
 
         Parameters
         ----------
@@ -236,7 +259,7 @@ class GPRegressor(ProcessModel, NoisyRegression):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight, y_std=y_std)
-        batch = self._check_batch(Batch(X, y, sample_weight, y_std=y_std))
+        batch = self._check_batch(with_gaps_marked(Batch(X, y, sample_weight, y_std=y_std)))
         first, Y = self._predictives_[0], batch.y.reshape(len(batch), -1)
         if Y.shape[1] != len(self._predictives_):
             raise ValueError(f"y has {Y.shape[1]} targets, but had {len(self._predictives_)}.")
@@ -259,6 +282,14 @@ class GPRegressor(ProcessModel, NoisyRegression):
     def _grow(self, batch: Batch, has_weights: bool) -> None:
         """Take in checked rows, by learning again or else by extending the posterior."""
         Y, X = batch.y.reshape(len(batch), -1), batch.X
+        centers = self.centers_.shape[0] + np.arange(len(Y))
+        if batch.gaps is not None or isinstance(self._fit_.posterior, StackedPosteriors):
+            if not self._kept_rows_:
+                raise ValueError(
+                    "With gaps in y, partial_fit learns from all rows again, and this model has "
+                    "not kept them. Call fit on all rows."
+                )
+            return self._learn_again(self._kept_rows_.with_rows(batch, centers), X, is_due=True)
         new = NewRows(
             batch.w[:, None] if has_weights else None,
             None if batch.y_std is None else batch.y_std**2,
@@ -276,11 +307,11 @@ class GPRegressor(ProcessModel, NoisyRegression):
         ]
         observed, noises, scores = (np.hstack(each) for each in zip(*parts, strict=True))
         if kept := self._kept_rows_:
-            kept = kept.with_rows(batch, self.centers_.shape[0] + np.arange(len(Y)))
+            kept = kept.with_rows(batch, centers)
             is_due = kept.has_multiplied or not np.isfinite(observed).all()
             if is_due or kept.is_surprised(scores):
                 return self._learn_again(kept, X, is_due)
-            self._kept_rows_ = kept if len(kept.w) <= thresholds.MOST_LEARNING_ROWS else None
+            self._kept_rows_ = kept.unless_too_many()
         if not np.isfinite(observed).all():
             raise ValueError(
                 "This model has found y to be lognormal, but a new target is 0 or less or has a "
@@ -334,14 +365,43 @@ class GPRegressor(ProcessModel, NoisyRegression):
         names = [predictive.likelihood_name for predictive in self._predictives_]
         return names[0] if len(set(names)) == 1 else names
 
-    @property
-    def _likelihood_(self) -> str:
-        first = self._predictives_[0].likelihood
-        return first.name if first.has_log_link and self._one_target_ else "gaussian"
-
     def _check_state(self, sizes: Sizes) -> None:
         if self._kept_rows_:
             require(self._kept_rows_.centers.max() < self.centers_.shape[0], "_kept_rows_")
+
+    def _fit_given(self, given: Batch) -> Self:
+        return super()._fit_given(with_gaps_marked(given))
+
+    def _fit_source(
+        self, source: Source, census: Census, targets: Targets, backend: Backend, seed: int
+    ) -> Observations:
+        if not source.in_memory or (batch := source.collect(census.n_given)).gaps is None:
+            return super()._fit_source(source, census, targets, backend, seed)
+        self._target_units(census)  # It refuses a likelihood of one target.
+        kernel = self._checked_kernel()
+        kernel = SparseRows.for_fit(kernel, batch.X) if census.is_sparse else kernel
+
+        def prepare(rows: Batch, target: Targets) -> tuple[Setup, TrainingSet]:
+            training = self._training_set(rows, target, np.inf, backend, seed)
+            return self._setup(training, kernel, backend), training
+
+        fitted, self._held_out_rows_, shown = fit_with_gaps(batch, self.likelihood, prepare)
+        self._keep_targets(fitted, shares_noise=False)
+        self._outliers_ = np.flatnonzero(fitted.is_outlier)  # type: ignore[arg-type]
+        centers = np.maximum(np.cumsum(batch.w > 0) - 1, 0)
+        self._kept_rows_ = KeptRows.of(batch, centers).unless_too_many()
+        self._calibrate(shown)
+        kept = self._dense_centers
+        self._source_records_ = record_sources(self._held_out_, batch, targets, shown, kept)
+        return shown
+
+    def _keep_targets(self, fitted: TargetsFit, shares_noise: bool) -> None:
+        self._keep(fitted.fit, fitted.group_variance, fitted.learners)
+        self._predictives_, likelihood = fitted.predictives, self._likelihood()
+        self.noise_ = float(fitted.noise[0]) if shares_noise else fitted.noise
+        if not (likelihood.has_noise or likelihood.has_dispersion):
+            self.noise_ = None
+            self._warnings_ += advise_on_dispersion(fitted.held_out, fitted.held_out_means)
 
     def _fit_training_set(
         self, training: TrainingSet, kernel: Kernel, targets: Targets, backend: Backend
@@ -349,16 +409,7 @@ class GPRegressor(ProcessModel, NoisyRegression):
         assert targets.extremes is not None
         setup = self._setup(training, kernel, backend)
         fitted = fit_targets(setup, self.likelihood, training, targets.extremes, targets.is_single)
-        self._keep(fitted.fit, fitted.group_variance, training.data)
-        self._predictives_, likelihood = fitted.predictives, self._likelihood()
-        self.noise_ = (
-            float(fitted.noise[0])
-            if np.ndim(training.units) == 0 and not np.ptp(fitted.noise)
-            else fitted.noise
-        )
-        if not (likelihood.has_noise or likelihood.has_dispersion):
-            self.noise_ = None
-            self._warnings_ += advise_on_dispersion(fitted.held_out, fitted.held_out_means)
+        self._keep_targets(fitted, np.ndim(training.units) == 0 and not np.ptp(fitted.noise))
         flags = fitted.is_outlier
         self._outliers_ = None if flags is None else training.positions_of(flags)
         is_exact = self.centers_ is not None and self.centers_.shape[0] == training.data.n_rows
@@ -387,7 +438,7 @@ class GPRegressor(ProcessModel, NoisyRegression):
             return np.empty((X.shape[0], 0))
         return (
             X.toarray()
-            if sparse.issparse(X) and any(each.profile for each in self._predictives_)
+            if sparse.issparse(X) and any(each.needs_columns for each in self._predictives_)
             else X
         )
 
@@ -418,18 +469,6 @@ class GPRegressor(ProcessModel, NoisyRegression):
             np.atleast_3d(posterior.covariance(X, backend)),
         )
         return mean, covariance * (np.ones(mean.shape[1]) * posterior.units**2)
-
-    def _draw_latent(self, X: Any, n_samples: int, random: Any) -> tuple[Array, Array]:
-        """The latent means (n, k), and draws (n, k, n_samples)."""
-        posterior, backend = self._fit_.posterior, self._backend
-        mean, covariance = (
-            posterior.mean(X, backend),
-            np.atleast_3d(posterior.covariance(X, backend)),
-        )
-        values, vectors = np.linalg.eigh(covariance.T)  # Close rows make it singular.
-        roots = vectors * np.sqrt(np.maximum(values, 0))[:, None]
-        draws = roots @ random.standard_normal((*mean.shape, n_samples)).swapaxes(0, 1)
-        return mean, mean[..., None] + draws.swapaxes(0, 1) * np.reshape(posterior.units, (-1, 1))
 
     def _predict_with_quantiles(
         self, X: Any, quantiles: ArrayLike, new: NewRows = NewRows()

@@ -15,10 +15,14 @@ from eigenfit._estimators.process_fit import describe_process
 from eigenfit._estimators.process_noise import fit_with_noise, policy_for, predictive_of
 from eigenfit._estimators.process_trial import ProcessTrial, Setup, mapped
 from eigenfit._estimators.training_set import TrainingSet
+from eigenfit._inference.learner import Learner
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._uncertainty.noise import Noise
 from eigenfit._uncertainty.predictive import Predictive
+
+#: Under these, a fit on few rows averages over its kernel's parameters.
+AVERAGED_LIKELIHOODS = ("auto", "student", "lognormal")
 
 _MOST_SEPARATE_TARGETS = 50  # More share their kernel, and have only their own intervals.
 _CLEAR_GAIN = 4.0  # in held-out log density, beyond one for each parameter
@@ -48,6 +52,7 @@ class TargetsFit:
     held_out_means: Array
     is_outlier: Array | None
     is_learnt: bool
+    learners: list[Learner]
 
     @classmethod
     def of(
@@ -83,6 +88,7 @@ class TargetsFit:
             np.hstack(means) * units,
             is_outlier,
             bool(fit.n_steps or any(len(each.parameters.widths) for each in fit.learners)),
+            [fit.learner] if fit.learner else [],
         )
 
 
@@ -90,7 +96,7 @@ def fit_targets(
     setup: Setup, name: str, training: TrainingSet, extremes: Array, is_single: bool
 ) -> TargetsFit:
     """`name` is the likelihood's or "auto". `extremes` (2, k) are in the units of y."""
-    k, averages = training.data.n_targets, name in ("auto", "student", "lognormal")
+    k, averages = training.data.n_targets, name in AVERAGED_LIKELIHOODS
 
     def alone(j: int) -> tuple[ProcessTrial, Noise | None]:
         return fit_with_noise(setup, name, _one_target(training, j, setup.backend), extremes[:, j])
@@ -186,4 +192,5 @@ def _side_by_side(fits: list[TargetsFit]) -> TargetsFit:
         np.hstack([each.held_out_means[rows] for each, rows in pairs]),
         None if any(flag is None for flag in flags) else np.any(flags, axis=0),  # type: ignore[arg-type]
         any(each.is_learnt for each in fits),
+        [learner for each in fits for learner in each.learners],
     )
