@@ -28,6 +28,7 @@ def advise_on_time(
     leader: Member | None,
     n_rows: int,
     n_jobs: int | None,
+    has_forecast: bool,
 ) -> list[str]:
     """For the raw table X. `data` holds its encoded rows and least-squares targets.
 
@@ -51,6 +52,11 @@ def advise_on_time(
     order = np.flatnonzero(data.w)[:: directions[j]]
     if (ratio := _forecast_penalty(leader, data[order[-_MOST_ROWS:]], n_rows, n_jobs)) < 1.5:
         return []
+    if has_forecast:
+        return [
+            f"The target drifts with {columns[j].name!r}, so the reported error holds only between "
+            "known dates. After the last one, expect the errors that the intervals show."
+        ]
     return [
         f"The rows are in order of {columns[j].name!r}, and the latest are predicted {ratio:.1f} "
         "times worse from earlier rows than from those around them. The reported error and the "

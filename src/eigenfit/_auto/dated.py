@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -31,6 +32,12 @@ class DatedPredictor(Predictor):
     ) -> Array:
         usual = super().interval(Z, predicted, new, coverage, hardware)
         return self._with_future(usual, Z, predicted, new, central_levels(coverage), hardware)
+
+    def _warn_if_unusual(self, Z: Array) -> None:
+        """A later date is what a forecast is for."""
+        forecast = cast(Blend, self.function).forecast
+        assert forecast
+        super()._warn_if_unusual(np.where(forecast.is_future(Z), forecast.anchored(Z)[0], Z))
 
     def _with_future(
         self,

@@ -24,6 +24,7 @@ from eigenfit._state import (
     Integers,
     Size,
     Stored,
+    Where,
 )
 from eigenfit._uncertainty.row_variances import NewRows
 
@@ -37,13 +38,15 @@ _Columns = Annotated[Array, Integers(None), Bounds(at_least=0, below="width")]
 class Outlook(Stored):
     """One target's series after the last date. Tables have a row for each, and one for a new one.
 
-    On its scale, a series is a sum of damped waves in the horizon, plus `share` of what the blend
-    makes of the other columns.
+    On its scale, a series is a sum of damped waves in the horizon, plus `share` of the *base*,
+    which is what the blend makes of the other columns.
 
     Attributes
     ----------
-    least : float or None
-        None for the scale of y. Otherwise that is the logarithm, of a blend of at least this much.
+    scale : {"plain", "log", "ratio"}
+        That of y, of its logarithm, or of y over the base. The last suits counts, which may be 0.
+    least : float
+        The floor under a base, on the last two scales.
     rates : ndarray of shape (2, n_waves)
         Each wave's rate of growth, which is not positive, and its angular frequency.
     coef : ndarray of shape (n_series + 1, 2 * n_waves)
@@ -56,9 +59,12 @@ class Outlook(Stored):
         The mean of y over the exponential of the series.
     calibrated : float or None
         If the blend's held-out errors give the intervals, how much of the variance those hold.
+    keeps_skew : bool
+        False if those errors are of other dates, so that their median is the blend's own bias.
     """
 
-    least: Annotated[float | None, POSITIVE]
+    scale: Annotated[str, Where(("plain", "log", "ratio").__contains__)]
+    least: Annotated[float, POSITIVE]
     share: float
     rates: Annotated[Array, Floats(2, "n_waves")]
     coef: Annotated[Array, Floats("n_series + 1", "n_waves + n_waves")]
@@ -67,15 +73,18 @@ class Outlook(Stored):
     gain: Annotated[Array, Floats("n_series + 1", 1), POSITIVE]
     usual_weight: Annotated[float, POSITIVE]
     usual_known: Annotated[float, NOT_NEGATIVE]
-    calibrated: Annotated[float | None, NOT_NEGATIVE]
+    calibrated: Annotated[float | None, NOT_NEGATIVE] = None
+    keeps_skew: bool = True
 
     def predict(self, horizon: Any, series: Any, base: Any) -> Any:
         """From columns (n, 1) of days and of the blend, and each row's `series` as a 0/1 matrix."""
         sizes, angles = np.exp(horizon * self.rates[:1]), horizon * self.rates[1:]
         waves = np.hstack([sizes * np.sin(angles + np.pi / 2), sizes * np.sin(angles)])
         value = (waves * (series @ self.coef)).sum(axis=1, keepdims=True)
-        if self.least is None:
+        if self.scale == "plain":
             return value + self.share * base
+        if self.scale == "ratio":
+            return value * np.maximum(base, self.least)
         value = value + self.share * np.log(np.maximum(base, self.least))
         return np.exp(np.minimum(value, _MOST_LOG)) * (series @ self.gain)
 
@@ -86,7 +95,7 @@ class Outlook(Stored):
         noise = series @ self.noise * (1 if new.w is None else self.usual_weight / new.w)
         known = self.usual_known if new.known is None else new.known
         variance = (ramps * (series @ self.rises)).sum(axis=1, keepdims=True) + noise
-        if self.least is None:
+        if self.scale != "log":
             return predicted + np.sqrt(variance + known) * ndtri(levels)
         variance = variance + known / np.maximum(predicted * predicted, 1e-300)
         logs = np.minimum(np.sqrt(variance) * ndtri(levels), _MOST_LOG / 10)
@@ -98,13 +107,19 @@ class Outlook(Stored):
         """The same from the blend's `usual` quantiles around `base`, with a last for the median."""
         variance = (ramps * (series @ self.rises)).sum(axis=1, keepdims=True)
         unknown = np.sqrt(np.maximum(variance - self.calibrated, 0)) * ndtri(levels)
-        if self.least is not None:
+        if self.scale == "log":
             usual, base = (np.log(np.maximum(v, self.least)) for v in (usual, base))
-        median = usual[:, -1:]
-        shifts = median - base + np.sign(levels - 0.5) * np.hypot(usual[:, :-1] - median, unknown)
-        if self.least is None:
-            return predicted + shifts
-        return predicted * np.exp(np.minimum(shifts, _MOST_LOG / 10))
+        offsets = usual - base
+        if self.scale == "ratio":
+            growth = np.maximum(predicted, self.least) / np.maximum(base, self.least)
+            offsets = offsets * np.maximum(growth, np.sqrt(growth))
+            unknown = unknown * np.maximum(base, self.least)
+        median = offsets[:, -1:]
+        shifts = np.sign(levels - 0.5) * np.hypot(offsets[:, :-1] - median, unknown)
+        shifts = shifts + median if self.keeps_skew else shifts
+        if self.scale == "log":
+            return predicted * np.exp(np.minimum(shifts, _MOST_LOG / 10))
+        return predicted + shifts
 
 
 @dataclass

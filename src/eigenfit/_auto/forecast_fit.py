@@ -26,15 +26,18 @@ from eigenfit._estimators.series_kernel import (
 from eigenfit._input.batch import Batch
 from eigenfit._input.sources import Arrays
 from eigenfit._solvers.state_space.model import expand
+from eigenfit.kernels._series import REACH
 
-_LEAST_IMPORTANCE = 0.005  # of a date that is worth a forecast
+_LEAST_EFFECT = 0.05  # of a date that is worth a forecast, as a share of the squared error
+_HORIZON_RATIO = 1.3
+_LEAST_BASE = 0.01  # as a share of the mean
 _MOST_TARGETS, _MOST_SERIES = 100, 20_000
 # The most rows of a panel, of one whose rows the blend must predict, and of a table of many a day.
 _MOST_ROWS, _MOST_PREDICTED_ROWS, _MOST_TIED_ROWS = 1_000_000, 50_000, 10_000
 _ANCHORS = (0.7, 0.85, 0.97)  # quantiles of the dates
 _CLOCK_CORRELATION = 0.95
 # Where the date matters this much and the blend errs so much more, its errors are the date's.
-_LEADING_IMPORTANCE, _CLEARLY_WORSE = 0.3, 2.0
+_LEADING_IMPORTANCE, _CLEAR_ADVANTAGE = 0.3, 2.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Evaluation:
     importances: Array
     residuals: Array
     likelihood: str  # as it was named
+    power: float  # of the mean, to which the variance is proportional
+    holds_out_single_rows: bool
 
 
 def fit_forecast(data: Batch, encoder: TableEncoder, evaluation: Evaluation) -> Forecast | None:
@@ -53,31 +58,33 @@ def fit_forecast(data: Batch, encoder: TableEncoder, evaluation: Evaluation) -> 
         return None
     column, importance = found
     coding: Any = column.coding
-    is_used = (data.w > 0) & ~(
-        data.X[:, column.start + 1] > 0 if coding.trend.has_missing else np.False_
-    )
-    rows = np.flatnonzero(is_used)
-    # Rounding to microseconds undoes that of the encoding, so that equal steps stay equal.
+    rows = np.flatnonzero(data.w)
+    if coding.trend.has_missing:
+        rows = rows[data.X[rows, column.start + 1] == 0]
+    # This undoes the rounding of the encoding, so that equal steps stay equal.
     days = np.round(coding.trend.restore(data.X[:, column.start]), 4) / SECONDS_PER_DAY
     if len(np.unique(days[rows])) < FEWEST_DATES or data.y.shape[1] > _MOST_TARGETS:
         return None
     rows = rows[np.lexsort([data.y[rows, 0], days[rows]])]
-    last_day, layout = (
-        float(days[data.w > 0].max()),
-        _Layout(data.X[rows], days[rows], column, encoder),
-    )
+    layout = _Layout(data.X[rows], days[rows], column, encoder)
+    if layout.needs_blend and not (layout.keys or _matters(importance, data, evaluation)):
+        return None
     rows = rows[layout.kept()]
     data, days = data[rows], days[rows]
 
     series = label_equal_rows(data.X[:, layout.keys]) if layout.keys else np.zeros(len(rows), int)
-    keys = data.X[np.unique(series, return_index=True)[1]][:, layout.keys]
     step = float(np.median(np.diff(np.unique(days))))
-    count = np.log(30 * np.ptp(days) / step) / np.log(1.3)
-    horizons = step * np.append(0, 1.3 ** np.arange(count))
-    anchors = data.X[(np.array(_ANCHORS) * (len(rows) - 1)).astype(int)] * layout.is_clock
+    n_horizons = np.log(REACH * np.ptp(days) / step) / np.log(_HORIZON_RATIO)
     forecast = Forecast(
-        *(column.start, coding.trend, last_day, np.array(layout.keys, np.intp), keys.copy()),
-        *(1.0 * layout.is_clock, anchors, horizons, []),
+        column.start,
+        coding.trend,
+        float(days[-1]),
+        key_columns=np.array(layout.keys, np.intp),
+        keys=data.X[np.ix_(np.unique(series, return_index=True)[1], layout.keys)],
+        clocks=1.0 * layout.is_clock,
+        anchors=data.X[(np.array(_ANCHORS) * (len(rows) - 1)).astype(int)] * layout.is_clock,
+        horizons=step * np.append(0, _HORIZON_RATIO ** np.arange(n_horizons)),
+        outlooks=[],
     )
     base = None
     if layout.needs_blend:
@@ -85,14 +92,13 @@ def fit_forecast(data: Batch, encoder: TableEncoder, evaluation: Evaluation) -> 
     for j, y in enumerate(data.y.T):
         y_std = None if data.y_std is None else data.y_std[:, [j]]
         own = Batch(np.column_stack([days, series]), y, data.w, y_std=y_std)
-        fit = _likeliest_fit(own, None if base is None else base[:, j], evaluation.likelihood)
-        outlook = fit.outlook(last_day, horizons)
-        if base is not None:
-            held_out = fit.held_out_variance(evaluation.residuals[rows, j])
-            is_dated = importance > _LEADING_IMPORTANCE
-            if not (is_dated and held_out > _CLEARLY_WORSE):
-                outlook.calibrated = float(np.median(outlook.rises[:, 0]))
-        forecast.outlooks.append(outlook)
+        fit = _likeliest_fit(own, None if base is None else base[:, j], evaluation)
+        forecast.outlooks.append(outlook := fit.outlook(forecast.last_day, forecast.horizons))
+        is_dated = bool(layout.keys) or importance > _LEADING_IMPORTANCE
+        is_better = is_dated and fit.advantage(evaluation.residuals[rows, j]) > _CLEAR_ADVANTAGE
+        if base is not None and (outlook.scale == "ratio" or not is_better):
+            outlook.calibrated = float(np.median(outlook.rises[:, 0]))
+            outlook.keeps_skew = evaluation.holds_out_single_rows
     return forecast
 
 
@@ -102,9 +108,15 @@ def _leading_date(encoder: TableEncoder, importances: Array) -> tuple[EncodedCol
         for column, importance in zip(encoder.columns, importances, strict=True)
         if isinstance(column.coding, DateCoding) and column.coding.trend.spread > 0
     ]
-    leading = max(dates, key=lambda pair: pair[1], default=None)
-    is_alone = sum(column.coding is not None for column in encoder.columns) == 1
-    return leading if leading and (is_alone or leading[1] >= _LEAST_IMPORTANCE) else None
+    return max(dates, key=lambda pair: pair[1], default=None)
+
+
+def _matters(importance: float, data: Batch, evaluation: Evaluation) -> bool:
+    """Whether the date moves the predictions noticeably, against the blend's errors."""
+    is_held = np.isfinite(evaluation.residuals[:, 0])
+    variance = data.y[data.w > 0].var(axis=0).sum()
+    error = (evaluation.residuals[is_held] ** 2).sum() / max(is_held.sum(), 1)
+    return bool(importance * variance > _LEAST_EFFECT * (error or variance / 10))
 
 
 class _Layout:
@@ -150,34 +162,46 @@ class _Layout:
         return np.arange(n)[-(_MOST_PREDICTED_ROWS if self.needs_blend else _MOST_ROWS) :]
 
 
-def _likeliest_fit(rows: Batch, base: Array | None, likelihood: str) -> "_SeriesFit":
+def _likeliest_fit(rows: Batch, base: Array | None, evaluation: Evaluation) -> "_SeriesFit":
     """`rows.X` holds the days and the numbers of the series."""
+    likelihood, (low, high) = evaluation.likelihood, (rows.y.min(), rows.y.max())
     if base is None and not rows.X[:, 1].any():
         is_kept = likelihood in ("auto", "gaussian", "student", "lognormal")
-        return _SeriesFit(rows, None, False, likelihood if is_kept else "auto")
-    low, high = rows.y.min(), rows.y.max()
+        return _SeriesFit(rows, None, "plain", likelihood if is_kept else "auto")
+    if base is not None and evaluation.power and (low <= 0 or evaluation.power < 2) and base.any():
+        base = np.maximum(base, least := _LEAST_BASE * float(base.mean()))
+        # A ratio to a larger count is more precise. Each series has a variance of its own.
+        precisions, series = base ** (2 - evaluation.power), rows.X[:, 1].astype(np.intp)
+        precisions /= (np.bincount(series, precisions) / np.bincount(series))[series]
+        ratios = replace(rows, y=rows.y / base, w=rows.w * precisions)
+        return _SeriesFit(ratios, None, "ratio", least=least)
     may_multiply = low > 0 and high > LEAST_RATIO * low and rows.y_std is None
     if not may_multiply or likelihood in ("gaussian", "student"):
-        return _SeriesFit(rows, base, False)
-    logged = _SeriesFit(rows, base, True)
+        return _SeriesFit(rows, base, "plain")
+    logged = _SeriesFit(rows, base, "log", least=low / 2)
     if likelihood != "auto":
         return logged
-    plain = _SeriesFit(rows, base, False)
+    plain = _SeriesFit(rows, base, "plain")
     return logged if logged.log_evidence + LOG_ODDS_OF_MULTIPLYING > plain.log_evidence else plain
 
 
 class _SeriesFit:
-    """A process of the days, fitted to y or its logarithm less a share of the blend's `base`.
+    """A process of the days, fitted on a scale of `Outlook`, less a share of the `base`.
 
     Each series of a panel is centred and measured in its usual step, so that they can share their
     kernel's parameters.
     """
 
     def __init__(
-        self, rows: Batch, base: Array | None, is_logged: bool, likelihood: str = "gaussian"
+        self,
+        rows: Batch,
+        base: Array | None,
+        scale: str,
+        likelihood: str = "gaussian",
+        least: float = 1.0,
     ) -> None:
         self._rows, self._series = rows, rows.X[:, 1].astype(np.intp)
-        self._least = float(rows.y.min()) / 2 if is_logged else None
+        self._scale, self._least = scale, float(least)
         y, self._share = self._scaled(rows.y), 0.0
         offset = np.zeros(len(y)) if base is None else self._scaled(base)
         n_series = self._series.max() + 1
@@ -200,29 +224,32 @@ class _SeriesFit:
             options = {"noise": self._model.noise_, "likelihood": "gaussian", "n_jobs": 1}
             self._model = GPRegressor(self._model.kernel_, **options)
         self._fit(replace(rows, y=y - self._share * offset))
-        jacobians = np.log(units * (rows.y if is_logged else 1))
+        jacobians = np.log(units * (rows.y if scale == "log" else 1))
         self.log_evidence = self._model.log_marginal_likelihood_value_ - jacobians[1:].sum()
 
     def _fit(self, rows: Batch) -> None:
         self._model._fit(Arrays(rows))
 
     def _scaled(self, y: Array) -> Array:
-        return y if self._least is None else np.log(np.maximum(y, self._least))
+        return np.log(np.maximum(y, self._least)) if self._scale == "log" else y
 
     def _means(self, values: Array) -> Array:
-        return np.bincount(self._series, values) / np.bincount(self._series)
+        w = self._rows.w
+        return np.bincount(self._series, w * values) / np.bincount(self._series, w)
 
     def _usual_steps(self, y: Array) -> Array:
         """The root mean square of each series' changes, shrunk toward that of a typical series."""
         order = np.argsort(self._series, kind="stable")
         series = self._series[order]
-        squares = np.diff(y[order]) ** 2 * (np.diff(series) == 0)
+        noises = 1 / self._rows.w[order]
+        squares = np.diff(y[order]) ** 2 * (np.diff(series) == 0) / (noises[1:] + noises[:-1])
+        squares *= 2 / self._rows.w.mean()
         totals, counts = np.bincount(series[1:], squares, series[-1] + 1), np.bincount(series) - 1
         typical = np.median((totals / np.maximum(counts, 1))[totals > 0]) if totals.any() else 1.0
         logs = np.log(np.maximum(totals / np.maximum(counts, 1), 1e-6 * typical))
         return np.exp((counts * logs + 2 * np.log(typical)) / (counts + 2) / 2)
 
-    def held_out_variance(self, residuals: Array) -> float:
+    def advantage(self, residuals: Array) -> float:
         """The mean square of the blend's held-out residuals, over that of this fit's."""
         if not (is_held := np.isfinite(residuals)).any():
             return 0.0
@@ -243,13 +270,10 @@ class _SeriesFit:
         latent, variance = (v.reshape(days.shape) for v in posterior.marginals(X, CpuBackend(1)))
         X, first = X[:: len(horizons)], latent[:, :1]
         noise = predictive.noise_at(X, first) / predictive.usual_weight * units**2
-        gain, least = np.ones((n_series, 1)), self._least
+        gain, scale, least = np.ones((n_series, 1)), self._scale, self._least
         if predictive.likelihood.has_log_link:
-            gain, least = (
-                predictive.mean(X, first, 0 * first) / np.exp(first),
-                self._rows.y.min() / 2,
-            )
-        elif least is not None:
+            gain, scale = predictive.mean(X, first, 0 * first) / np.exp(first), "log"
+        elif scale == "log":
             gain = np.exp(np.minimum(noise, predictive.most_log_variance) / 2)
 
         # A new series may be any of the known ones.
@@ -260,8 +284,7 @@ class _SeriesFit:
         coef, noise, gain = (np.vstack([v, v.mean(axis=0)]) for v in (coef, noise, gain))
         weight, known = predictive.unit_weight * predictive.usual_weight, self._rows.y_std
         usual = float(weight), 0.0 if known is None else float(np.mean(known**2))
-        least = None if least is None else float(least)
-        return Outlook(least, self._share, rates, coef, rises, noise, gain, *usual, None)
+        return Outlook(scale, least, self._share, rates, coef, rises, noise, gain, *usual)
 
 
 def _waves(posteriors: list[Any], last_day: float, n_series: int) -> tuple[Array, Array]:

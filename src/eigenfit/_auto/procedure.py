@@ -196,7 +196,6 @@ class AutoFit(TableFit):
     def _complete(self, data: Batch, census: Census, is_whole: bool) -> None:
         """Learn how to answer for copies of the rows, and for levels that they lack."""
         fitted, (_, Y, w) = self._fitted, self._targets.encode(data.y, data.w)
-        self._is_whole = is_whole
         # Groups and splitters say that new rows are unlike the known ones.
         if is_whole and self._learns_members and self._options.cv is None and not census.grouped:
             calibration = self._validation.calibration
@@ -205,24 +204,25 @@ class AutoFit(TableFit):
         typical_levels = TypicalLevels.fit(data.X, w, self._encoder, fitted, self._seed)
         fitted.function.typical_levels = typical_levels
 
+    def _record(self, data: Batch, Y: Array, w: Array, census: Census) -> FitRecord:
+        """Its importances show whether a date matters, so the forecast is fitted here too."""
+        record, fitted = super()._record(data, Y, w, census), self._fitted
+        if self._learns_members and isinstance(self._task, NumericTask):
+            residuals, held_out = np.full(Y.shape, np.nan), fitted.held_out
+            if len(data) >= census.n_rows:  # Otherwise the positions are those of other rows.
+                residuals[held_out.positions] = held_out.Y - held_out.predictions
+            about = self._task._named, fitted.power, self._options.cv is None
+            evaluation = Evaluation(fitted, record.importances, residuals, *about)
+            rows = replace(data, y=Y, w=w)
+            fitted.function.forecast = fit_forecast(rows, self._encoder, evaluation)
+        return record
+
     def _predictor(self, data: Batch, shares: Array, background: Background) -> Predictor:
-        """With a forecast, if the numeric targets of learnt members follow a date."""
-        predictor, fitted = super()._predictor(data, shares, background), self._fitted
-        if not (self._learns_members and isinstance(self._task, NumericTask)):
-            return predictor
-        (_, Y, w), held_out = self._targets.encode(data.y, data.w), fitted.held_out
-        residuals = np.full(Y.shape, np.nan)
-        if self._is_whole:
-            residuals[held_out.positions] = held_out.Y - held_out.predictions
-        evaluation = Evaluation(fitted, shares, residuals, self._task._named)
-        with self._backend.progress.stage("Looking for a trend and seasons"):
-            forecast = fit_forecast(replace(data, y=Y, w=w), self._encoder, evaluation)
-        fitted.function.forecast = forecast
-        return predictor if forecast is None else DatedPredictor(**vars(predictor))
+        predictor = super()._predictor(data, shares, background)
+        return DatedPredictor(**vars(predictor)) if self._fitted.function.forecast else predictor
 
     def _advice(self, raw: Batch, data: Batch, record: FitRecord) -> list[str]:
         leader = self._fitted.function.members[0] if self._learns_members else None
         columns, cv, n_jobs = self._encoder.columns, self._options.cv, self._options.hardware.n_jobs
-        return advise_on_time(
-            raw.X, data, columns, record.importances, cv, leader, record.n_rows, n_jobs
-        )
+        about = cv, leader, record.n_rows, n_jobs, self._fitted.function.forecast is not None
+        return advise_on_time(raw.X, data, columns, record.importances, *about)

@@ -14,6 +14,7 @@ from eigenfit._estimators.series_kernel import CYCLES
 from eigenfit._solvers.mixture import MixturePosterior, mixed_moments
 from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._solvers.posterior import ExpansionPosterior, Posterior
+from eigenfit._solvers.stacked import StackedPosteriors
 from eigenfit._solvers.state_space.posterior import StateSpacePosterior
 from eigenfit.kernels import Kernel, Levels, Oscillator
 from eigenfit.kernels._base import leaves, varying_leaves
@@ -57,6 +58,10 @@ class Components:
 def _parts(
     posterior: Any, X: Any, columns: list[str], with_variance: bool, backend: Backend
 ) -> Parts:
+    if isinstance(posterior, StackedPosteriors) and len(posterior.shared):
+        raise ValueError(
+            "Targets that fill one another's gaps have no components of their own. Fit one target."
+        )
     if isinstance(posterior, SeparatePosteriors):
         each = [_parts(part, X, columns, with_variance, backend) for part in posterior.parts]
         names, nothing = dict.fromkeys(n for p in each for n in p), (np.zeros((X.shape[0], 1)),) * 2

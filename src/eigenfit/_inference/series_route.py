@@ -23,7 +23,7 @@ from eigenfit.kernels._series import Season, Walk
 
 # The kernel is learnt on at most so many rows, and so many entries of their states' covariances.
 _MOST_ROWS, _MOST_ENTRIES = 200_000, 6e7
-_MOST_LEARNT_STATES = 130  # With more, a dense matrix of a sample is quicker.
+_MOST_LEARNT_STATES = 150  # With more, a dense matrix of a sample is quicker.
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -44,7 +44,8 @@ def fit_series(task: Task, centers: object) -> ProcessFit | None:
         return None
     with task.backend.progress.stage("Conditioning on the rows"):
         fit = _conditioned(with_copies_discounted(task, process), process)
-    return replace(fit, n_steps=learners[0].descent.n_steps, learners=tuple(learners))
+    best = learners[0]
+    return replace(fit, n_steps=best.descent.n_steps, learner=best, learners=tuple(learners))
 
 
 def _takes_state_space(task: Task, centers: object) -> bool:

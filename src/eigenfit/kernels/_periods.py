@@ -41,7 +41,8 @@ class Periodogram(NamedTuple):
         times = (x - x[0]) / span
         parts = [np.polynomial.legendre.legvander(2 * times - 1, min(3, (len(steps) + 1) // 10))]
         parts += [
-            _waves((other[rows] - other.min()) / period, _HARMONICS) for other, period in taken
+            _waves((other[rows] - other.min()) / period, np.arange(1, _HARMONICS + 1))
+            for other, period in taken
         ]
         residuals = _residuals(known := np.hstack(parts), Y)
         residuals /= np.where((size := residuals.std(axis=0)) > 0, size, 1)
@@ -98,22 +99,31 @@ def _overtone(periodogram: Periodogram, peak: float) -> int:
     times, known, Y = times[-n:], known[-n:], Y[-n:]
     n, seen = len(times), peak * np.ptp(times)
 
-    def design(overtone: int) -> Array:
-        resolved = int(overtone * periodogram.cycles[-1] / peak + 0.5)
-        count = min(max(_HARMONICS * overtone, 8), resolved, (n - known.shape[1]) // 4)
-        return np.hstack([known, _waves(times * peak / overtone, count)])
+    def design(multiples: Array) -> Array:
+        """With waves at these multiples of the peak's frequency, as far as the rows resolve them."""
+        multiples = multiples[multiples * peak <= periodogram.cycles[-1] + 1]
+        return np.hstack([known, _waves(times * peak, multiples[: (n - known.shape[1]) // 4])])
 
     # A longer period would take up any drift, unless each row is first predicted from the last.
-    left = _residuals(design(1), Y)
+    whole = np.arange(1.0, _HARMONICS + 1)
+    left = _residuals(design(whole), Y)
     carry = np.clip(np.vdot(left[1:], left[:-1]) / (np.vdot(left, left) + 1e-300), 0, 1)
 
-    def criterion(overtone: int) -> float:
-        terms, targets = (values[1:] - carry * values[:-1] for values in (design(overtone), Y))
+    def criterion(further: Array) -> float:
+        terms = design(np.append(whole, further))
+        terms, targets = (values[1:] - carry * values[:-1] for values in (terms, Y))
         coef, _, rank, _ = np.linalg.lstsq(terms, targets, 1e-3)
         squares = ((targets - terms @ coef) ** 2).sum(axis=0) / n + 1e-4
         return float(n * np.log(squares).mean() + rank * np.log(n) * n / max(n - rank, 1))
 
-    return min(range(1, int(np.clip(seen / 2, 1, _MOST_OVERTONES)) + 1), key=criterion)
+    def with_harmonics(overtone: int) -> float:
+        orders = np.arange(1, max(2 * overtone, 8))
+        return criterion(orders[orders % overtone > 0] / overtone)
+
+    # Another cycle may chance to be a far harmonic, so those next to the peak have to show.
+    plain, most = criterion(np.empty(0)), int(min(seen / 2, _MOST_OVERTONES))
+    likely = [k for k in range(2, most + 1) if criterion(1 + np.array([-1, 1]) / k) < plain]
+    return min(likely, key=with_harmonics, default=1)
 
 
 def find_resonance(x: Array, Y: Array, taken: Taken) -> float:
@@ -163,8 +173,8 @@ def _liveliest_period(x: Array, Y: Array, taken: Taken) -> float:
     return periodogram.span / float(periodogram.cycles[np.argmax(excess >= excess.max() / 2)])
 
 
-def _waves(phases: Array, count: int) -> Array:
-    angles = np.outer(2 * np.pi * phases, np.arange(1, count + 1))
+def _waves(phases: Array, multiples: Array) -> Array:
+    angles = np.outer(2 * np.pi * phases, multiples)
     return np.hstack([np.cos(angles), np.sin(angles)])
 
 
