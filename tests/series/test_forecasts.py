@@ -75,7 +75,7 @@ def test_intervals_grow_as_a_random_walk_does_sorted_or_not():
         ratios.append(widths / (2 * 1.645 * np.sqrt(np.arange(1, 101))))
         effect = model.predict(future.assign(promotion=1.0)) - model.predict(future)
         assert_allclose(effect, 1, atol=0.35)
-    assert 0.6 < np.min(ratios) and np.max(ratios) < 2
+    assert np.min(ratios) > 0.6 and np.max(ratios) < 2
 
 
 def test_a_panel_with_a_further_column(panel):
@@ -87,6 +87,15 @@ def test_a_panel_with_a_further_column(panel):
     assert_allclose(model.explain(X[395:405]).sum(axis=1), model.predict(X[395:405]))
     far = X[400:404].assign(date=pd.Timestamp("2200-01-01"), shop="another")
     assert np.isfinite(model.predict_interval(far)).all()
+
+
+def test_counts_that_grow_keep_their_pattern():
+    random, t = np.random.default_rng(0), np.arange(330)
+    X = pd.DataFrame({"date": pd.date_range("2023-01-02", periods=330)})
+    X["open"] = random.random(330) < 0.7
+    f = (10 + t / 4) * np.where(X["open"], 1, 0.03)
+    model = AutoRegressor(effort="fast").fit(X[:270], random.poisson(f)[:270])
+    assert_allclose(model.predict(X[270:]), f[270:], rtol=0.1, atol=1)
 
 
 def test_a_date_that_says_nothing_changes_nothing():

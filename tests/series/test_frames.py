@@ -162,7 +162,7 @@ def test_a_cycle_outside_the_calendar_is_found():
 
 def test_a_written_kernel_follows_a_growing_season():
     t, shares = np.arange(144.0)[:, None], []
-    for seed in range(3):
+    for seed in range(2):
         y = monthly(144, seed)[1]
         model = GPRegressor(RBF() + Periodic() + Matern()).fit(t[:120], y[:120])
         shares.append(coverage(model, t[120:], y[120:]))

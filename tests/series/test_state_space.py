@@ -75,7 +75,7 @@ def test_posterior_and_evidence_equal_the_dense_ones(seed, name, is_panel, monke
     expansion = kernel(new, X) @ posterior.coef + trend(new) @ posterior.trend_coef
     assert_allclose(expansion, mean, atol=1e-9)
 
-    between, step = new[:-4] + [0.013, 0, 0], np.array([1e-5, 0, 0])
+    between, step = new[:-4] + np.array([0.013, 0, 0]), np.array([1e-5, 0, 0])
     rise = posterior.mean(between + step, BACKEND) - posterior.mean(between - step, BACKEND)
     assert_allclose(posterior.gradient(between, BACKEND)[..., 0], rise / 2e-5, atol=1e-6)
 

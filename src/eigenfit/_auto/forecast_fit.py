@@ -151,7 +151,7 @@ class _Layout:
         if series.max() >= _MOST_SERIES:
             self.keys, series = [], 0 * series
         firsts = np.unique(series, return_index=True)[1]
-        is_free = (Z != Z[firsts[series]]).any(axis=0) & ~is_date & ~self.is_clock
+        is_free = (Z[firsts[series]] != Z).any(axis=0) & ~is_date & ~self.is_clock
         self.needs_blend = bool(is_free.any()) or {"time of day", "weekday"} <= set(coding.cycles)
 
     def kept(self) -> Array:

@@ -156,12 +156,13 @@ class FrameModel(KernelModel):
     _frame_: FrameCoding | None = None
 
     def _fit_given(self, given: Batch) -> Self:
-        if is_dask(given.X) and hasattr(given.X, "select_dtypes"):
-            if len(names := given.X.select_dtypes(["category", "object", "string"]).columns):
-                raise ValueError(
-                    f"Column {names[0]!r} holds categories, whose levels a cluster cannot number. "
-                    "Pass X.compute(), or use AutoRegressor or AutoClassifier."
-                )
+        is_remote = is_dask(given.X) and hasattr(given.X, "select_dtypes")
+        words = given.X.select_dtypes(["category", "object", "string"]).columns if is_remote else []
+        if len(words):
+            raise ValueError(
+                f"Column {words[0]!r} holds categories, whose levels a cluster cannot number. "
+                "Pass X.compute(), or use AutoRegressor or AutoClassifier."
+            )
         return super()._fit_given(given)
 
     def _check_batch(self, batch: Batch) -> Batch:

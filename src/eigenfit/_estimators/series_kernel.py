@@ -110,7 +110,7 @@ def series_kernel(rows: Rows, time: int, finds_cycle: bool = True) -> Kernel:
     terms = [
         Share(1.0, 2.0) * Walk(span, REACH * span / 2),
         Share(0.1, 2.5) * Walk(span, _around("persistence", 2 * (step * span) ** 0.5, 1.0, bounds)),
-        Share(0.5, 2.5) * Walk(span),
+        Share(0.1, 2.5) * Walk(span),
     ]
     taken = []
     for period, (_, most_harmonics, fewest_cycles) in CYCLES.items():
@@ -129,7 +129,7 @@ def series_kernel(rows: Rows, time: int, finds_cycle: bool = True) -> Kernel:
         cycle = Oscillator(other)
         cycle._learns_period_ = True
         terms.append(Share(0.05, 3.0) * cycle)
-    terms.append(Share(0.01, 2.5) * Disturbance(_around("memory", 2 * step, 0.8)))
+    terms.append(Share(0.01, 2.5) * Disturbance(_around("memory", 3 * step, 1.0)))
     return reduce(operator.add, terms).on(time)
 
 

@@ -17,6 +17,7 @@ _OVERSAMPLING, _HARMONICS = 4, 4
 _SIGNIFICANT = 20
 _MOST_COMPARED_ROWS, _MOST_OVERTONES = 1500, 12
 _BAND, _SIDES = 0.06, 5  # a band's width in log frequency, and the bands from a peak to its sides
+_TAKEN = 0.7  # the distance in log frequency up to which a taken peak's flanks reach
 _CLEAR_RESONANCE = 5.0  # standard errors
 
 
@@ -100,7 +101,7 @@ def _overtone(periodogram: Periodogram, peak: float) -> int:
     n, seen = len(times), peak * np.ptp(times)
 
     def design(multiples: Array) -> Array:
-        """With waves at these multiples of the peak's frequency, as far as the rows resolve them."""
+        """With those waves at these multiples of the peak's frequency that the rows resolve."""
         multiples = multiples[multiples * peak <= periodogram.cycles[-1] + 1]
         return np.hstack([known, _waves(times * peak, multiples[: (n - known.shape[1]) // 4])])
 
@@ -169,7 +170,11 @@ def _liveliest_period(x: Array, Y: Array, taken: Taken) -> float:
         return 2 * float(np.ptp(x)) or 1.0
     periodogram = Periodogram.of(x, Y, taken)
     powers = periodogram.powers
-    excess = np.cumsum(powers - powers[len(powers) // 2 :].mean())
+    excess = powers - powers[len(powers) // 2 :].mean()
+    for other, period in taken:
+        if np.array_equal(other, x):
+            excess[np.abs(np.log(periodogram.cycles * period / periodogram.span)) < _TAKEN] = 0
+    excess = np.cumsum(excess)
     return periodogram.span / float(periodogram.cycles[np.argmax(excess >= excess.max() / 2)])
 
 
