@@ -114,6 +114,7 @@ def test_auto_finds_trend_season_and_whether_they_multiply(multiplies, tmp_path)
     assert (np.diff(deviations["trend"][180:]) > 0).all()
     assert np.isfinite(model.parameters_.to_numpy()).all()
 
+    eigenfit.report(model, tmp_path / "series.html")
     eigenfit.save(model, tmp_path / "series.model")
     for twin in (eigenfit.load(tmp_path / "series.model"), pickle.loads(pickle.dumps(model))):
         assert_allclose(twin.predict_interval(X), model.predict_interval(X))

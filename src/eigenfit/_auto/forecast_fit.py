@@ -80,7 +80,7 @@ def fit_forecast(data: Batch, encoder: TableEncoder, evaluation: Evaluation) -> 
         coding.trend,
         float(days[-1]),
         key_columns=np.array(layout.keys, np.intp),
-        keys=data.X[np.ix_(np.unique(series, return_index=True)[1], layout.keys)],
+        keys=data.X[np.unique(series, return_index=True)[1]][:, layout.keys].copy(),
         clocks=1.0 * layout.is_clock,
         anchors=data.X[(np.array(_ANCHORS) * (len(rows) - 1)).astype(int)] * layout.is_clock,
         horizons=step * np.append(0, _HORIZON_RATIO ** np.arange(n_horizons)),

@@ -121,7 +121,7 @@ def _named_terms(kernel: Kernel, columns: list[str]) -> dict[str, list[int]]:
     names = [_name(term, columns, is_series, False) for term in terms]
     counts = Counter(names)
     names = [_name(t, columns, is_series, counts[n] > 1) for t, n in zip(terms, names, strict=True)]
-    counts, positions = Counter(names), defaultdict(list, trend=[])
+    counts, positions = Counter(names), defaultdict[str, list[int]](list, trend=[])
     for j, name in enumerate(names):
         is_numbered = counts[name] > 1 and name != "trend"
         positions[f"{name}_{names[: j + 1].count(name)}" if is_numbered else name].append(j)

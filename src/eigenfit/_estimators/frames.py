@@ -9,6 +9,7 @@ from eigenfit._common import Array, is_dask
 from eigenfit._data.dataset import Dataset
 from eigenfit._estimators.expansion import KernelModel
 from eigenfit._estimators.series_kernel import ColumnKinds, kernels_for_columns
+from eigenfit._estimators.summary import FitSummary
 from eigenfit._input.batch import Batch
 from eigenfit._state import Size, Sizes, Stored, require
 from eigenfit.kernels import Kernel
@@ -188,6 +189,9 @@ class FrameModel(KernelModel):
                 f"X has the columns {list(given)[:20]}, but the fit had {list(known)[:20]}. Give "
                 "those, in that order."
             )
+
+    def _summary(self) -> FitSummary:
+        return replace(super()._summary(), has_coded_centers=self._frame_ is not None)
 
     @property
     def _category_columns(self) -> list[int]:

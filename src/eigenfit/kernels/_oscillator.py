@@ -57,7 +57,7 @@ class Oscillator(LagKernel):
         return settled
 
     def _learnables(self, spread: Array) -> Iterator[Learnable]:
-        if vars(self).pop("_learns_period_", False):
+        if self.__dict__.pop("_learns_period_", False):
             yield Learnable("period", np.log(self.period), _PERIOD_STD)
         if isinstance(self.quality, str):
             yield Learnable("quality", np.log(_FIRST_QUALITY), _QUALITY_STD)

@@ -66,7 +66,7 @@ class Periodic(Radial):
     _period_width_: Annotated[float, MAY_BE_UNSET]
 
     def _learnables(self, spread: Array) -> Iterator[Learnable]:
-        if width := vars(self).pop("_period_width_", None):
+        if width := self.__dict__.pop("_period_width_", None):
             yield Learnable(
                 "period", np.log(self.period), 0.1 * width, width * np.ndim(self.period)
             )
