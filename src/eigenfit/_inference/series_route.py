@@ -84,7 +84,7 @@ def _learning_rows(task: Task) -> tuple[Rows, float]:
     turns = np.minimum(ranks, len(rows) * (ranks * _GOLDEN % 1))
     most = max(min(_MOST_ROWS, int(_MOST_ENTRIES / n_states**2)), thresholds.MOST_LEARNING_ROWS)
     chosen = rows[latest[np.argsort(turns, kind="stable")[:most]]]
-    finest = min(-3.5, float(np.log(30 / len(rows))))
+    finest = min(-3.5, float(np.log(6 / len(rows))))
     return SeriesRows(**vars(chosen), axes=axes, timelines={}), finest
 
 
