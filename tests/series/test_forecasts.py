@@ -13,7 +13,7 @@ import eigenfit
 from eigenfit import AutoRegressor, GPRegressor
 from eigenfit.kernels import Oscillator
 
-pytestmark = pytest.mark.filterwarnings("ignore:The target drifts")
+pytestmark = pytest.mark.filterwarnings("ignore:The rows are in order")
 
 
 def growing(n=120):

@@ -54,8 +54,9 @@ def advise_on_time(
         return []
     if has_forecast:
         return [
-            f"The target drifts with {columns[j].name!r}, so the reported error holds only between "
-            "known dates. After the last one, expect the errors that the intervals show."
+            f"The rows are in order of {columns[j].name!r}, and the target drifts with it. The "
+            "reported error holds only between known dates. After the last one, expect the errors "
+            "that the intervals show."
         ]
     return [
         f"The rows are in order of {columns[j].name!r}, and the latest are predicted {ratio:.1f} "

@@ -168,13 +168,12 @@ def _likeliest_fit(rows: Batch, base: Array | None, evaluation: Evaluation) -> "
     if base is None and not rows.X[:, 1].any():
         is_kept = likelihood in ("auto", "gaussian", "student", "lognormal")
         return _SeriesFit(rows, None, "plain", likelihood if is_kept else "auto")
-    if base is not None and evaluation.power and (low <= 0 or evaluation.power < 2) and base.any():
-        base = np.maximum(base, least := _LEAST_BASE * float(base.mean()))
-        # A ratio to a larger count is more precise. Each series has a variance of its own.
-        precisions, series = base ** (2 - evaluation.power), rows.X[:, 1].astype(np.intp)
-        precisions /= (np.bincount(series, precisions) / np.bincount(series))[series]
-        ratios = replace(rows, y=rows.y / base, w=rows.w * precisions)
-        return _SeriesFit(ratios, None, "ratio", least=least)
+    if base is not None and low >= 0 and base.any() and rows.y_std is None:
+        if evaluation.power and (low == 0 or evaluation.power < 2):
+            return _ratio_fit(rows, base, evaluation.power)
+        if low == 0 and likelihood == "auto":
+            fits = _ratio_fit(rows, base, 1.0), _SeriesFit(rows, base, "plain")
+            return max(fits, key=lambda fit: fit.log_evidence)
     may_multiply = low > 0 and high > LEAST_RATIO * low and rows.y_std is None
     if not may_multiply or likelihood in ("gaussian", "student"):
         return _SeriesFit(rows, base, "plain")
@@ -183,6 +182,18 @@ def _likeliest_fit(rows: Batch, base: Array | None, evaluation: Evaluation) -> "
         return logged
     plain = _SeriesFit(rows, base, "plain")
     return logged if logged.log_evidence + LOG_ODDS_OF_MULTIPLYING > plain.log_evidence else plain
+
+
+def _ratio_fit(rows: Batch, base: Array, power: float) -> "_SeriesFit":
+    base = np.maximum(base, least := _LEAST_BASE * float(base.mean()))
+    # A ratio to a larger count is more precise. Each series has a variance of its own.
+    precisions, series = base ** (2 - power), rows.X[:, 1].astype(np.intp)
+    precisions /= (np.bincount(series, precisions) / np.bincount(series))[series]
+    fit = _SeriesFit(
+        replace(rows, y=rows.y / base, w=rows.w * precisions), None, "ratio", least=least
+    )
+    fit.log_evidence -= np.log(base[1:]).sum()
+    return fit
 
 
 class _SeriesFit:
