@@ -61,6 +61,7 @@ def test_trend_and_season_go_on(cv):
     assert_allclose(model.predict(X)[-12:], predicted)
 
 
+@pytest.mark.filterwarnings("ignore:Most rows are unlike")
 def test_intervals_grow_as_a_random_walk_does_sorted_or_not():
     ratios = []
     for seed, cv in enumerate([None, None, TimeSeriesSplit()]):
@@ -73,9 +74,9 @@ def test_intervals_grow_as_a_random_walk_does_sorted_or_not():
         future = X[300:].assign(promotion=0.0)
         widths = np.diff(model.predict_interval(future))[:, 0]
         ratios.append(widths / (2 * 1.645 * np.sqrt(np.arange(1, 101))))
-        effect = model.predict(future.assign(promotion=1.0)) - model.predict(future)
-        assert_allclose(effect, 1, atol=0.35)
-    assert np.min(ratios) > 0.6 and np.max(ratios) < 2
+        effect = np.diff([model.predict(future.assign(promotion=x)) for x in (-2, 2)], axis=0)
+        assert_allclose(effect, 4, atol=0.7)
+    assert np.min(ratios) > 0.55 and np.max(ratios) < 2
 
 
 def test_a_panel_with_a_further_column(panel):

@@ -59,9 +59,9 @@ def test_later_batches_may_bring_new_levels():
 
 
 def test_a_classifier_takes_them_too():
-    X, y = grades(120)
-    X["day"] = pd.date_range("2020-01-01", periods=120)
-    assert GPClassifier().fit(X[:60], y[:60] > 1).score(X[60:], y[60:] > 1) > 0.95
+    X, y = grades(60)
+    X = X.assign(day=pd.date_range("2020-01-01", periods=60, freq="10D")).drop(columns="x")
+    assert GPClassifier().fit(X[:30], y[:30] > 1).score(X[30:], y[30:] > 1) == 1
 
 
 def test_dates_are_days_in_any_type():
