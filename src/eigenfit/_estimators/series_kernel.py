@@ -110,7 +110,8 @@ def series_kernel(rows: Rows, time: int, finds_cycle: bool = True) -> Kernel:
     terms = [
         Share(1.0, 2.0) * Walk(span, REACH * span / 2),
         Share(0.1, 2.5) * Walk(span, _around("persistence", 2 * (step * span) ** 0.5, 1.0, bounds)),
-        Share(0.1, 2.5) * Walk(span),
+        # Without a yearly season to take a share of the variance, more is left for the walk.
+        Share(0.1 if span >= CYCLES[YEAR][2] * YEAR else 0.5, 2.5) * Walk(span),
     ]
     taken = []
     for period, (_, most_harmonics, fewest_cycles) in CYCLES.items():
