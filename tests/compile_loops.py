@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from eigenfit import GPRegressor
 from eigenfit._backends import get_backend, gradients, network_loops, numba_small
 from eigenfit._backends.mixed_tiles import MixedSums, MixedTiles, Steps
+from eigenfit.kernels import Oscillator
 
 backend = get_backend()
 for dtype in (np.float32, np.float64):
@@ -29,3 +31,4 @@ numba_small.subtract_pairs(np.ones((1, 1, 1)), np.ones((1, 0, 1)))
 numba_small.quadratic_forms(np.ones((1, 1)), np.zeros((1, 1), np.intp), np.ones((1, 1)), np.ones(1))
 gradients.slopes_from_point(X[0], X, np.ones(()), np.ones(1), "gaussian")
 gradients.rotated_from_point(X[0], X, np.eye(X.shape[1]), "gaussian")
+GPRegressor(1.0 * Oscillator(1.0, 1.0), noise=1).fit([[0], [1]], [0, 1]).predict([[2]])

@@ -20,7 +20,7 @@ def hourly(n=700, drift=0.0):
 @pytest.mark.parametrize("step", [1, -1], ids=["oldest first", "newest first"])
 def test_a_series_that_wanders_is_harder_to_forecast_than_to_fill_in(step):
     X, y = hourly(drift=0.5)
-    with pytest.warns(UserWarning, match=r"order of 'when'.*TimeSeriesSplit"):
+    with pytest.warns(UserWarning, match=r"order of 'when'.*only between known dates"):
         AutoRegressor(effort="fast").fit(X[::step], y[::step])
 
 

@@ -119,6 +119,11 @@ def _of_table_model(model: TableModel, X: Any) -> Teacher:
 
 
 def _of_single(model: Any, X: Any) -> Teacher:
+    if getattr(model, "_frame_", None):
+        raise ValueError(
+            "A Gaussian process of dates or categories cannot be compressed. Fit AutoRegressor or "
+            "AutoClassifier and compress that, or export this model with to_onnx."
+        )
     if model._precomputed or sparse.issparse(model.centers_):
         what = (
             "A precomputed kernel has no" if model._precomputed else "A wide sparse X has too many"

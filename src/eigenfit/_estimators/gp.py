@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count
+from eigenfit._estimators.components import Components
 from eigenfit._estimators.growing import KeptRows
 from eigenfit._estimators.noisy_regression import NoisyRegression, refuse_known_errors
 from eigenfit._estimators.process import ProcessModel
@@ -47,7 +48,7 @@ from eigenfit.kernels import Kernel
 from eigenfit.kernels._sparse import SparseRows
 
 
-class GPRegressor(ProcessModel, NoisyRegression):
+class GPRegressor(ProcessModel, NoisyRegression, Components):
     """Gaussian process regression that learns its kernel and noise from the evidence.
 
     It needs no bounds, restarts or scaling. Several targets may have NaN gaps, which they then fill
@@ -60,7 +61,8 @@ class GPRegressor(ProcessModel, NoisyRegression):
     kernel : str, Kernel or callable, default="auto"
         As for `SpectralRegressor`, but not "precomputed". "auto" chooses among the Matérn kernels
         and RBF. Each term's amplitude is learnt, and so is each parameter that is "auto". A term
-        written as a number times a kernel keeps that number as its variance.
+        written as a number times a kernel keeps that number as its variance. With a date in X,
+        "auto" gives a trend, seasons and a short-term part. Categories get a `Levels` kernel.
     likelihood : str, default="auto"
         "auto" chooses among Gaussian, Student's and lognormal noise, which may vary with X and
         between targets. "gaussian" is the plain, exact process, and "student" discounts outliers.

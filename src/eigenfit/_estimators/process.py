@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice
 from eigenfit._data.dataset import ArrayDataset, Dataset
-from eigenfit._estimators.expansion import KernelModel
+from eigenfit._estimators.frames import FrameModel
 from eigenfit._estimators.kernel_fit import KernelFit, forwarded
 from eigenfit._estimators.process_fit import SMOOTHNESSES
 from eigenfit._estimators.process_trial import Setup
@@ -31,7 +31,7 @@ from eigenfit.kernels._sparse import SparseRows
 _TREND_DEVIATION = 30.0  # of a coefficient's prior, where the likelihood is not Gaussian
 
 
-class ProcessModel(KernelModel):
+class ProcessModel(FrameModel):
     """Learns a kernel by the evidence, and keeps the posterior."""
 
     trend: Any
@@ -92,6 +92,7 @@ class ProcessModel(KernelModel):
             kernels = [as_kernel(each) for each in SMOOTHNESSES]
             if isinstance(kernel, SparseRows):
                 kernels = [SparseRows.for_fit(each, kernel.matrix) for each in kernels]
+        kernels = self._kernels_for_frame(kernels, data)
         trend = self._checked_trend(data, isinstance(kernel, SparseRows))
         kernels = [self._settled(each, data, trend.has_constant) for each in kernels]
         if data.n_rows > 1 and not data.columns.spread.any():
@@ -118,9 +119,12 @@ class ProcessModel(KernelModel):
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
         columns = np.empty(0, np.intp)
         if isinstance(self.trend, str) and self.trend == "linear":
-            columns = np.arange(len(names))
+            columns = np.setdiff1d(np.arange(len(names)), self._category_columns)
         elif not (self.trend is None or isinstance(self.trend, str)) and len(self.trend):
             columns = np.array(positions(list(self.trend), names, "trend"))
+        if len(coded := np.intersect1d(columns, self._category_columns)):
+            name = names.tolist()[int(coded[0])]
+            raise ValueError(f"The category {name!r} has no slope. Leave it out of trend.")
         if is_sparse and len(columns):
             raise ValueError(
                 "A trend in columns needs a dense X. Add Linear() to the kernel instead."

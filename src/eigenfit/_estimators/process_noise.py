@@ -10,6 +10,7 @@ from scipy.stats import spearmanr
 from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
+from eigenfit._estimators.process_series import is_series, on_likelier_scale
 from eigenfit._estimators.process_trial import ProcessTrial, Setup
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._inference.likelihoods import NUMERIC
@@ -36,6 +37,9 @@ def fit_with_noise(
     plain = ProcessTrial.of(setup, NUMERIC["gaussian" if name == "auto" else name], training)
     if plain.task.is_flat or not (name == "student" or (name == "auto" and setup.noise is None)):
         return plain, None
+    if name == "auto" and is_series(plain):
+        trial, extremes = on_likelier_scale(plain, extremes)
+        return model_noise(trial, policy_for(trial), extremes)
     policy = policy_for(plain, is_student=name == "student")
     first = Noise.fit(plain.errors, policy)
     if name == "student" or not _may_multiply(plain, first, extremes[0]):

@@ -35,6 +35,7 @@ class FitSummary:
     # From probabilities (n, n_classes) and a coverage to what `predict_set` gives.
     class_sets: Callable[[Array, float], Array] | None = None
     precomputed: bool = False
+    has_coded_centers: bool = False  # If so, they hold days and codes, which `predict` refuses.
     is_compressed: bool = False  # If so, there are no held-out rows and no members.
     kept_rows: Array | None = None  # some training rows, encoded, or a single model's dense centres
     # The groups of the "held_out" and the "kept" rows, or else the positions of the

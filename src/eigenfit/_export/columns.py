@@ -14,6 +14,7 @@ from eigenfit._common import Array
 from eigenfit._estimators.table_model import TableModel, predictor_of
 from eigenfit._export.levels import encode_levels
 from eigenfit._export.refusal import refusal
+from eigenfit._export.series import frame_rows
 from eigenfit._export.special import cosine, sine
 from eigenfit._export.tensor import Tensor
 
@@ -45,7 +46,10 @@ class Inputs:
         if encoder is None:
             names = list(getattr(model, "feature_names_in_", []))
             names = names or [f"x{j}" for j in range(model.n_features_in_)]
-            values: Any = np.column_stack([self._add(name, np.zeros(1)) for name in names])
+            if frame := getattr(model, "_frame_", None):
+                values, self.n_unknown = frame_rows(frame, names, self._add, _DATE_RANGE)
+            else:
+                values = np.column_stack([self._add(name, np.zeros(1)) for name in names])
             is_finite = np.isfinite(values)
             self.rows, self.is_invalid = np.where(is_finite, values, 0.0), (~is_finite).any(axis=1)
             return

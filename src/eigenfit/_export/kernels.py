@@ -7,6 +7,7 @@ import numpy as np
 from eigenfit._backends import CpuBackend
 from eigenfit._backends.profiles import from_squares
 from eigenfit._export.refusal import refusal
+from eigenfit._export.series import KERNELS, series_kernel_row
 from eigenfit.kernels import RBF, Laplacian, Linear, Matern, Periodic, Polynomial, Sigmoid, Tanimoto
 from eigenfit.kernels._base import Constant, OnColumns, Product, Sum
 from eigenfit.kernels._dot_product import tanimoto
@@ -34,6 +35,8 @@ def kernel_row(kernel: Any, x: Any, Z: Any) -> Any:
     if kind is Periodic:
         chords = 2 * np.sin((x.T - Z.T) * (np.pi / _by_column(kernel.period, d)).T)
         return _profile(kernel, _sums(kernel, chords))
+    if kind in KERNELS:
+        return series_kernel_row(kernel, x, Z)
     if kind is Mixed:
         return _mixed(kernel, x, Z)
     if kind in (Linear, Polynomial, Sigmoid):

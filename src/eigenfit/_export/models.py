@@ -25,6 +25,7 @@ from eigenfit._export.intervals import (
 from eigenfit._export.members import mean_of_members
 from eigenfit._export.refusal import foreign
 from eigenfit._export.repeats import shifts_of
+from eigenfit._export.series import forecast_ends, with_forecast
 from eigenfit._export.single import SingleModel
 from eigenfit._export.tensor import checked, softmax, tensor
 from eigenfit._export.unseen import averaged
@@ -41,7 +42,7 @@ class TracedPredictor:
 
     def __init__(self, predictor: Predictor, Z: Any) -> None:
         self._calibration: Any = predictor.calibration
-        self._Z, function = Z, predictor.function
+        self._Z, self._function = Z, (function := predictor.function)
         self.scores, self._copied = _TRACERS[type(function)](function, Z)
 
     def probabilities(self, scores: Any) -> Any:
@@ -50,7 +51,11 @@ class TracedPredictor:
     def interval(self) -> Ends | None:
         """That of a regressor, or None with a warning."""
         if self._calibration:
-            return quantile_ends(self._calibration, self._Z, self.scores, self._copied)
+            ends = quantile_ends(self._calibration, self._Z, self.scores, self._copied)
+            if not (isinstance(blend := self._function, Blend) and blend.forecast):
+                return ends
+            parts = partial(_members, blend), self._calibration
+            return forecast_ends(blend.forecast, self._Z, self.scores, ends, *parts)
         if (calibrator := self._calibration.of_constant_width) is not None:
             return conformal_ends(calibrator, self.scores)
         warn_of_no_interval("the model has no quantiles", "For intervals, fit it again")
@@ -99,9 +104,14 @@ def _labels(model: Any) -> Any:
     return np.array([str(label) for label in model.classes_], object)
 
 
-def _blend(blend: Blend, Z: Any) -> tuple[Any, Any]:
+def _members(blend: Blend, Z: Any) -> Any:
     mean, typical = partial(mean_of_members, blend.members), blend.typical_levels
-    scores = blend.clipped(mean(Z) if typical is None else averaged(typical, Z, mean))
+    return blend.clipped(mean(Z) if typical is None else averaged(typical, Z, mean))
+
+
+def _blend(blend: Blend, Z: Any) -> tuple[Any, Any]:
+    members, forecast = partial(_members, blend), blend.forecast
+    scores = blend.clipped(with_forecast(forecast, Z, members)) if forecast else members(Z)
     if blend.repeats is None:
         return scores, 0.0
     shifts = shifts_of(blend.repeats, Z)

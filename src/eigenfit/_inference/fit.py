@@ -27,6 +27,7 @@ from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_learne
 from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import Sites
+from eigenfit._inference.series_route import fit_series
 from eigenfit._inference.starts import learn
 from eigenfit._inference.task import ProcessFit, Task, count_solves, rows_of_equal_cost
 from eigenfit._solvers import roughness
@@ -44,6 +45,8 @@ _CLEARLY_BETTER = 0.8  # a share of the squared error
 
 def fit_process(task: Task, centers: object) -> ProcessFit:
     """`centers` is the GP estimators' option, checked."""
+    if series := fit_series(task, centers):
+        return series
     is_word, stage = isinstance(centers, str), task.backend.progress.stage
     if is_word and centers == "nearest":
         with stage("Learning from the nearest rows"), CpuBackend().running():

@@ -17,6 +17,7 @@ from eigenfit._common import Array
 from eigenfit._inference.evidence import Accuracy, Evidence, condition
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.parameters import KernelParameters, Parameter
+from eigenfit._inference.series_evidence import SeriesEvidence, SeriesRows
 from eigenfit._solvers.nearest.vecchia import Neighborhoods, VecchiaEvidence
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._base import Constant
@@ -24,6 +25,7 @@ from eigenfit.kernels._radial import Radial
 
 # The information is a sum over targets and over neighbourhoods, so this many stand for all.
 _MOST_TARGETS, _MOST_NEIGHBORHOODS = 3, 500
+_MOST_SERIES_ROWS = 20_000
 _STEP = 1e-3
 
 
@@ -34,8 +36,8 @@ def covariance(learner: Learner, backend: Backend) -> Array:
     if not len(vector):
         return np.empty((0, 0))
     process, rows = learner.process, learner.rows[learner.active]
-    if isinstance(rows, Neighborhoods):
-        information = _of_neighborhoods(parameters, vector, rows, backend)
+    if isinstance(rows, Neighborhoods | SeriesRows):
+        information = _of_conditionals(parameters, vector, rows, backend)
     else:
         if process.likelihood.is_gaussian:
             evidence = condition(process, rows, backend, None)
@@ -47,14 +49,16 @@ def covariance(learner: Learner, backend: Backend) -> Array:
     return axes / (1 + np.maximum(values, 0)) @ axes.T  # The prior adds the identity.
 
 
-def _of_neighborhoods(
-    parameters: KernelParameters, vector: Array, rows: Neighborhoods, backend: Backend
+def _of_conditionals(
+    parameters: KernelParameters, vector: Array, rows: Any, backend: Backend
 ) -> Array:
-    """Fisher's information of each row's normal density, given its neighbours."""
-    some = rows[:_MOST_NEIGHBORHOODS]
+    """Fisher's information of each row's normal density, given its neighbours or earlier rows."""
+    some = rows[: _MOST_SERIES_ROWS if isinstance(rows, SeriesRows) else _MOST_NEIGHBORHOODS]
 
-    def evidence(point: Array) -> VecchiaEvidence:
+    def evidence(point: Array) -> VecchiaEvidence | SeriesEvidence:
         process = parameters.process(point)
+        if isinstance(some, SeriesRows):
+            return SeriesEvidence(process, some)
         return VecchiaEvidence(process.kernel, process.trend, process.noise, some, backend)
 
     here, scores = evidence(vector), []

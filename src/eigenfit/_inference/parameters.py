@@ -81,7 +81,9 @@ class KernelParameters(Parameterization):
         sizes = [float(term._diagonal(X).mean()) or 1.0 for _, term in terms]
         for (amplitude, _), size in zip(terms, sizes, strict=True):
             learnable = Learnable("value", np.log(variance / len(terms) / size), _AMPLITUDE_STD)
-            self._add(amplitude, translation.amplitude(amplitude, learnable))
+            self._add(
+                amplitude, translation.amplitude(amplitude, amplitude._prior(variance, learnable))
+            )
         if learns_noise:
             noise = Learnable("noise", np.log(process.noise), _NOISE_STD)
             self._add(None, translation.noise(noise))

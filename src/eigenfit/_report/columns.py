@@ -37,7 +37,7 @@ def describe(model: Any, fit: FitSummary, sources: FitSources) -> dict[str, Any]
     if hasattr(model, "coef_"):
         return _coefficients(model, fit)
     centers = model.centers_
-    if centers is None or centers.shape[0] < 2:
+    if centers is None or centers.shape[0] < 2 or fit.has_coded_centers:
         return None
     if issparse(centers) or centers.size * centers.shape[1] > _MOST_SHUFFLING:
         return {"source": "too wide"}

@@ -11,7 +11,9 @@ FORMAT = 3
 
 _CLASSES = {
     "_auto.contrasts": "Contrasts",
+    "_auto.dated": "DatedPredictor",
     "_auto.estimators": "AutoClassifier AutoRegressor",
+    "_auto.forecast": "Forecast Outlook",
     "_auto.function": "Blend",
     "_auto.maps": "ColumnMap TableMap TargetMap TermMap",
     "_auto.members": "Member",
@@ -27,6 +29,7 @@ _CLASSES = {
     "_compress.features": "Features",
     "_compress.models": "CompressedClassifier CompressedRegressor",
     "_compress.network": "Network",
+    "_estimators.frames": "FrameCoding",
     "_estimators.gp": "GPRegressor",
     "_estimators.gp_classifier": "GPClassifier",
     "_estimators.growing": "KeptRows",
@@ -45,6 +48,7 @@ _CLASSES = {
     "_solvers.outputs": "SeparatePosteriors",
     "_solvers.posterior": "ExpansionPosterior",
     "_solvers.stacked": "StackedPosteriors Stacking",
+    "_solvers.state_space.posterior": "StateSpacePosterior",
     "_solvers.trend": "Trend",
     "_spectral.spectrum": "Spectrum",
     "_state": "NotKept",
@@ -74,8 +78,10 @@ _CLASSES = {
     "kernels._dot_product": "Linear Polynomial Sigmoid Tanimoto",
     "kernels._levels": "Levels",
     "kernels._mixed": "Mixed",
+    "kernels._oscillator": "Oscillator",
     "kernels._periodic": "Periodic",
     "kernels._radial": "Laplacian Matern RBF",
+    "kernels._series": "Disturbance SameSeries Season Walk",
     "kernels._sphere": "Sphere",
 }
 MODULES = {name: f"eigenfit.{path}" for path, names in _CLASSES.items() for name in names.split()}

@@ -380,6 +380,10 @@ class Constant(Kernel):
 class Amplitude(Constant):
     """A factor that is being learnt."""
 
+    def _prior(self, variance: float, usual: Learnable) -> Learnable:
+        """For a latent function of about this variance."""
+        return usual
+
     def _as_learnt(self) -> Kernel:
         return Constant(self.value)
 
