@@ -140,13 +140,19 @@ def _explainer(predictor: Predictor, teacher: Teacher, backend: Backend) -> Expl
 
 
 def _warn_of_omissions(teacher: Teacher) -> None:
-    """Of the two that the estimated error may not show."""
+    """Of those that the estimated error may not show."""
     messages = [
         f"The compressed model leaves out the text {column.name!r}, since this model did not count "
         "how many rows have each word. Fit it again to keep the common ones."
         for column in teacher.encoder.columns
         if column.kind == "text" and getattr(column.coding, "n_sources", None) is None
     ]
+    predictor = getattr(teacher.model, "_predictor_", None)
+    if predictor and getattr(predictor.function, "forecast", None):
+        messages.append(
+            "The compressed model does not carry the trend and the seasons beyond the last date of "
+            "training. To forecast, use or export the full model."
+        )
     if teacher.has_classes:
         messages += [
             f"Too few rows or groups are of the class {old!r}, so the compressed model calls it "

@@ -1,9 +1,6 @@
 """Gaussian process regression."""
 
-import warnings
-from copy import copy
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Annotated, Any, Self
 
@@ -17,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count
 from eigenfit._estimators.components import Components
-from eigenfit._estimators.growing import KeptRows
-from eigenfit._estimators.noisy_regression import NoisyRegression, refuse_known_errors
+from eigenfit._estimators.growing import Growing
+from eigenfit._estimators.kept_rows import KeptRows
+from eigenfit._estimators.noisy_regression import NoisyRegression
 from eigenfit._estimators.process import ProcessModel
 from eigenfit._estimators.process_advice import advise_on_dispersion, advise_on_interpolation
 from eigenfit._estimators.process_gaps import fit_with_gaps, with_gaps_marked
@@ -29,26 +27,23 @@ from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._inference.likelihoods import NUMERIC, Numeric
 from eigenfit._inference.parameters import has_fixed_amplitude
-from eigenfit._inference.update import add_rows
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.checks import check_weights
-from eigenfit._input.sources import Arrays, Source
+from eigenfit._input.sources import Source
 from eigenfit._input.targets import Extremes, Targets
 from eigenfit._solvers.nearest.kriging import is_stationary
-from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._solvers.posterior import central_differences
 from eigenfit._solvers.problem import HeldOut
-from eigenfit._solvers.stacked import StackedPosteriors
 from eigenfit._state import Size, Sizes, require
 from eigenfit._uncertainty.conformal import central_levels, check_quantiles
-from eigenfit._uncertainty.predictive import Predictive, is_discounted
+from eigenfit._uncertainty.predictive import Predictive
 from eigenfit._uncertainty.row_variances import NewRows
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._sparse import SparseRows
 
 
-class GPRegressor(ProcessModel, NoisyRegression, Components):
+class GPRegressor(ProcessModel, NoisyRegression, Components, Growing):
     """Gaussian process regression that learns its kernel and noise from the evidence.
 
     It needs no bounds, restarts or scaling. Several targets may have NaN gaps, which they then fill
@@ -232,133 +227,6 @@ class GPRegressor(ProcessModel, NoisyRegression, Components):
         weights = check_weights(sample_weight, len(given.y))[:, None] * ~given.gaps
         columns = zip(given.y.T, self.predict(X).T, weights.T, strict=True)
         return float(np.mean([r2_score(a, b, sample_weight=w) for a, b, w in columns if w.any()]))
-
-    def partial_fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        y_std: ArrayLike | None = None,
-    ) -> Self:
-        """Add rows as new centres, in O(m²) each. On a model that is not fitted yet, this is `fit`.
-
-        The kernel and the noise are learnt again whenever the rows have grown by half, and once in
-        between if a row is far from its prediction. That stops at 3,000 rows, and where the fit is
-        not exact. After a fit by the nearest rows, each call sorts all rows anew. With gaps in y,
-        each call learns again.
-
-        Parameters
-        ----------
-        X : array-like of shape (n, d)
-        y : array-like of shape (n,) or (n, k)
-        sample_weight : array-like of shape (n,), default=None
-            None is the mean weight of the fit or, for counts, an exposure of 1.
-        y_std : float or array-like of the shape of y, default=None
-
-        Returns
-        -------
-        self
-        """
-        if not self.__sklearn_is_fitted__():
-            return self.fit(X, y, sample_weight, y_std=y_std)
-        batch = self._check_batch(with_gaps_marked(Batch(X, y, sample_weight, y_std=y_std)))
-        first, Y = self._predictives_[0], batch.y.reshape(len(batch), -1)
-        if Y.shape[1] != len(self._predictives_):
-            raise ValueError(f"y has {Y.shape[1]} targets, but had {len(self._predictives_)}.")
-        if y_std is not None:
-            refuse_known_errors(self.likelihood)
-        self._likelihood().check(Y.min(), np.inf)
-        if sample_weight is None and first.likelihood.has_noise:
-            unit = 1.0 if np.isnan(first.unit_weight) else first.unit_weight
-            batch = replace(batch, w=np.full(len(Y), unit))
-        if not batch.w.all():
-            raise ValueError("partial_fit takes no weight of 0. Leave such rows out.")
-        grown = copy(self)
-        grown._grow(batch, has_weights=sample_weight is not None)
-        grown.__dict__.pop("certificate_", None)  # It covered the model as it was.
-        self.__dict__ = grown.__dict__
-        for message in self._interpolation_advice(slice(-len(Y), None)):
-            warnings.warn(message, stacklevel=2)
-        return self
-
-    def _grow(self, batch: Batch, has_weights: bool) -> None:
-        """Take in checked rows, by learning again or else by extending the posterior."""
-        Y, X = batch.y.reshape(len(batch), -1), batch.X
-        centers = self.centers_.shape[0] + np.arange(len(Y))
-        if batch.gaps is not None or isinstance(self._fit_.posterior, StackedPosteriors):
-            if not self._kept_rows_:
-                raise ValueError(
-                    "With gaps in y, partial_fit learns from all rows again, and this model has "
-                    "not kept them. Call fit on all rows."
-                )
-            return self._learn_again(self._kept_rows_.with_rows(batch, centers), X, is_due=True)
-        new = NewRows(
-            batch.w[:, None] if has_weights else None,
-            None if batch.y_std is None else batch.y_std**2,
-        )
-        latent, variance = self._marginals(X)
-        parts = [
-            each.take_in(
-                self._noise_columns(X),
-                Y[:, [j]],
-                latent[:, [j]],
-                variance[:, [j]],
-                *new.of_target(j),
-            )
-            for j, each in enumerate(self._predictives_)
-        ]
-        observed, noises, scores = (np.hstack(each) for each in zip(*parts, strict=True))
-        if kept := self._kept_rows_:
-            kept = kept.with_rows(batch, centers)
-            is_due = kept.has_multiplied or not np.isfinite(observed).all()
-            if is_due or kept.is_surprised(scores):
-                return self._learn_again(kept, X, is_due)
-            self._kept_rows_ = kept.unless_too_many()
-        if not np.isfinite(observed).all():
-            raise ValueError(
-                "This model has found y to be lognormal, but a new target is 0 or less or has a "
-                "known error. Call fit on all rows."
-            )
-        posterior, first = self._fit_.posterior, self._predictives_[0]
-        noise: Any
-        if not first.likelihood.is_gaussian:
-            noise, w = first.noise, first.relative_weight(new.w, 1.0) * np.ones((len(Y), 1))
-        elif isinstance(posterior, SeparatePosteriors):
-            noise, w = noises, np.ones_like(noises)
-        else:
-            noise, w = (
-                (noises / posterior.units**2).mean(axis=1, keepdims=True),
-                np.ones((len(Y), 1)),
-            )
-        with (backend := self._backend).running():
-            posterior, log_density = add_rows(
-                posterior, first.likelihood, noise, X, observed, w, backend
-            )
-        if self._held_out_rows_ is not None:
-            if self._outliers_ is not None:
-                discounted = np.flatnonzero(is_discounted(self._predictives_, scores))
-                self._outliers_ = np.append(self._outliers_, len(self._held_out_rows_) + discounted)
-            self._held_out_rows_ = np.vstack(
-                [self._held_out_rows_, self._means(X, latent, variance)]
-            )
-        self._fingerprint_ = self._fingerprint_ and self._fingerprint_.with_rows(batch)
-        assert posterior.ridges is not None
-        self._fit_ = replace(
-            self._fit_, posterior=posterior, reg_=float(1 / (1 / posterior.ridges).sum())
-        )
-        self.log_marginal_likelihood_value_ += log_density
-        return None
-
-    def _learn_again(self, kept: KeptRows, X: Any, is_due: bool) -> None:
-        stack = (
-            partial(sparse.vstack, format="csr") if sparse.issparse(self.centers_) else np.vstack
-        )
-        X = X.toarray() if sparse.issparse(X) and not sparse.issparse(self.centers_) else X
-        self._fit(
-            Arrays(kept.as_batch(stack([self.centers_, X]), self._one_target_)), is_checked=True
-        )
-        if self._kept_rows_ and not is_due:
-            self._kept_rows_ = replace(self._kept_rows_, n_learnt=kept.n_learnt, was_surprised=True)
 
     @property
     def likelihood_(self) -> Any:

@@ -1,99 +1,154 @@
-"""When a Gaussian process that is given rows bit by bit learns its kernel again."""
+"""Adding rows to a fitted Gaussian process."""
 
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Self
+import warnings
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 
-from eigenfit import _thresholds as thresholds
-from eigenfit._common import Array
+from eigenfit._estimators.kept_rows import KeptRows
+from eigenfit._estimators.noisy_regression import refuse_known_errors
 from eigenfit._estimators.process_gaps import with_gaps_marked
-from eigenfit._estimators.training_set import TrainingSet
+from eigenfit._inference.update import add_rows
 from eigenfit._input.batch import Batch
-from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Integers, Stored
+from eigenfit._input.sources import Arrays
+from eigenfit._solvers.outputs import SeparatePosteriors
+from eigenfit._solvers.stacked import StackedPosteriors
+from eigenfit._uncertainty.predictive import is_discounted
+from eigenfit._uncertainty.row_variances import NewRows
 
-# Each learning then costs a fixed share of the next, so all of them cost little more than the last.
-_GROWTH = 1.5
-_SURPRISING_DEVIATIONS = 6.0
 
+class Growing:
+    """Gives `GPRegressor` its `partial_fit`."""
 
-@dataclass
-class KeptRows(Stored):
-    """The training rows as they were given. Their X is among the centres.
+    def partial_fit(
+        self: Any,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        y_std: ArrayLike | None = None,
+    ) -> Any:
+        """Add rows as new centres, in O(m²) each. On a model that is not fitted yet, this is `fit`.
 
-    Attributes
-    ----------
-    centers : ndarray of int, of shape (n,)
-        The position of each row's centre.
-    n_learnt : int
-        The rows at the last learning that their growth called for.
-    was_surprised : bool
-        Whether a surprising row has called for another since then. Only one may.
-    """
+        The kernel and the noise are learnt again whenever the rows have grown by half, and once in
+        between if a row is far from its prediction. That stops at 3,000 rows, and where the fit is
+        not exact. After a fit by the nearest rows, each call sorts all rows anew. With gaps in y,
+        each call learns again.
 
-    centers: Annotated[Array, Integers("n_given"), NOT_NEGATIVE]
-    Y: Annotated[Array, Floats("n_given", "k", finite=False)]  # NaN in a gap
-    w: Annotated[Array, Floats("n_given"), NOT_NEGATIVE]
-    groups: Annotated[Array | None, Integers("n_given")]
-    y_std: Annotated[Array | None, Floats("n_given", "k"), NOT_NEGATIVE]
-    n_learnt: Annotated[int, Bounds(at_least=0)]
-    was_surprised: bool = False
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+        y : array-like of shape (n,) or (n, k)
+        sample_weight : array-like of shape (n,), default=None
+            None is the mean weight of the fit or, for counts, an exposure of 1.
+        y_std : float or array-like of the shape of y, default=None
 
-    @classmethod
-    def of(cls, batch: Batch, centers: Array) -> Self:
-        groups = None if batch.groups is None else np.unique(batch.groups, return_inverse=True)[1]
-        Y = np.array(batch.y.reshape(len(batch), -1), order="C")
-        if batch.gaps is not None:
-            Y[batch.gaps] = np.nan
-        return cls(centers, Y, batch.w.copy(), groups, batch.y_std, len(batch))
+        Returns
+        -------
+        self
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight, y_std=y_std)
+        batch = self._check_batch(with_gaps_marked(Batch(X, y, sample_weight, y_std=y_std)))
+        first, Y = self._predictives_[0], batch.y.reshape(len(batch), -1)
+        if Y.shape[1] != len(self._predictives_):
+            raise ValueError(f"y has {Y.shape[1]} targets, but had {len(self._predictives_)}.")
+        if y_std is not None:
+            refuse_known_errors(self.likelihood)
+        self._likelihood().check(Y.min(), np.inf)
+        if sample_weight is None and first.likelihood.has_noise:
+            unit = 1.0 if np.isnan(first.unit_weight) else first.unit_weight
+            batch = replace(batch, w=np.full(len(Y), unit))
+        if not batch.w.all():
+            raise ValueError("partial_fit takes no weight of 0. Leave such rows out.")
+        grown = copy(self)
+        grown._grow(batch, has_weights=sample_weight is not None)
+        grown.__dict__.pop("certificate_", None)  # It covered the model as it was.
+        self.__dict__ = grown.__dict__
+        for message in self._interpolation_advice(slice(-len(Y), None)):
+            warnings.warn(message, stacklevel=2)
+        return self
 
-    @classmethod
-    def of_training(cls, training: TrainingSet) -> Self | None:
-        """Its rows must all be centres. None if they are more than a kernel is learnt from."""
-        batch, positions = training.batch, training.positions
-        if batch is None or positions is None:
-            return None
-        centers = np.zeros(len(batch), np.intp)
-        centers[positions] = training.ids_at(positions)
-        return cls.of(batch, centers).unless_too_many()
-
-    def unless_too_many(self) -> Self | None:
-        return self if len(self.w) <= thresholds.MOST_LEARNING_ROWS else None
-
-    def with_rows(self, batch: Batch, centers: Array) -> Self:
-        """Each further row is a group of its own."""
-        new, n = self.of(batch, centers), len(batch)
-        y_std = None
-        if self.y_std is not None or new.y_std is not None:
-            y_std = np.vstack(
-                [
-                    np.zeros_like(each.Y) if each.y_std is None else each.y_std
-                    for each in (self, new)
-                ]
+    def _grow(self: Any, batch: Batch, has_weights: bool) -> None:
+        """Take in checked rows, by learning again or else by extending the posterior."""
+        Y, X = batch.y.reshape(len(batch), -1), batch.X
+        centers = self.centers_.shape[0] + np.arange(len(Y))
+        if batch.gaps is not None or isinstance(self._fit_.posterior, StackedPosteriors):
+            if not self._kept_rows_:
+                raise ValueError(
+                    "With gaps in y, partial_fit learns from all rows again, and this model has "
+                    "not kept them. Call fit on all rows."
+                )
+            self._learn_again(self._kept_rows_.with_rows(batch, centers), X, is_due=True)
+            return
+        new = NewRows(
+            batch.w[:, None] if has_weights else None,
+            None if batch.y_std is None else batch.y_std**2,
+        )
+        latent, variance = self._marginals(X)
+        parts = [
+            each.take_in(
+                self._noise_columns(X),
+                Y[:, [j]],
+                latent[:, [j]],
+                variance[:, [j]],
+                *new.of_target(j),
             )
-        groups = self.groups
-        return replace(
-            self,
-            centers=np.append(self.centers, centers),
-            Y=np.vstack([self.Y, new.Y]),
-            w=np.append(self.w, new.w),
-            groups=None if groups is None else np.append(groups, groups.max() + 1 + np.arange(n)),
-            y_std=y_std,
+            for j, each in enumerate(self._predictives_)
+        ]
+        observed, noises, scores = (np.hstack(each) for each in zip(*parts, strict=True))
+        if kept := self._kept_rows_:
+            kept = kept.with_rows(batch, centers)
+            is_due = kept.has_multiplied or not np.isfinite(observed).all()
+            if is_due or kept.is_surprised(scores):
+                self._learn_again(kept, X, is_due)
+                return
+            self._kept_rows_ = kept.unless_too_many()
+        if not np.isfinite(observed).all():
+            raise ValueError(
+                "This model has found y to be lognormal, but a new target is 0 or less or has a "
+                "known error. Call fit on all rows."
+            )
+        posterior, first = self._fit_.posterior, self._predictives_[0]
+        noise: Any
+        if not first.likelihood.is_gaussian:
+            noise, w = first.noise, first.relative_weight(new.w, 1.0) * np.ones((len(Y), 1))
+        elif isinstance(posterior, SeparatePosteriors):
+            noise, w = noises, np.ones_like(noises)
+        else:
+            noise, w = (
+                (noises / posterior.units**2).mean(axis=1, keepdims=True),
+                np.ones((len(Y), 1)),
+            )
+        with (backend := self._backend).running():
+            posterior, log_density = add_rows(
+                posterior, first.likelihood, noise, X, observed, w, backend
+            )
+        if self._held_out_rows_ is not None:
+            if self._outliers_ is not None:
+                discounted = np.flatnonzero(is_discounted(self._predictives_, scores))
+                self._outliers_ = np.append(self._outliers_, len(self._held_out_rows_) + discounted)
+            self._held_out_rows_ = np.vstack(
+                [self._held_out_rows_, self._means(X, latent, variance)]
+            )
+        self._fingerprint_ = self._fingerprint_ and self._fingerprint_.with_rows(batch)
+        assert posterior.ridges is not None
+        self._fit_ = replace(
+            self._fit_, posterior=posterior, reg_=float(1 / (1 / posterior.ridges).sum())
         )
+        self.log_marginal_likelihood_value_ += log_density
 
-    @property
-    def has_multiplied(self) -> bool:
-        return len(self.w) >= _GROWTH * self.n_learnt
-
-    def is_surprised(self, scores: Array) -> bool:
-        """By the last rows, whose errors over their deviations are `scores` (n, k)."""
-        was_flat = not np.ptp(self.Y[: -len(scores)], axis=0).any()
-        if was_flat and np.ptp(self.Y, axis=0).any():
-            return True
-        return not self.was_surprised and bool(np.abs(scores).max() > _SURPRISING_DEVIATIONS)
-
-    def as_batch(self, centers: Any, is_single: bool) -> Batch:
-        y = self.Y[:, 0] if is_single else self.Y
-        return with_gaps_marked(
-            Batch(centers[self.centers], y, self.w, self.groups, y_std=self.y_std)
+    def _learn_again(self: Any, kept: KeptRows, X: Any, is_due: bool) -> None:
+        stack = (
+            partial(sparse.vstack, format="csr") if sparse.issparse(self.centers_) else np.vstack
         )
+        X = X.toarray() if sparse.issparse(X) and not sparse.issparse(self.centers_) else X
+        self._fit(
+            Arrays(kept.as_batch(stack([self.centers_, X]), self._one_target_)), is_checked=True
+        )
+        if self._kept_rows_ and not is_due:
+            self._kept_rows_ = replace(self._kept_rows_, n_learnt=kept.n_learnt, was_surprised=True)

@@ -32,7 +32,7 @@ _CLASSES = {
     "_estimators.frames": "FrameCoding",
     "_estimators.gp": "GPRegressor",
     "_estimators.gp_classifier": "GPClassifier",
-    "_estimators.growing": "KeptRows",
+    "_estimators.kept_rows": "KeptRows",
     "_estimators.kernel_fit": "KernelFit",
     "_estimators.predictor": "Predictor",
     "_estimators.sparse": "SparseBasisClassifier SparseBasisRegressor",
