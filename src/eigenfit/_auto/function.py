@@ -1,11 +1,13 @@
 """An Auto model's function."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
 
 import numpy as np
 
+from eigenfit._auto.forecast import Forecast
 from eigenfit._auto.members import Member
 from eigenfit._auto.quick import ROW_COST, quick_parts
 from eigenfit._auto.repeats import Repeats
@@ -18,16 +20,17 @@ from eigenfit._state import NOT_EMPTY, Size
 
 @dataclass
 class Blend(Function):
-    """A weighted mean of members, with corrections for unseen levels and for repeated rows."""
+    """A weighted mean of members, with corrections for unseen levels, repeats and the future."""
 
     members: Annotated[list[Member], NOT_EMPTY]
     n_targets: Annotated[int, Size("k")]
     lowest: Lowest
     repeats: Repeats | None = None
     typical_levels: TypicalLevels | None = None
+    forecast: Forecast | None = None
 
     def __call__(self, Z: Array, hardware: Hardware) -> Array:
-        return self._with_repeats(Z, self.without_repeats(Z, hardware))
+        return self._corrected(Z, partial(self.without_repeats, hardware=hardware))
 
     def without_repeats(self, Z: Array, hardware: Hardware) -> Array:
         return self.mean_of(self.member_scores(Z, hardware))
@@ -50,12 +53,32 @@ class Blend(Function):
     def quick(self) -> QuickScores:
         k, typical = self.n_targets, self.typical_levels
         parts = [part for member in self.members for part in quick_parts(member, k, typical)]
-        whole = QuickScores.sum_of(parts).then(self.clipped)
-        if self.repeats is not None:
-            parts.append(QuickScores(self.repeats, ROW_COST))
-            whole = QuickScores.sum_of([whole, parts[-1]]).then(self.clipped)
+        whole = members = QuickScores.sum_of(parts).then(self.clipped)
+        corrections = [] if self.repeats is None else [QuickScores(self.repeats, ROW_COST)]
+        if self.forecast is not None:
+            corrections.append(QuickScores(partial(self._shifts_to_forecast, members), ROW_COST))
+        if corrections:
+            parts += corrections
+            whole = QuickScores.sum_of([members, *corrections]).then(self.clipped)
         is_clipped = self.lowest is not None and np.isfinite(self.lowest).any()
         return replace(whole, parts=tuple(parts), link=self.clipped if is_clipped else None)
+
+    def _corrected(self, Z: Array, members: Callable[[Array], Array]) -> Array:
+        if (forecast := self.forecast) is None:
+            return self._with_repeats(Z, members(Z))
+        scores = np.empty((len(Z), self.n_targets))
+        if len(past := np.flatnonzero(~forecast.is_future(Z))):
+            scores[past] = self._with_repeats(Z[past], members(Z[past]))
+        for rows in forecast.future_rows(Z):
+            scores[rows] = self.clipped(forecast.predict(Z[rows], forecast.base(Z[rows], members)))
+        return scores
+
+    def _shifts_to_forecast(self, members: Callable[[Array], Array], Z: Array) -> Array:
+        assert self.forecast
+        shifts = np.zeros((len(Z), self.n_targets))
+        for rows in self.forecast.future_rows(Z):
+            shifts[rows] = self._corrected(Z[rows], members) - members(Z[rows])
+        return shifts
 
     def _with_repeats(self, Z: Array, scores: Array) -> Array:
         return scores if self.repeats is None else self.clipped(scores + self.repeats(Z))

@@ -9,8 +9,10 @@ from eigenfit._auto import stream
 from eigenfit._auto.advice import advise_on_time
 from eigenfit._auto.blend import blend_weights, even_odds_shift
 from eigenfit._auto.candidates import Candidates, GivenEstimator, LearnedMembers
+from eigenfit._auto.dated import DatedPredictor
 from eigenfit._auto.design import learn_kernels
 from eigenfit._auto.fitting import Fitter
+from eigenfit._auto.forecast_fit import Evaluation, fit_forecast
 from eigenfit._auto.function import Blend
 from eigenfit._auto.maps import TargetMap
 from eigenfit._auto.nearby import fit_nearest_member, is_dense_stream
@@ -19,15 +21,16 @@ from eigenfit._auto.repeats import Repeats
 from eigenfit._auto.scalings import Scaling, Standardised
 from eigenfit._auto.table import comparable
 from eigenfit._auto.table_fit import FittedFunction, Options, Result, TableFit
-from eigenfit._auto.tasks import TableTask
+from eigenfit._auto.tasks import NumericTask, TableTask
 from eigenfit._auto.unseen import TypicalLevels
 from eigenfit._backends import Backend
 from eigenfit._backends.memory import NotEnoughMemory
 from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._common import Array, largest
-from eigenfit._estimators.predictor import Hardware
+from eigenfit._estimators.predictor import Hardware, Predictor
 from eigenfit._estimators.table_model import FitRecord
 from eigenfit._estimators.training_set import Observations, TrainingSet
+from eigenfit._explain.background import Background
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
@@ -201,9 +204,25 @@ class AutoFit(TableFit):
         typical_levels = TypicalLevels.fit(data.X, w, self._encoder, fitted, self._seed)
         fitted.function.typical_levels = typical_levels
 
+    def _record(self, data: Batch, Y: Array, w: Array, census: Census) -> FitRecord:
+        """Its importances show whether a date matters, so the forecast is fitted here too."""
+        record, fitted = super()._record(data, Y, w, census), self._fitted
+        if self._learns_members and isinstance(self._task, NumericTask):
+            residuals, held_out = np.full(Y.shape, np.nan), fitted.held_out
+            if len(data) >= census.n_rows:  # Otherwise the positions are those of other rows.
+                residuals[held_out.positions] = held_out.Y - held_out.predictions
+            about = self._task._named, fitted.power, self._options.cv is None
+            evaluation = Evaluation(fitted, record.importances, residuals, *about)
+            rows = replace(data, y=Y, w=w)
+            fitted.function.forecast = fit_forecast(rows, self._encoder, evaluation)
+        return record
+
+    def _predictor(self, data: Batch, shares: Array, background: Background) -> Predictor:
+        predictor = super()._predictor(data, shares, background)
+        return DatedPredictor(**vars(predictor)) if self._fitted.function.forecast else predictor
+
     def _advice(self, raw: Batch, data: Batch, record: FitRecord) -> list[str]:
         leader = self._fitted.function.members[0] if self._learns_members else None
         columns, cv, n_jobs = self._encoder.columns, self._options.cv, self._options.hardware.n_jobs
-        return advise_on_time(
-            raw.X, data, columns, record.importances, cv, leader, record.n_rows, n_jobs
-        )
+        about = cv, leader, record.n_rows, n_jobs, self._fitted.function.forecast is not None
+        return advise_on_time(raw.X, data, columns, record.importances, *about)

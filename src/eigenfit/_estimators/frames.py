@@ -9,6 +9,7 @@ from eigenfit._common import Array, is_dask
 from eigenfit._data.dataset import Dataset
 from eigenfit._estimators.expansion import KernelModel
 from eigenfit._estimators.series_kernel import ColumnKinds, kernels_for_columns
+from eigenfit._estimators.summary import FitSummary
 from eigenfit._input.batch import Batch
 from eigenfit._state import Size, Sizes, Stored, require
 from eigenfit.kernels import Kernel
@@ -51,7 +52,9 @@ class FrameCoding(Stored):
     @property
     def kinds(self) -> ColumnKinds:
         kinds = [column.kind if column else "number" for column in self.columns]
-        return ColumnKinds(*([j for j, k in enumerate(kinds) if k == w] for w in ("date", "category")))
+        return ColumnKinds(
+            *([j for j, k in enumerate(kinds) if k == w] for w in ("date", "category"))
+        )
 
     def with_levels_of(self, X: Any) -> Self:
         """Further training rows may bring new levels, which get the next codes."""
@@ -141,7 +144,9 @@ def _coded_column(X: Any, name: str, values: Any) -> Any:
             "AutoRegressor or AutoClassifier."
         )
     else:
-        column.coding = replace(CategoryCoding.fit(cells, weights, None), has_code=True, scores=None)
+        column.coding = replace(
+            CategoryCoding.fit(cells, weights, None), has_code=True, scores=None
+        )
     column.stop = column.coding.width
     return column
 
@@ -152,12 +157,13 @@ class FrameModel(KernelModel):
     _frame_: FrameCoding | None = None
 
     def _fit_given(self, given: Batch) -> Self:
-        if is_dask(given.X) and hasattr(given.X, "select_dtypes"):
-            if len(names := given.X.select_dtypes(["category", "object", "string"]).columns):
-                raise ValueError(
-                    f"Column {names[0]!r} holds categories, whose levels a cluster cannot number. "
-                    "Pass X.compute(), or use AutoRegressor or AutoClassifier."
-                )
+        is_remote = is_dask(given.X) and hasattr(given.X, "select_dtypes")
+        words = given.X.select_dtypes(["category", "object", "string"]).columns if is_remote else []
+        if len(words):
+            raise ValueError(
+                f"Column {words[0]!r} holds categories, whose levels a cluster cannot number. "
+                "Pass X.compute(), or use AutoRegressor or AutoClassifier."
+            )
         return super()._fit_given(given)
 
     def _check_batch(self, batch: Batch) -> Batch:
@@ -183,6 +189,9 @@ class FrameModel(KernelModel):
                 f"X has the columns {list(given)[:20]}, but the fit had {list(known)[:20]}. Give "
                 "those, in that order."
             )
+
+    def _summary(self) -> FitSummary:
+        return replace(super()._summary(), has_coded_centers=self._frame_ is not None)
 
     @property
     def _category_columns(self) -> list[int]:

@@ -19,11 +19,11 @@ from eigenfit._solvers.state_space.model import axes_of, count_kernel_states
 from eigenfit._solvers.state_space.solver import Kalman, condition_series
 from eigenfit.kernels import Kernel, Oscillator, Periodic
 from eigenfit.kernels._base import leaves
-from eigenfit.kernels._series import Season
+from eigenfit.kernels._series import Season, Walk
 
 # The kernel is learnt on at most so many rows, and so many entries of their states' covariances.
 _MOST_ROWS, _MOST_ENTRIES = 200_000, 6e7
-_MOST_LEARNT_STATES = 130  # With more, a dense matrix of a sample is quicker.
+_MOST_LEARNT_STATES = 150  # With more, a dense matrix of a sample is quicker.
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -44,7 +44,8 @@ def fit_series(task: Task, centers: object) -> ProcessFit | None:
         return None
     with task.backend.progress.stage("Conditioning on the rows"):
         fit = _conditioned(with_copies_discounted(task, process), process)
-    return replace(fit, n_steps=learners[0].descent.n_steps, learners=tuple(learners))
+    best = learners[0]
+    return replace(fit, n_steps=best.descent.n_steps, learner=best, learners=tuple(learners))
 
 
 def _takes_state_space(task: Task, centers: object) -> bool:
@@ -72,13 +73,18 @@ def _learning_rows(task: Task) -> tuple[Rows, float]:
     if n_states > _MOST_LEARNT_STATES:
         return task.sample, -3.5
     rows = task.sample if task.has_near_copies else task.in_units(data.rows())
+    for walk, _ in leaves(task.candidates[0].kernel):
+        if isinstance(walk, Walk):  # A longer past says little about how the series moves today.
+            times = rows.X[:, axes.time]
+            rows = rows[np.flatnonzero(times >= times.max() - walk.span * (1 + 1e-9))]
+            break
     by_target = np.argsort(rows.Y[:, 0], kind="stable")  # Ties must not follow the given order.
     latest = by_target[Timeline(rows.X[by_target], axes).order[::-1]]
     ranks = np.arange(len(rows))
     turns = np.minimum(ranks, len(rows) * (ranks * _GOLDEN % 1))
     most = max(min(_MOST_ROWS, int(_MOST_ENTRIES / n_states**2)), thresholds.MOST_LEARNING_ROWS)
     chosen = rows[latest[np.argsort(turns, kind="stable")[:most]]]
-    finest = min(-3.5, float(np.log(30 / len(rows))))
+    finest = min(-3.5, float(np.log(6 / len(rows))))
     return SeriesRows(**vars(chosen), axes=axes, timelines={}), finest
 
 
