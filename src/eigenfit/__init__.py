@@ -9,6 +9,7 @@ from eigenfit._storage import registry as _registry
 
 if TYPE_CHECKING:
     from eigenfit import filters, kernels, theory
+    from eigenfit._additive.estimators import AdditiveClassifier, AdditiveRegressor
     from eigenfit._auto.estimators import AutoClassifier, AutoRegressor
     from eigenfit._certify import Certificate, certify
     from eigenfit._compress import compress
@@ -26,6 +27,8 @@ __version__ = "0.2.0"
 sys.meta_path.insert(0, _old_pickles.ReleasedModules())
 
 __all__ = [
+    "AdditiveClassifier",
+    "AdditiveRegressor",
     "AutoClassifier",
     "AutoRegressor",
     "Certificate",
@@ -58,6 +61,8 @@ _HOMES = {
     "report": "_report",
     "SparseBasisClassifier": "_estimators.sparse",
     "SparseBasisRegressor": "_estimators.sparse",
+    "AdditiveClassifier": "_additive.estimators",
+    "AdditiveRegressor": "_additive.estimators",
     "AutoClassifier": "_auto.estimators",
     "AutoRegressor": "_auto.estimators",
     "SpectralClassifier": "_estimators.spectral",

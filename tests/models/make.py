@@ -100,6 +100,10 @@ def fit_all():
     }
     models["CompressedRegressor"] = eigenfit.compress(models["amounts"], n_centers=8)
     models["CompressedClassifier"] = eigenfit.compress(models["AutoClassifier"], n_centers=8)
+    models["AdditiveRegressor"] = eigenfit.AdditiveRegressor(monotonic_cst={"a": 1}).fit(X, y)
+    models["AdditiveClassifier"] = eigenfit.AdditiveClassifier(interactions=1).fit(mixed, labels)
+    for name in ("AdditiveRegressor", "AdditiveClassifier"):
+        models[f"Compressed{name}"] = eigenfit.compress(models[name])
     for name, kind, target, limits in (
         ("RegressionStages", eigenfit.SpectralRegressor, y, (-4, 5)),
         ("ClassificationStages", eigenfit.SpectralClassifier, labels, None),

@@ -26,6 +26,9 @@ NAMES = [
     "given",
     "CompressedRegressor",
     "CompressedClassifier",
+    "AdditiveRegressor",
+    "AdditiveClassifier",
+    "CompressedAdditiveRegressor",
     "RegressionStages",
     "ClassificationStages",
 ]

@@ -29,8 +29,8 @@ _FEWEST_FLAGGED, _FLAGGED_SHARES = 10, np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.3
 def validation(fit: FitSummary) -> dict[str, Any]:
     """Which rows the error rests on, and whether their predictions are those of true refits."""
     weights = fit.held_out["weights"]
-    member = fit.members[0].estimator
-    exact = (
+    member = fit.members[0].estimator if fit.members else None
+    exact = member is not None and (
         not isinstance(member, Model | KernelFit)
         or member.selection_ == "cv"
         or (hasattr(member, "filter_") and has_exact_leave_one_out(member.filter_))

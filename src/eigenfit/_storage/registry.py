@@ -10,6 +10,11 @@ from typing import Any
 FORMAT = 3
 
 _CLASSES = {
+    "_additive.axes": "LevelAxis NumberAxis",
+    "_additive.estimators": "AdditiveClassifier AdditiveRegressor",
+    "_additive.function": "AdditiveFunction Term",
+    "_additive.posterior": "CoefficientPosterior FixedBands",
+    "_additive.system": "Curvature",
     "_auto.contrasts": "Contrasts",
     "_auto.dated": "DatedPredictor",
     "_auto.estimators": "AutoClassifier AutoRegressor",
@@ -27,7 +32,8 @@ _CLASSES = {
     "_columns.lists": "SummaryCoding VectorCoding",
     "_columns.text": "TextCoding",
     "_compress.features": "Features",
-    "_compress.models": "CompressedClassifier CompressedRegressor",
+    "_compress.models": "CompressedAdditiveClassifier CompressedAdditiveRegressor "
+    "CompressedClassifier CompressedRegressor",
     "_compress.network": "Network",
     "_estimators.frames": "FrameCoding",
     "_estimators.gp": "GPRegressor",
