@@ -98,6 +98,22 @@ def fit_all():
         "amounts": regressor().fit(mixed.iloc[twice], noisy.iloc[twice]),
         "given": regressor(eigenfit.SpectralRegressor("matern")).fit(X[["a", "shop"]], y),
     }
+    from eigenfit.kernels._series import SameSeries, Season  # Earlier releases run this file too.
+
+    day, step = X[["day"]], np.arange(110)
+    rising = step / 10 + np.sin(step) / 5
+    plain = {"kernel": "rbf", "likelihood": "gaussian"}
+    gapped = np.column_stack([np.sin(2 * two.a), np.where(step % 3, np.nan, np.sin(2 * two.a))])
+    parts = kernels.Sphere(kernels.RBF(2.0)) + kernels.Oscillator(3.0, 2.0).on("a")
+    parts += Season(7.0, 2, 1.5, 90.0).on("a") * SameSeries().on("b")
+    models |= {
+        "few": eigenfit.GPRegressor("rbf").fit(two[:12], y[:12]),
+        "gaps": eigenfit.GPRegressor(**plain).fit(two[["a"]][:24], gapped[:24]),
+        "sphere": eigenfit.GPRegressor(parts, likelihood="gaussian").fit(two[:30], y[:30]),
+        "series": eigenfit.GPRegressor(likelihood="gaussian").fit(day, y),
+        "forecast": regressor(effort="fast").fit(day, rising),
+        "repeats": regressor(effort="fast").fit(two.iloc[twice], (step * 47 % 11)[twice]),
+    }
     models["CompressedRegressor"] = eigenfit.compress(models["amounts"], n_centers=8)
     models["CompressedClassifier"] = eigenfit.compress(models["AutoClassifier"], n_centers=8)
     models["AdditiveRegressor"] = eigenfit.AdditiveRegressor(monotonic_cst={"a": 1}).fit(X, y)

@@ -4,7 +4,7 @@ import warnings
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,10 @@ from eigenfit._uncertainty.row_variances import NewRows
 
 class Growing:
     """Gives `GPRegressor` its `partial_fit`."""
+
+    if TYPE_CHECKING:  # The estimator declares how these are stored.
+        _held_out_rows_: Any
+        _outliers_: Any
 
     def partial_fit(
         self: Any,
