@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eigenfit import GPRegressor
+from eigenfit import AdditiveRegressor, GPRegressor
 from eigenfit._backends import get_backend, gradients, network_loops, numba_small
 from eigenfit._backends.mixed_tiles import MixedSums, MixedTiles, Steps
 from eigenfit.kernels import Oscillator
@@ -32,3 +32,4 @@ numba_small.quadratic_forms(np.ones((1, 1)), np.zeros((1, 1), np.intp), np.ones(
 gradients.slopes_from_point(X[0], X, np.ones(()), np.ones(1), "gaussian")
 gradients.rotated_from_point(X[0], X, np.eye(X.shape[1]), "gaussian")
 GPRegressor(1.0 * Oscillator(1.0, 1.0), noise=1).fit([[0], [1]], [0, 1]).predict([[2]])
+AdditiveRegressor(interactions=1).fit(X := np.random.default_rng(0).random((60, 2)), X.prod(axis=1))

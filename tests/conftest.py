@@ -97,6 +97,21 @@ def short_descent(monkeypatch):
     monkeypatch.setattr(Learner, "descend_on_blocks", descend)
 
 
+@pytest.fixture
+def short_averaging(monkeypatch):
+    """Every stage of a GP's fit to few rows, with few draws, folds and steps."""
+    for name, count in {"N_DRAWS": 2, "_WARM_UP": 0, "_LEAPS": 1}.items():
+        monkeypatch.setattr(f"eigenfit._inference.averaging.{name}", count)
+    for name, count in {"_FOLDS": 2, "_STEPS": 1}.items():
+        monkeypatch.setattr(f"eigenfit._inference.few_rows.{name}", count)
+
+
+@pytest.fixture
+def one_reweighting(monkeypatch):
+    """A model of the noise is fitted once, and not until its weights settle."""
+    monkeypatch.setattr("eigenfit._uncertainty.noise._MOST_ROUNDS", 1)
+
+
 @pytest.fixture(scope="session")
 def briefly():
     """A context in which compression and the choice of walks do a fraction of their work."""

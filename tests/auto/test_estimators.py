@@ -59,7 +59,7 @@ def one_round(monkeypatch):
     monkeypatch.setattr(design, "_ENOUGH_VALIDATION_ROWS", 1)
 
 
-@pytest.mark.usefixtures("one_round", "short_descent")
+@pytest.mark.usefixtures("one_round", "short_descent", "one_reweighting")
 @parametrize_with_checks(
     [AutoRegressor(), AutoClassifier(), AutoRegressor(effort="fast"), AutoClassifier(effort="fast")]
 )
@@ -134,10 +134,13 @@ def test_validation_groups_never_reach_the_kernel_that_they_judge(n, monkeypatch
 
     def spy(training, *others):
         results.append((training.array.rows().X[:, 0], design.learn_kernels(training, *others)))
-        return results[-1][1]
+        raise InterruptedError  # The rest of the fit is not needed.
 
     def judged_kernel(targets):
-        AutoRegressor(effort="fast", n_jobs=1).fit(X.assign(x=groups + 0.0), targets, groups=groups)
+        with pytest.raises(InterruptedError):
+            AutoRegressor(effort="fast", n_jobs=1).fit(
+                X.assign(x=groups + 0.0), targets, groups=groups
+            )
         learned = results[-1][1]
         return (learned.trials[0] if learned.trials else learned.kernels)[0]
 
@@ -158,7 +161,7 @@ def test_groups_and_time_order_give_the_error_on_new_ones():
     X = random.normal(size=(40, 3))[groups] + 0.01 * random.normal(size=(240, 3))
     y = random.normal(size=40)[groups]  # nothing carries over to a new group
     assert AutoRegressor(effort="fast").fit(X, y, groups=groups).validation_error_ > 0.7 * y.std()
-    in_time = AutoRegressor(cv=TimeSeriesSplit(3)).fit(X, y)
+    in_time = AutoRegressor(effort="fast", cv=TimeSeriesSplit(3)).fit(X, y)
     assert in_time.validation_error_ > 0.7 * y.std()
     assert in_time.estimators_[0].selection_ == "cv"
 

@@ -609,6 +609,8 @@ asked = []
 sys.meta_path.insert(0, Absent())
 import eigenfit
 
+pytestmark = pytest.mark.usefixtures("short_averaging")
+
 X, saved = pickle.load(sys.stdin.buffer)
 for model, path, expected in saved:
     try:

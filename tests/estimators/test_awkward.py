@@ -14,6 +14,8 @@ from sklearn.model_selection import TimeSeriesSplit
 from eigenfit import SpectralClassifier, SpectralRegressor
 from eigenfit.kernels import RBF
 
+pytestmark = pytest.mark.usefixtures("short_averaging")
+
 X, y = sine_data()
 
 

@@ -13,6 +13,8 @@ from sklearn.model_selection import TimeSeriesSplit
 from eigenfit import SpectralClassifier, SpectralRegressor
 from eigenfit.kernels import Laplacian, Matern
 
+pytestmark = pytest.mark.usefixtures("short_averaging")
+
 REMEDY = re.compile(r"\b(Use|Leave|Give|needs|number of (folds|splits)|at least)\b")
 KERNELS = {
     "laplacian": (Laplacian(2), lambda X, Z: oracles.laplacian(X, Z, 2)),

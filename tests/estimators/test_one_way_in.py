@@ -25,6 +25,8 @@ from eigenfit._backends import CpuBackend
 from eigenfit._estimators.summary import FitSummary
 from eigenfit.kernels import RBF, Laplacian
 
+pytestmark = pytest.mark.usefixtures("short_averaging")
+
 X, y = sine_data(200)
 REGRESSORS = pytest.mark.parametrize(
     "model",

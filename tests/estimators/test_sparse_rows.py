@@ -20,6 +20,8 @@ from eigenfit import (
 from eigenfit._storage.container import read_file, write_file
 from eigenfit.kernels import RBF, Laplacian, Linear, Matern, Polynomial, Tanimoto
 
+pytestmark = pytest.mark.usefixtures("short_averaging")
+
 RANDOM = np.random.default_rng(0)
 DENSE = RANDOM.poisson(0.25, (150, 30)).astype(float)
 DENSE[5], DENSE[9] = DENSE[4], 0

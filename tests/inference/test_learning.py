@@ -219,7 +219,7 @@ def test_copies_and_a_heavy_row_leave_the_stated_uncertainty_true(spoil):
 
 
 @pytest.mark.filterwarnings("default")
-@pytest.mark.usefixtures("brief_learning")
+@pytest.mark.usefixtures("brief_learning", "short_averaging", "one_reweighting")
 @parametrize_with_checks([GPRegressor(), GPClassifier("rbf")])
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -44,6 +44,8 @@ from eigenfit._estimators.summary import FitSummary
 from eigenfit._report import accuracy, charts, columns, text
 from eigenfit.kernels import RBF, Basis, Sigmoid
 
+pytestmark = pytest.mark.usefixtures("short_averaging")
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 2))
 Y = 3 * X[:, 0] + 0.5 * RNG.normal(size=60)

@@ -28,7 +28,7 @@ from eigenfit import (
 from eigenfit._storage import container
 
 TASKS = "numbers", "amounts", "targets", "two", "three"
-pytestmark = pytest.mark.usefixtures("short_search", "short_descent")
+pytestmark = pytest.mark.usefixtures("short_search", "short_descent", "short_averaging")
 lossy = pytest.mark.filterwarnings("ignore:Compression raises")
 
 

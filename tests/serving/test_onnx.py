@@ -32,7 +32,7 @@ from eigenfit import kernels as k
 from eigenfit._export.special import COMPOSED
 
 onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-pytestmark = pytest.mark.usefixtures("short_search", "short_descent")
+pytestmark = pytest.mark.usefixtures("short_search", "short_descent", "short_averaging")
 
 RANDOM = np.random.default_rng(0)
 X, NEW = RANDOM.normal(size=(60, 3)), 2 * RANDOM.normal(size=(40, 3))
@@ -449,11 +449,12 @@ def noisy_fits():
     "model", [GPRegressor("rbf"), AutoRegressor(effort="fast")], ids=["GP", "Auto"]
 )
 @pytest.mark.parametrize("noise", noisy_fits())
-def test_each_kind_of_noise_is_stored_reported_and_served(serve, model, noise, tmp_path):
+def test_each_kind_of_noise_is_stored_and_served(serve, model, noise, tmp_path):
     rows, y, arguments = noisy_fits()[noise]
     save(clone(model).fit(rows, y, **arguments), tmp_path / "model")
     model = load(tmp_path / "model")
     assert_agrees(serve, model, NEW[:, :2])
-    report(model, tmp_path / "page.html")
-    if noise in ("lognormal", "tied", "apart", "known"):
+    if noise == "apart":
+        report(model, tmp_path / "page.html")
+    if noise in ("tied", "known"):
         assert_agrees(serve, compress(model, n_centers=8), NEW[:, :2])

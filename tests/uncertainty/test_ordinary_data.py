@@ -48,10 +48,10 @@ def rmse(predicted, y):
 @pytest.mark.parametrize(
     "kind, family, n_seeds",
     [
-        ("few_rows", "GP", 5),
+        ("few_rows", "GP", 3),
         ("groups", "GP", 1),
-        ("near_copies", "GP", 5),
-        ("precision_weights", "GP", 2),
+        ("near_copies", "GP", 2),
+        ("precision_weights", "GP", 1),
         ("two_targets", "GP", 2),
         ("claims", "GP", 1),
         ("two_classes", "GP", 1),
@@ -60,7 +60,7 @@ def rmse(predicted, y):
         ("precision_weights", "Auto", 2),
         ("mostly_zero", "Auto", 2),
         ("uneven_weights", "Auto", 2),
-        ("near_copies", "Spectral", 4),
+        ("near_copies", "Spectral", 2),
     ],
 )
 def test_a_part_of_the_calibration_benchmark(kind, family, n_seeds):

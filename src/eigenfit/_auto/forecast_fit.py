@@ -65,6 +65,12 @@ def fit_forecast(data: Batch, encoder: TableEncoder, evaluation: Evaluation) -> 
     days = np.round(coding.trend.restore(data.X[:, column.start]), 4) / SECONDS_PER_DAY
     if len(np.unique(days[rows])) < FEWEST_DATES or data.y.shape[1] > _MOST_TARGETS:
         return None
+    if data.y_std is None:  # A repeated row counts as its weight would.
+        labels = label_equal_rows(np.column_stack([days[rows], data.y[rows], data.X[rows]]))
+        totals, w = np.bincount(labels, data.w[rows]), np.zeros(len(data))
+        rows = rows[np.unique(labels, return_index=True)[1]]
+        w[rows] = totals
+        data = replace(data, w=w)
     rows = rows[np.lexsort([data.y[rows, 0], days[rows]])]
     layout = _Layout(data.X[rows], days[rows], column, encoder)
     if layout.needs_blend and not (layout.keys or _matters(importance, data, evaluation)):

@@ -100,6 +100,7 @@ class Estimator(Stored, BaseEstimator):
     def _fit_given(self, given: Batch) -> Self:
         self._check_options()
         checks.require_target(self, given.y)
+        given = self._prepared(given)
         opened: Any = nullcontext(Arrays(given))
         if is_dask(given.X):
             from eigenfit._input.dask_source import on_cluster
@@ -107,6 +108,10 @@ class Estimator(Stored, BaseEstimator):
             opened = on_cluster(given)
         with opened as source:
             return self._refit(source, 1)
+
+    def _prepared(self, given: Batch) -> Batch:
+        """The arguments of `fit`, before they are checked."""
+        return given
 
     def fit_batches(self, batches: Iterable) -> Self:
         """Fit data that need not fit in memory. Few rows are gathered, and fitted as by `fit`.

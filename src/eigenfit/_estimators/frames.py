@@ -156,7 +156,7 @@ class FrameModel(KernelModel):
 
     _frame_: FrameCoding | None = None
 
-    def _fit_given(self, given: Batch) -> Self:
+    def _prepared(self, given: Batch) -> Batch:
         is_remote = is_dask(given.X) and hasattr(given.X, "select_dtypes")
         words = given.X.select_dtypes(["category", "object", "string"]).columns if is_remote else []
         if len(words):
@@ -164,7 +164,7 @@ class FrameModel(KernelModel):
                 f"Column {words[0]!r} holds categories, whose levels a cluster cannot number. "
                 "Pass X.compute(), or use AutoRegressor or AutoClassifier."
             )
-        return super()._fit_given(given)
+        return given
 
     def _check_batch(self, batch: Batch) -> Batch:
         if not hasattr(self, "n_features_in_"):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from numbers import Real
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -239,8 +239,8 @@ class GPRegressor(ProcessModel, NoisyRegression, Components, Growing):
         if self._kept_rows_:
             require(self._kept_rows_.centers.max() < self.centers_.shape[0], "_kept_rows_")
 
-    def _fit_given(self, given: Batch) -> Self:
-        return super()._fit_given(with_gaps_marked(given))
+    def _prepared(self, given: Batch) -> Batch:
+        return with_gaps_marked(super()._prepared(given))
 
     def _fit_source(
         self, source: Source, census: Census, targets: Targets, backend: Backend, seed: int

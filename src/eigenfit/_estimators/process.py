@@ -14,7 +14,12 @@ from eigenfit._estimators.kernel_fit import KernelFit, forwarded
 from eigenfit._estimators.process_fit import SMOOTHNESSES
 from eigenfit._estimators.process_trial import Setup
 from eigenfit._estimators.training_set import Observations, TrainingSet
-from eigenfit._inference.estimates import ParameterEstimates, estimate_parameters, parameters_frame
+from eigenfit._inference.estimates import (
+    ColumnNames,
+    ParameterEstimates,
+    estimate_parameters,
+    parameters_frame,
+)
 from eigenfit._inference.learner import Learner
 from eigenfit._inference.likelihoods import Likelihood
 from eigenfit._inference.parameters import has_fixed_amplitude
@@ -104,13 +109,8 @@ class ProcessModel(FrameModel):
 
     def _keep(self, fit: KernelFit, group_variance: Array | float, learners: list[Learner]) -> None:
         self._fit_, self._group_variance_ = fit, group_variance
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(self.n_features_in_)])
-        self._parameters_ = [
-            estimate_parameters(
-                each, [*names, *["target"] * (each.process.outputs is not None)], self._backend
-            )
-            for each in learners
-        ]
+        columns = ColumnNames(self.n_features_in_, getattr(self, "feature_names_in_", None))
+        self._parameters_ = [estimate_parameters(each, columns, self._backend) for each in learners]
         self.log_marginal_likelihood_value_ = float(
             -fit.path_["n_samples"][0] * fit.path_["score"][0]
         )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from eigenfit._inference.parameters import KernelParameters, Parameter, learnt_t
 from eigenfit._state import Bounds, Floats, Integers, Size, Stored
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._base import Amplitude, Combination, Sum, Wrapper, leaves, varying_leaves
+from eigenfit.kernels._learnable import Learnable
 from eigenfit.kernels._sparse import SparseRows
 
 _DEVIATIONS = norm.ppf([0.5, 0.05, 0.95])
@@ -47,6 +48,20 @@ class ParameterEstimates(Stored):
         return frame
 
 
+class ColumnNames(NamedTuple):
+    """Those of X. They are spelt out only when asked for, since a sparse X may have millions."""
+
+    n_columns: int
+    given: Array | None
+
+    def at(self, positions: Array) -> list[str]:
+        """A process of several outputs has one more column, which tells them apart."""
+        return [
+            "target" if j == self.n_columns else f"x{j}" if self.given is None else self.given[j]
+            for j in dict.fromkeys(positions)
+        ]
+
+
 def parameters_frame(estimator: Any) -> pd.DataFrame:
     """The learnt parameters, each with its "estimate" and the ends of its 90% interval."""
     if not estimator.__sklearn_is_fitted__():
@@ -64,15 +79,16 @@ def parameters_frame(estimator: Any) -> pd.DataFrame:
 
 
 def estimate_parameters(
-    learner: Learner, columns: list[str], backend: Backend
+    learner: Learner, columns: ColumnNames, backend: Backend
 ) -> ParameterEstimates:
-    """By the delta method, from Laplace's approximation. `columns` are the names of X's."""
+    """By the delta method, from Laplace's approximation."""
     parameters = learner.parameters
     assert isinstance(parameters, KernelParameters)
     shifts = learner.descent.point * parameters.widths
     with (host := CpuBackend(backend.n_jobs)).running():
         of_shifts = covariance(learner, host) * np.outer(parameters.widths, parameters.widths)
-    owners, scaled = _Owners(parameters, columns), _outer_amplitudes(parameters.kernel)
+    width = columns.n_columns + (learner.process.outputs is not None)
+    owners, scaled = _Owners(parameters, columns, width), _outer_amplitudes(parameters.kernel)
     names: list[str] = []
     values, variances = [np.empty((0, 3))], []
     for item in sorted(parameters.items, key=owners.position):
@@ -104,15 +120,15 @@ def _outer_amplitudes(kernel: Kernel) -> list[Kernel]:
 class _Owners:
     """The names of a kernel's parts. Two of one class differ by their columns, or by a number."""
 
-    def __init__(self, parameters: KernelParameters, columns: list[str]) -> None:
+    def __init__(self, parameters: KernelParameters, columns: ColumnNames, width: int) -> None:
         kernel = parameters.kernel
         kernel = kernel.kernel if isinstance(kernel, SparseRows) else kernel
-        views = leaves(kernel, np.arange(len(columns)))
+        views = leaves(kernel, np.arange(width))
         self._positions = {id(leaf): position for position, (leaf, _) in enumerate(views)}
-        self._columns = {id(leaf): [columns[j] for j in dict.fromkeys(js)] for leaf, js in views}
+        self._columns, self._seen = columns, {id(leaf): seen for leaf, seen in views}
         parts = [leaf for leaf, _ in varying_leaves(kernel)]
         counts = Counter(map(_class_name, parts))
-        labels = [self._label(leaf, counts[_class_name(leaf)] > 1, len(columns)) for leaf in parts]
+        labels = [self._label(leaf, counts[_class_name(leaf)] > 1, width) for leaf in parts]
         self._labels = dict(zip(map(id, parts), _numbered(labels), strict=True))
         terms = list(learnt_terms(kernel))
         products = [
@@ -122,9 +138,10 @@ class _Owners:
         self._labels |= zip([id(a) for a, _ in terms], _numbered(products), strict=True)
 
     def _label(self, leaf: Kernel, is_repeated: bool, n_columns: int) -> str:
-        columns = self._columns[id(leaf)]
-        if not is_repeated or len(columns) == n_columns:
+        seen = self._seen[id(leaf)]
+        if not is_repeated or len(np.unique(seen)) == n_columns:
             return _class_name(leaf)
+        columns = self._columns.at(seen if len(seen) < 10 else seen[[0, 1, 2, -1]])
         shown = columns if len(columns) <= 3 else [columns[0], "...", columns[-1]]
         return f"{_class_name(leaf)}({', '.join(shown)})"
 
@@ -135,7 +152,12 @@ class _Owners:
     def names(self, item: Parameter) -> list[str]:
         if item.owner is None:
             return item.learnable.labels([])
-        labels = item.learnable.labels(self._columns[id(item.owner)])
+        is_single = (
+            np.size(item.learnable.start) == 1 and type(item.learnable).labels is Learnable.labels
+        )
+        labels = item.learnable.labels(
+            [] if is_single else self._columns.at(self._seen[id(item.owner)])
+        )
         labels = ["variance"] if isinstance(item.owner, Amplitude) else labels
         return [f"{self._labels[id(item.owner)]}.{label}" for label in labels]
 
