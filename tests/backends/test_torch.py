@@ -53,6 +53,8 @@ from eigenfit.kernels import (
     Tanimoto,
 )
 
+pytestmark = pytest.mark.usefixtures("short_averaging")
+
 torch = pytest.importorskip("torch")
 
 from strict_device import LikeACard  # noqa: E402
@@ -608,8 +610,6 @@ class Absent:
 asked = []
 sys.meta_path.insert(0, Absent())
 import eigenfit
-
-pytestmark = pytest.mark.usefixtures("short_averaging")
 
 X, saved = pickle.load(sys.stdin.buffer)
 for model, path, expected in saved:

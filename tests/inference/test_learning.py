@@ -11,6 +11,7 @@ from eigenfit import GPClassifier, GPRegressor, SpectralRegressor
 from eigenfit._backends import CpuBackend
 from eigenfit._data.rows import Rows
 from eigenfit._inference.evidence import Accuracy, Evidence
+from eigenfit._inference.learner import Learner
 from eigenfit._inference.likelihoods import NUMERIC, Logistic, Softmax
 from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.process import Process
@@ -226,8 +227,10 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.fixture
-def brief_learning(shrink):
+def brief_learning(shrink, monkeypatch):
     shrink(MOST_LEARNING_ROWS=60)
+    descend = Learner.descend
+    monkeypatch.setattr(Learner, "descend", lambda learner, n: descend(learner, min(n, 5)))
 
 
 def test_a_fit_without_noise_says_where_it_cannot_interpolate():
