@@ -127,6 +127,12 @@ def test_a_typo_is_found_among_few_rows(model):
     assert clone(model).fit(X, y).outliers_.tolist() == [3]
 
 
+@pytest.mark.parametrize("kind, seed, n_wrong", [("one_typo", 0, 1), ("high_outliers", 6, 15)])
+def test_mistakes_are_found_where_a_rotated_kernel_can_follow_them(kind, seed, n_wrong):
+    case = case_of(kind, [seed, *kind.encode()])
+    assert GPRegressor().fit(case.X, case.y).outliers_.tolist() == list(range(n_wrong))
+
+
 def test_the_gaussian_likelihood_stays_the_exact_process():
     case = case_of("outliers")
     model = GPRegressor("rbf", likelihood="gaussian", trend=None).fit(case.X, case.y)

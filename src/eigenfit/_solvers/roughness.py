@@ -54,9 +54,11 @@ def neighbors_suffice(pilot_error: float, dense_error: float, thinned_error: flo
     """Whether no other solver is worth trying, from three held-out errors on the pilot's rows.
 
     They are those of the pilot, of kriging from all rows, and of kriging from the pilot's rows. So
-    the target must be very rough, and distant rows must add little to what near ones tell.
+    the target must be very rough, and distant rows must add little to what near ones tell. They
+    may add a little more where the near ones gain far more than that test asks.
     """
-    return dense_error < ROUGH**2 * pilot_error and thinned_error < 1.1 * pilot_error
+    margin = ROUGH**2 * pilot_error / max(dense_error, 1e-3 * pilot_error, 1e-300)
+    return margin > 1 and thinned_error < 1.1 * margin**0.05 * pilot_error
 
 
 def _neighbor_error(data: ArrayDataset, folds: Folds | None, Y: Array, units: Array) -> float:

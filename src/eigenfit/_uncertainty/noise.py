@@ -14,13 +14,20 @@ import numpy as np
 from eigenfit._common import Array
 from eigenfit._uncertainty.dependence import Dependence
 from eigenfit._uncertainty.noise_profile import NoiseProfile
-from eigenfit._uncertainty.tails import StudentFit, gross_limit, is_skewed, robust_deviation
+from eigenfit._uncertainty.tails import (
+    MOST_GROSS_SHARE,
+    StudentFit,
+    gross_limit,
+    is_skewed,
+    robust_deviation,
+)
 from eigenfit._uncertainty.ties import tied_value
 
 _FEWEST_ROWS = 50  # to tell a heavy tail from a function that the rows have yet to show
 _OUTLYING_DEVIATIONS = 5.0
 _IGNORED = 1e-6  # the factor of a row that is left out, and yet keeps its place
 _SUSPICIOUS_EFFICIENCY = 3.0
+_MOST_BENT_ROWS = 1000  # Among more, a few rows cannot bend a kernel to themselves.
 _MOST_ROUNDS, _SETTLED = 4, 0.2
 
 
@@ -168,10 +175,19 @@ class Noise:
         return cls(profile, weighs, center, deviation, gross, student, tie, typical, skewed)
 
     @classmethod
-    def of_targets(cls, errors: Errors) -> Self:
-        """With gross outliers only. No fit can hide those by bending toward them."""
-        noise = cls.fit(errors.of_constant(np.median(errors.y)), Policy(np.inf, may_vary=False))
-        return replace(noise, is_of_targets=True)
+    def of_suspects(cls, errors: Errors) -> Self:
+        """Takes far targets for gross outliers or, if there are none, large errors.
+
+        A fit can hide a mistake by bending toward it. Only a fit without the row then tells.
+        """
+        for of_targets in (True, False):
+            judged = errors.of_constant(np.median(errors.y)) if of_targets else errors
+            noise = cls.fit(judged, Policy(np.inf, may_vary=False))
+            gross = min(noise.gross, _OUTLYING_DEVIATIONS * noise.deviation or np.inf)
+            noise = replace(noise, gross=gross, is_of_targets=of_targets)
+            if 0 < noise.is_gross(errors).mean() <= MOST_GROSS_SHARE:
+                return noise
+        return noise.without_weights()
 
     def without_weights(self) -> Self:
         """For a fit that discounts nothing."""
@@ -241,26 +257,36 @@ AnyTrial = TypeVar("AnyTrial", bound=Trial)
 
 def model_noise(plain: AnyTrial, policy: Policy, extremes: Array) -> tuple[AnyTrial, Noise]:
     """The fit that stands, and the noise of its errors. `extremes` are those of all targets."""
-    trial, noise = plain, Noise.fit(plain.errors, policy, policy.interpolates)
-    first = noise
-    if policy.interpolates and not noise.may_discount(plain.errors, extremes):
-        noise = Noise.of_targets(plain.errors)
+    first = Noise.fit(plain.errors, policy, policy.interpolates)
+    only_gross = policy._replace(least_efficiency=np.inf, interpolates=False)
+    result = _settled(plain, first, policy, extremes)
+    if not result and (first.student or first.weighs_by_profile):
+        # Gross outliers alone may still be right to leave out.
+        result = _settled(plain, Noise.fit(plain.errors, only_gross), only_gross, extremes)
+    if (
+        not result
+        and policy.interpolates
+        and len(plain.errors.y) + policy.n_unseen <= _MOST_BENT_ROWS
+    ):
+        result = _settled(plain, Noise.of_suspects(plain.errors), only_gross, extremes)
+    return result or (plain, first.without_weights())
+
+
+def _settled(
+    plain: AnyTrial, noise: Noise, policy: Policy, extremes: Array
+) -> tuple[AnyTrial, Noise] | None:
+    """Fit again from this noise on. None if nothing is left to discount, or the fit is worse."""
+    trial = plain
     for _ in range(_MOST_ROUNDS):
         if not noise.may_discount(trial.errors, extremes):
-            return plain, first.without_weights()
+            return None
         used = noise.factors(trial.errors), trial.errors.ids
         trial = trial.reweighted(noise)
         noise = Noise.fit(trial.errors, policy)
         if _has_settled(*used, noise.factors(trial.errors), trial.errors.ids):
             break
-    if policy.is_student or not is_worse(trial.errors, plain.errors, noise):
-        return trial, noise
-    if np.isfinite(
-        policy.least_efficiency
-    ):  # Gross outliers alone may still be right to leave out.
-        only_gross = policy._replace(least_efficiency=np.inf, interpolates=False)
-        return model_noise(plain, only_gross, extremes)
-    return plain, first.without_weights()
+    stands = policy.is_student or not is_worse(trial.errors, plain.errors, noise)
+    return (trial, noise) if stands else None
 
 
 def is_worse(errors: Errors, rival: Errors, noise: Noise) -> bool:

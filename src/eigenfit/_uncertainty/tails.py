@@ -8,7 +8,7 @@ from scipy.special import gammaln
 from eigenfit._common import Array
 
 _NORMAL_MAD = 0.6745
-_MOST_GROSS_SHARE = 0.15
+MOST_GROSS_SHARE = 0.15
 _FEWEST_SPACINGS, _MOST_SPACINGS = 6, 50
 _FALSE_ALARMS = 1e-3  # for the largest residual, if the tail is as heavy as Pareto's
 _WIDEST_RATIO = 20.0  # of one size to the next, however little a few rows say about the tail
@@ -33,7 +33,7 @@ def gross_limit(sizes: Array, least_gap: float, n_unseen: int) -> float:
     n, n_spacings = len(ordered), int(np.clip(len(ordered) // 4, _FEWEST_SPACINGS, _MOST_SPACINGS))
     if n < 2 * n_spacings + 1:
         return np.inf
-    ranks = np.arange(1, int(_MOST_GROSS_SHARE * n) + 1)
+    ranks = np.arange(1, int(MOST_GROSS_SHARE * n) + 1)
     spacings = -np.diff(np.log(ordered)) * np.arange(1, n)
     sums = np.cumsum(spacings)
     # Each gap is judged by the mean of the spacings that follow it, which ties must not make 0.
