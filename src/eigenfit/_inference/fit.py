@@ -149,9 +149,10 @@ def _fit_by_solver(task: Task, process: Process, plan: Plan) -> ProcessFit | Non
     """For a solver that makes its own posterior."""
     if not (result := plan.solver.condition(task.problem(process), plan)):
         return None
-    posterior, held_out, log_evidence, *_ = result
-    mean = held_out.rows.Y - held_out.residuals
-    return ProcessFit(process, posterior, plan.solver.name, log_evidence, held_out.rows, mean)
+    # The solver's variances know nothing of any group effects that were taken off the targets.
+    return ProcessFit.of(
+        process, plan.solver.name, result._replace(held_out_variance=None, dimension=np.nan)
+    )
 
 
 def _fit_exactly(task: Task, learner: Learner, process: Process, plan: Plan) -> ProcessFit:

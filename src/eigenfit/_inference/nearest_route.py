@@ -1,6 +1,6 @@
 """When a Gaussian process takes the nearest-neighbour solver, and its fit by that solver."""
 
-import numpy as np
+from dataclasses import replace
 
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.rows import Rows
@@ -20,21 +20,8 @@ NEAREST = Plan(Nearest(), "all")
 def fit_nearest(task: Task, neighborhoods: NeighborhoodLearner) -> ProcessFit:
     learner = neighborhoods.finish()
     process = learner.process
-    posterior, held_out, log_evidence, variance, _ = Nearest().condition(
-        task.problem(process), NEAREST
-    )
-    assert variance is not None
-    return ProcessFit(
-        process,
-        posterior,
-        Nearest.name,
-        log_evidence,
-        held_out.rows,
-        held_out.rows.Y - held_out.residuals,
-        np.broadcast_to(variance[:, None], held_out.residuals.shape),
-        n_steps=learner.descent.n_steps,
-        learner=learner,
-    )
+    fit = ProcessFit.of(process, Nearest.name, Nearest().condition(task.problem(process), NEAREST))
+    return replace(fit, n_steps=learner.descent.n_steps, learner=learner)
 
 
 def try_nearest(task: Task, coarse: Process, affords_exact: bool) -> tuple[ProcessFit | None, bool]:

@@ -92,8 +92,4 @@ def _conditioned(task: Task, process: Process) -> ProcessFit:
     assert isinstance(task.data, ArrayDataset)
     rows = task.in_units(task.data.rows())
     result = condition_series(task.problem(process), process.noises(rows))
-    assert result.held_out_variance is not None
-    mean = rows.Y - result.held_out.residuals
-    variance = np.broadcast_to(result.held_out_variance[:, None], mean.shape)
-    fields = result.posterior, Kalman.name, result.log_evidence, rows, mean, variance
-    return ProcessFit(process, *fields, result.dimension)
+    return replace(ProcessFit.of(process, Kalman.name, result), held_out=rows)

@@ -14,6 +14,7 @@ from eigenfit._inference.likelihoods import Likelihood
 from eigenfit._inference.process import Process
 from eigenfit._solvers.posterior import Posterior
 from eigenfit._solvers.problem import Problem
+from eigenfit._solvers.solver import Conditioned
 from eigenfit.filters import Tikhonov
 
 _SWEEPS = 4  # about as many as a likelihood that is not Gaussian needs from a good start
@@ -106,6 +107,15 @@ class ProcessFit:
     # Where the fit is exact, those that have learnt a candidate from the whole sample.
     learners: tuple[Learner, ...] = ()
     draws: tuple[Process, ...] = ()  # over which the posterior averages
+
+    @staticmethod
+    def of(process: Process, solver: str, result: Conditioned) -> "ProcessFit":
+        """From a solver that makes its own posterior."""
+        posterior, held_out, log_evidence, variance, dimension = result
+        rows, mean = held_out.rows, held_out.rows.Y - held_out.residuals
+        if variance is not None:
+            variance = np.broadcast_to(variance[:, None], mean.shape)
+        return ProcessFit(process, posterior, solver, log_evidence, rows, mean, variance, dimension)
 
     @property
     def held_out_scores(self) -> Array:
