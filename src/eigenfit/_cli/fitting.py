@@ -53,7 +53,7 @@ def fit(
         show_json(summary)
     else:
         show_summary(summary)
-        for text in advice(model, examples):
+        for text in advice(model, examples, summary["outliers"]):
             note(text)
     note(f"Wrote {output}{f' and {page}' if page else ''}.")
 

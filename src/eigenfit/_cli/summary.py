@@ -23,6 +23,7 @@ def summarise(model: Any, examples: Examples) -> dict[str, Any]:
     """What ``--json`` prints."""
     fit, is_classes = FitSummary.of(model), examples.task == "classification"
     classes = model.classes_.tolist() if is_classes else None
+    outlier_lines = _outlier_lines(model, examples)
     return {
         "task": examples.task,
         "target": examples.target,
@@ -39,8 +40,8 @@ def summarise(model: Any, examples: Examples) -> dict[str, Any]:
         "baseline_log_loss": Verdict.of(fit).baseline_log_loss if is_classes else None,
         "validation_rows": fit.n_validation_rows,
         "likelihood": getattr(model, "likelihood_", None),
-        "outliers": _outlier_lines(model, examples),
-        "notes": examples.table.notes + advice(model, examples),
+        "outliers": outlier_lines,
+        "notes": examples.table.notes + advice(model, examples, outlier_lines),
         "warnings": [*fit.warnings, *fit.notes],
     }
 
@@ -88,10 +89,10 @@ def show_summary(summary: dict[str, Any]) -> None:
             show(f"Held-out AUC: {scores['auc']:.3f}, against 0.5 for a random order.")
 
 
-def advice(model: Any, examples: Examples) -> list[str]:
+def advice(model: Any, examples: Examples, outlier_lines: list[int] | None) -> list[str]:
     """What a user should check before trusting the fit."""
     fit = FitSummary.of(model)
-    used, notes = fit.encoder.kinds, _advice_on_outliers(model, examples)
+    used, notes = fit.encoder.kinds, _advice_on_outliers(outlier_lines, examples)
     if fit.n_validation_rows < _FEW_ROWS:
         return notes
     error, baseline = model.validation_error_, fit.baseline_error
@@ -129,8 +130,8 @@ def _outlier_lines(model: Any, examples: Examples) -> list[int] | None:
     return sorted(np.concatenate([y.index for y in targets])[positions].tolist())
 
 
-def _advice_on_outliers(model: Any, examples: Examples) -> list[str]:
-    if (lines := _outlier_lines(model, examples)) is None:
+def _advice_on_outliers(lines: list[int] | None, examples: Examples) -> list[str]:
+    if lines is None:
         return [f"The fit discounted rows whose {examples.target!r} is far from what it predicts."]
     if not lines:
         return []
