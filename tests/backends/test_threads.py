@@ -13,7 +13,7 @@ from oracles import NEW, rbf, sine_data
 from sklearn.model_selection import cross_val_score
 
 from eigenfit import AutoClassifier, AutoRegressor, SpectralRegressor
-from eigenfit._backends import blas_limits, threads
+from eigenfit._backends import CpuBackend, blas_limits, threads
 
 pytestmark = pytest.mark.usefixtures("two_threads")
 
@@ -109,9 +109,9 @@ def test_the_threads_that_we_start_have_their_limit(kind, monkeypatch):
     def read(*_):
         return library.num_threads
 
-    assert threads.spread(read, range(3), 3) == [1, 1, 1]
+    assert CpuBackend(2).map(read, range(3)) == [1, 1, 1]
     assert threads.interruptible(read, 4) == 4
-    assert threads.spread(lambda _: threads.interruptible(read, 4), range(2), 2) == [1, 1]
+    assert CpuBackend(2).map(lambda _: threads.interruptible(read, 4), range(2)) == [1, 1]
     assert read() == 8
 
 

@@ -74,7 +74,7 @@ class RowsInMemory(Rows):
         def total(numbers: Any) -> Any:
             return reduce(add, (function(self._chunk(number)) for number in numbers), None)
 
-        return reduce(add, self._backend.spread(total, range(len(self._parts))))
+        return self._backend.add_up(total, range(len(self._parts)))
 
     def _chunk(self, number: int) -> Chunk:
         if number in self._kept:

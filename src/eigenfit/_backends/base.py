@@ -1,5 +1,6 @@
 """What a back end provides, and the products that are built from it on any device."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from eigenfit._backends.progress import Progress
+from eigenfit._backends.team import until_cancelled
 from eigenfit._common import Array
 
 # An array on the back end's device. Shared code uses only indexing, arithmetic, `@`, `.T` and
@@ -23,10 +25,28 @@ def blocks(n: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, n)) for start in range(0, n, size)]
 
 
+def even_blocks(n: int, most: int) -> list[slice]:
+    """Cut range(n) into at most so many slices of about one size, which threads can share evenly.
+
+    Their number is a power of two, or a multiple of 16.
+    """
+    count = most // 16 * 16 or 1 << max(most, 1).bit_length() - 1
+    return blocks(n, max(-(-n // count), 1))
+
+
 def origin_of(Z: Array) -> Array:
     """The column medians of a sample of the centres. An outlier would shift a mean."""
     sample = np.sort(Z[:: 1 + len(Z) // 32], axis=0)
     return sample[len(sample) // 2].astype(np.float64)
+
+
+def _add_in_place(total: Any, part: Any) -> Any:
+    if total is None or part is None:
+        return part if total is None else total
+    if isinstance(part, tuple):
+        return tuple(map(_add_in_place, total, part))
+    total += part
+    return total
 
 
 class Block(ABC):
@@ -111,11 +131,11 @@ class Tiles:
         def fill(block: slice) -> None:
             self.fill(X[block], out[block], block.stop if lower else self.width)
 
-        if len(X) * self.width * (8 + X.shape[1]) < 2**25:  # quicker than starting threads
+        if len(X) * self.width * (8 + X.shape[1]) < 2**22:  # quicker than waking threads
             for block in self.row_blocks(*X.shape):
                 fill(block)
         else:
-            self.backend.map(fill, self.row_blocks(*X.shape))
+            self.backend.map(fill, self.row_blocks(*X.shape)[::-1])
         return out
 
     def times(self, X: Array, coef: Array) -> Array:
@@ -141,6 +161,8 @@ class Backend(ABC):
     tile_entries: int
     # A fast device takes an array's rows in longer chunks, since their results merge on the host.
     chunk_scale = 1
+    # A sum has up to this many parts, whatever the number of threads, so that it rounds alike.
+    most_parts = 16
     # How many matrices `eigh` holds at its peak, its input included.
     eigh_matrices = 3
     # The size of LAPACK's workspace overflows 32 bits just above this many rows.
@@ -180,13 +202,8 @@ class Backend(ABC):
         """Tiles of "gaussian", "matern12", "matern32", "matern52" or "laplacian"."""
 
     @abstractmethod
-    def spread(
-        self,
-        work: Callable[[Iterator[Item]], Result],
-        items: Sequence[Item],
-        bytes_each: int = 0,
-    ) -> list[Result]:
-        """Share the items among workers that each need `bytes_each`, and return their results."""
+    def run_tasks(self, task: Callable[[int], object], n_tasks: int, bytes_each: int = 0) -> None:
+        """Call `task` with each number below `n_tasks`, on workers that each need `bytes_each`."""
 
     @abstractmethod
     def matmul(self, A: DeviceArray, B: DeviceArray) -> DeviceArray:
@@ -239,16 +256,49 @@ class Backend(ABC):
         out[...] = A
         return out
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Apply a function to each item in parallel, keeping their order."""
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], bytes_each: int = 0
+    ) -> list[Result]:
+        """Apply a function to each item in parallel, keeping their order.
+
+        Items start in order, so list the long ones first. The function may call `map` itself, and
+        idle threads then join in.
+        """
         results: list[Any] = [None] * len(items)
 
-        def work(numbers: Iterator[int]) -> None:
-            for number in numbers:
-                results[number] = function(items[number])
+        def task(number: int) -> None:
+            results[number] = function(items[number])
 
-        self.spread(work, range(len(items)))
+        self.run_tasks(task, len(items), bytes_each)
         return results
+
+    def add_up(
+        self,
+        work: Callable[[Iterator[Item]], Result],
+        items: Sequence[Item],
+        least_items: int = 1,
+        bytes_each: int = 0,
+    ) -> Result:
+        """The sum of `work` over parts of the items, each of which has at least `least_items`.
+
+        The results are added in place and in order, tuples entry by entry. So the sum does not
+        depend on the number of threads.
+        """
+        n_parts = len(even_blocks(self.most_parts, min(len(items) // least_items, self.most_parts)))
+        finished: dict[int, Result] = {}
+        total: Any = None
+        n_added, lock = 0, threading.Lock()
+
+        def task(part: int) -> None:
+            nonlocal total, n_added
+            finished[part] = work(until_cancelled(items[part::n_parts]))
+            with lock:
+                while n_added in finished:
+                    total = _add_in_place(total, finished.pop(n_added))
+                    n_added += 1
+
+        self.run_tasks(task, n_parts, bytes_each)
+        return total
 
     def on_columns(self, function: Callable[[DeviceArray], DeviceArray], B: Array) -> Array:
         """Apply a function that works in place on device rows to a copy of host columns."""

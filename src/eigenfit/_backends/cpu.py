@@ -1,20 +1,26 @@
 """The processor as a back end: numba tiles and SciPy's BLAS under our own threads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from eigenfit._backends import cpu_thin, lapack, threads
-from eigenfit._backends.base import Backend, Item, MatrixBlock, Result, Tiles, blocks
+from eigenfit._backends.base import Backend, MatrixBlock, Tiles, blocks, even_blocks
 from eigenfit._backends.cpu_tiles import DifferenceTiles, ProductTiles
 from eigenfit._backends.memory import aligned_empty, free_host_memory
 from eigenfit._backends.progress import Progress
 from eigenfit._common import Array
 
-# Below this size, waking threads for each panel costs more than it gains.
+# Up to this size, LAPACK factorizes a matrix sooner than our threads do in panels.
 _SERIAL_SIZE = 1280
+# A task has at least so many multiplications, beside which Python's share of its time is small.
+_LEAST_TASK = 2**23
+# Each task packs the shared operand again, which is cheap beside so many rows of a product.
+_LEAST_ROWS = 256
 # The largest condition number at which multiplying by a triangle's inverse is as accurate as
 # substitution. The identity has 1.
 _MOST_CONDITION = 8
@@ -37,7 +43,7 @@ class CpuBackend(Backend):
         return CpuBackend, (self.n_jobs,)  # Another machine must count its cores again.
 
     def running(self) -> AbstractContextManager:
-        return threads.blas_threads(1)
+        return threads.team_of(self._n_threads)
 
     def free_memory(self) -> int:
         return free_host_memory()
@@ -59,16 +65,11 @@ class CpuBackend(Backend):
             return DifferenceTiles(Z, inverse_scale, profile, self, dtype)
         return ProductTiles(Z, inverse_scale, profile, self, dtype)
 
-    def spread(
-        self,
-        work: Callable[[Iterator[Item]], Result],
-        items: Sequence[Item],
-        bytes_each: int = 0,
-    ) -> list[Result]:
-        return threads.spread(work, items, min(self._n_threads, 2**31 // max(bytes_each, 1)))
+    def run_tasks(self, task: Callable[[int], object], n_tasks: int, bytes_each: int = 0) -> None:
+        threads.run_tasks(task, n_tasks, self._n_threads, 1 + 2**31 // max(bytes_each, 1))
 
     def matmul(self, A: Array, B: Array) -> Array:
-        if A.size * B.shape[1] < 2**25:
+        if A.size * B.shape[1] < 2 * _LEAST_TASK:
             return A @ B
         out = np.empty((len(A), B.shape[1]), np.result_type(A, B))
         self._by_rows(lambda rows: np.matmul(A[rows], B, out=out[rows]), len(A), B.size)
@@ -80,7 +81,15 @@ class CpuBackend(Backend):
         self._by_rows(lambda rows: lapack.subtract_product(C[rows], A[rows], B), len(C), B.size)
 
     def add_gram(self, C: Array, A: Array) -> None:
-        lapack.add_gram(C, A)
+        def add(tile: tuple[slice, slice]) -> None:
+            rows, columns = tile
+            if rows == columns:
+                lapack.add_gram(C[rows, rows], A[:, rows])
+            else:
+                lapack.add_cross_product(C[rows, columns], A[:, rows], A[:, columns])
+
+        panels = even_blocks(len(C), len(C) // 448)
+        self.map(add, [*combinations(panels[::-1], 2), *zip(panels, panels, strict=True)])
 
     def cholesky(self, A: Array) -> bool:
         # Working in panels lets Ctrl-C through, and avoids the sizes at which OpenBLAS crashes.
@@ -88,43 +97,58 @@ class CpuBackend(Backend):
         # Far from the diagonal, a short kernel's factor and its inverse fade into subnormal
         # numbers, which are very slow on Intel's processors. A constant below rounding stops that.
         floor = np.finfo(A.dtype).eps ** 1.5 * A.diagonal().min() if n else 0
-        with self.progress.stage("Factorizing", n**3):
-            panel_width = 384 if n > 5000 else 256
-            for panel in blocks(n, n if n <= _SERIAL_SIZE else panel_width):
-                A[panel.start :, panel] += floor
-                if not self._factor_panel(A, panel):
-                    return False
-                self.progress.reach(panel.stop**2 * (3 * n - 2 * panel.stop))
-        return True
 
-    def _factor_panel(self, A: Array, panel: slice) -> bool:
-        """Compute these columns of the factor, given the earlier ones."""
-        done, columns = A[panel.start :, : panel.start], A[panel.start :, panel]
-        width = columns.shape[1]
-        if panel.start:
-            self.subtract_product(columns, done, done[:width])
-        if not lapack.cholesky(columns[:width]):
-            return False
-        self.solve_lower(columns[:width], columns[width:])
+        def update(done: slice, panel: slice) -> bool:
+            """Subtract the share of a finished panel. The next is factorized beside the others."""
+            corner, below = A[panel, panel], A[panel.stop :, panel]
+            if done.stop:
+                lapack.subtract_square(corner, A[panel, done])
+                self.subtract_product(below, A[panel.stop :, done], A[panel, done])
+            if panel.start > done.stop:
+                return True
+            A[panel.start :, panel] += floor
+            if is_definite := lapack.cholesky(corner):
+                self.solve_lower(corner, below)
+            return is_definite
+
+        with self.progress.stage("Factorizing", n**3):
+            panels = blocks(n, max(n, 1) if n <= _SERIAL_SIZE else 256 if n <= 3000 else 384)
+            if panels and not update(slice(0, 0), panels[0]):
+                return False
+            for i, done in enumerate(panels[:-1]):
+                if not all(self.map(partial(update, done), panels[i + 1 :])):
+                    return False
+                self.progress.reach(n**3 - (n - done.stop) ** 3)
         return True
 
     def solve_lower(self, L: Array, B: Array, transpose: bool = False) -> Array:
         if transpose or len(L) < 64 or len(B) < 512:
             return self._substitute(L, B, transpose)
-        # With small triangles BLAS multiplies three times as fast as it substitutes.
-        for panel in blocks(len(L), len(L) if len(L) <= 384 else 256):
-            corner, columns = L[panel, panel], B[:, panel]
-            if panel.start:
-                self.subtract_product(columns, B[:, : panel.start], L[panel, : panel.start])
-            inverse = self.invert_lower(corner)
-            if (
-                _rms_singular_value(np.tril(corner)) * _rms_singular_value(inverse)
-                < _MOST_CONDITION
-            ):
-                self.multiply_lower(inverse, columns)
-            else:
-                self._substitute(corner, columns, transpose)
+        # With small triangles BLAS multiplies up to three times as fast as it substitutes.
+        panels = blocks(len(L), len(L) if len(L) <= 384 else 256)
+        inverses = self.map(lambda panel: self._safe_inverse(L[panel, panel]), panels)
+
+        def solve(rows: slice) -> None:
+            for panel, inverse in zip(panels, inverses, strict=True):
+                done, columns = slice(panel.start), B[rows, panel]
+                if panel.start:
+                    lapack.subtract_product(columns, B[rows, done], L[panel, done])
+                if inverse is None:
+                    lapack.solve_lower(L[panel, panel], columns, False)
+                else:
+                    lapack.multiply_lower(inverse, columns, False)
+
+        self._by_rows(solve, len(B), L.size // 2)
         return B
+
+    def _safe_inverse(self, L: Array) -> Array | None:
+        """The triangle's inverse, if multiplying by it is as accurate as substitution."""
+        size = _rms_singular_value(np.tril(L))
+        # The inverse's diagonal is known, and often settles the matter.
+        if size * np.mean(L.diagonal().astype(np.float64) ** -2) ** 0.5 >= _MOST_CONDITION:
+            return None
+        inverse = self.invert_lower(L)
+        return inverse if size * _rms_singular_value(inverse) < _MOST_CONDITION else None
 
     def _substitute(self, L: Array, B: Array, transpose: bool) -> Array:
         solve = cpu_thin.solve_lower if cpu_thin.suits(L, B) else lapack.solve_lower
@@ -149,8 +173,9 @@ class CpuBackend(Backend):
             return
         half = len(L) // 32 * 16
         first, second, corner = out[:half, :half], out[half:, half:], out[half:, :half]
-        self._invert(L[:half, :half], first)
-        self._invert(L[half:, half:], second)
+        halves = (L[:half, :half], first), (L[half:, half:], second)
+        n_threads = self._n_threads if half**3 >= _LEAST_TASK else 1
+        threads.run_tasks(lambda i: self._invert(*halves[i]), 2, n_threads)
         corner[...] = L[half:, :half]
         self.multiply_lower(first, corner, transpose=True)
         self._by_rows(
@@ -182,11 +207,12 @@ class CpuBackend(Backend):
         return cpu_thin.ThinBlock(K) if n_vectors <= cpu_thin.MOST_VECTORS else MatrixBlock(K)
 
     def _by_rows(self, work: Callable[[slice], object], n_rows: int, cost_each: int) -> None:
-        """Share rows evenly among the threads, in pieces that take well under a second."""
+        """Cut the rows into tasks of well under a second, in the same way for any threads."""
         cost = n_rows * cost_each
-        n_pieces = min(self._n_threads * (1 + cost // 2**35), 1 + cost // 2**26)
-        if n_rows:
-            self.map(work, blocks(n_rows, -(-n_rows // n_pieces)))
+        n_tasks = max(min(cost // _LEAST_TASK, n_rows // _LEAST_ROWS, 16), cost // 2**34)
+        if n_rows < 2 * _LEAST_ROWS and cost >= 2 * _LEAST_TASK:
+            n_tasks = max(n_tasks, min(n_rows // 64, 2))
+        self.map(work, even_blocks(n_rows, n_tasks))
 
 
 def _rms_singular_value(A: Array) -> float:

@@ -122,7 +122,7 @@ class DifferenceTiles(RadialTiles):
                 numba_tiles.multiply_symmetric(rows, strip, centers, profile, strips, buffer, out)
             return out
 
-        total = np.sum(self.backend.spread(multiply, range(len(self._strips))), axis=0)
+        total = self.backend.add_up(multiply, range(len(self._strips))[::-1])
         return total.reshape(len(strips), -1).T[: len(Z)]
 
 

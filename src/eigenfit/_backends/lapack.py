@@ -25,22 +25,25 @@ def _routine(name: str, n_arguments: int) -> Callable[..., None]:
 
 def _call(name: str, dtype: np.dtype, *arguments: Any) -> None:
     """Pass everything by reference. A matrix is followed by its leading dimension."""
-    buffers: list[Array] = []
+    is_single = dtype == np.float32
+    pointers: list[Any] = []
     for argument in arguments:
         if isinstance(argument, np.ndarray):
-            buffers.append(argument)
+            pointers.append(argument.ctypes.data)
             if argument.ndim == 2:
                 rows, columns = argument.shape
                 assert argument.dtype == dtype
-                assert columns <= 1 or argument.strides[1] == argument.itemsize
+                assert columns <= 1 or not rows or argument.strides[1] == argument.itemsize
                 stride = argument.strides[0] // argument.itemsize if rows > 1 else columns
-                buffers.append(np.array(max(stride, 1), np.int32))
+                pointers.append(ctypes.byref(ctypes.c_int(max(stride, 1))))
         elif isinstance(argument, str):
-            buffers.append(np.array(argument, "S1"))
+            pointers.append(argument.encode())
+        elif isinstance(argument, float):
+            real = ctypes.c_float if is_single else ctypes.c_double
+            pointers.append(ctypes.byref(real(argument)))
         else:
-            buffers.append(np.array(argument, dtype if isinstance(argument, float) else np.int32))
-    prefix = "s" if dtype == np.float32 else "d"
-    _routine(prefix + name, len(buffers))(*[buffer.ctypes.data for buffer in buffers])
+            pointers.append(ctypes.byref(ctypes.c_int(argument)))
+    _routine(("s" if is_single else "d") + name, len(pointers))(*pointers)
 
 
 def _call_with_status(name: str, dtype: np.dtype, *arguments: Any) -> int:
@@ -52,6 +55,16 @@ def _call_with_status(name: str, dtype: np.dtype, *arguments: Any) -> int:
 def add_gram(C: Array, A: Array) -> None:
     """C += Aᵀ A, in the lower triangle."""
     _call("syrk", C.dtype, "U", "N", len(C), len(A), 1.0, A, 1.0, C)
+
+
+def add_cross_product(C: Array, A: Array, B: Array) -> None:
+    """C += Aᵀ B."""
+    _call("gemm", C.dtype, "N", "T", B.shape[1], A.shape[1], len(A), 1.0, B, A, 1.0, C)
+
+
+def subtract_square(C: Array, A: Array) -> None:
+    """C -= A Aᵀ, in the lower triangle."""
+    _call("syrk", C.dtype, "U", "T", len(C), A.shape[1], -1.0, A, 1.0, C)
 
 
 def subtract_product(C: Array, A: Array, B: Array) -> None:

@@ -57,7 +57,7 @@ class MixedTiles(Tiles):
                 out[: block.start] += (vectors[block].T @ tile[:, : block.start]).T
             return out
 
-        return np.sum(self.backend.spread(multiply, blocks(len(Z), 64)), axis=0)
+        return self.backend.add_up(multiply, blocks(len(Z), 64))
 
     def gradient(self, Z: Array, weights: Array) -> tuple[float, Array]:
         """Half the sum of symmetric weights times the kernel matrix of Z, and its gradient in Z.

@@ -1,9 +1,8 @@
 """Our threads and BLAS's, kept from competing for the same cores."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from numbers import Integral
 from typing import TypeVar
@@ -11,21 +10,16 @@ from typing import TypeVar
 from joblib import cpu_count
 
 from eigenfit._backends import blas_limits
+from eigenfit._backends.team import Team, current_team, is_in_task
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_local = threading.local()
 _cores = cache(cpu_count)
 
 
 def blas_threads(count: int) -> AbstractContextManager:
-    """Give BLAS this many threads. Inside one of our workers it keeps its single thread."""
-    return nullcontext() if _is_worker() else blas_limits.limited_to(count)
-
-
-def _is_worker() -> bool:
-    return getattr(_local, "is_worker", False)
+    """Give BLAS this many threads. Inside one of our tasks it keeps its single thread."""
+    return nullcontext() if is_in_task() else blas_limits.limited_to(count)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -37,36 +31,30 @@ def thread_count(n_jobs: int | None) -> int:
     return min(n_jobs, _cores()) if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
 
 
-def spread(
-    work: Callable[[Iterator[Item]], Result], items: Sequence[Item], n_threads: int
-) -> list[Result]:
-    """Divide the items among threads, and return the result of `work` on each thread's share.
+@contextmanager
+def team_of(n_threads: int) -> Iterator[Team]:
+    """The threads that all calls of `run_tasks` in this context share. The outermost one counts.
 
-    The division is fixed, so sums repeat to the last bit. The threads end with the call, which
-    keeps forking safe, and they stop at their next item after an error or Ctrl-C.
+    They end with the context, which keeps forking safe.
     """
-    n_threads = min(n_threads, len(items))
-    if n_threads <= 1 or _is_worker():
-        return [work(iter(items))]
-    stop = threading.Event()
+    if (team := current_team()) is not None:
+        yield team
+        return
+    with blas_limits.limited_to(1), Team(n_threads) as team:
+        yield team
 
-    def run_shard(first: int) -> Result:
-        _local.is_worker = True
-        try:
-            with blas_limits.limited_to(1):  # some libraries keep a limit for each thread
-                return work(item for item in items[first::n_threads] if not stop.is_set())
-        except BaseException:
-            stop.set()
-            raise
-        finally:
-            _local.is_worker = False
 
-    with blas_threads(1), ThreadPoolExecutor(n_threads - 1) as pool:
-        try:
-            others = [pool.submit(run_shard, first) for first in range(1, n_threads)]
-            return [run_shard(0), *(shard.result() for shard in others)]
-        finally:
-            stop.set()
+def run_tasks(task: Callable[[int], object], n_tasks: int, n_threads: int, most: int = 0) -> None:
+    """Call `task` with each number below `n_tasks`, at `most` so many at once if that is given.
+
+    Tasks start in order, and may run tasks of their own. No more start after an error or Ctrl-C.
+    """
+    if n_threads <= 1 or n_tasks <= 1:
+        for number in range(n_tasks):
+            task(number)
+        return
+    with team_of(n_threads) as team:
+        team.run(task, n_tasks, min(most or n_threads, n_threads))
 
 
 def interruptible(call: Callable[[], Result], n_blas_threads: int = 1) -> Result:
@@ -74,7 +62,7 @@ def interruptible(call: Callable[[], Result], n_blas_threads: int = 1) -> Result
 
     Ctrl-C returns at once, while the call finishes in the background.
     """
-    count = 1 if _is_worker() else n_blas_threads
+    count = 1 if is_in_task() else n_blas_threads
 
     def run() -> Result:
         with blas_threads(count):

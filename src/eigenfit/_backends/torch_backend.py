@@ -1,6 +1,6 @@
 """A CUDA card as a back end, through torch. "torch:cpu" runs the same code on CPU tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from eigenfit._backends import threads
-from eigenfit._backends.base import Backend, Item, Result, Tiles, blocks
+from eigenfit._backends.base import Backend, Tiles, blocks
 from eigenfit._backends.memory import NotEnoughMemory, free_host_memory
 from eigenfit._backends.progress import Progress
 from eigenfit._backends.torch_inputs import MissingGpu, use_the_cpu
@@ -36,6 +36,7 @@ class TorchBackend(Backend):
     """One thread queues work on the device. `n_jobs` limits the algebra that stays on the host."""
 
     chunk_scale = 32
+    most_parts = 1
     eigh_matrices = 4  # torch works on a copy
 
     def __init__(self, name: str, n_jobs: int | None = None, verbose: bool = False) -> None:
@@ -113,14 +114,10 @@ class TorchBackend(Backend):
         fused = self.device.type == "cuda" and can_fuse(profile, Z.shape[1])
         return (FusedTiles if fused else TorchTiles)(Z, inverse_scale, profile, self, dtype)
 
-    def spread(
-        self,
-        work: Callable[[Iterator[Item]], Result],
-        items: Sequence[Item],
-        bytes_each: int = 0,
-    ) -> list[Result]:
+    def run_tasks(self, task: Callable[[int], object], n_tasks: int, bytes_each: int = 0) -> None:
         with self._computing():  # Predictions get here without `running`.
-            return [work(iter(items))]
+            for number in range(n_tasks):
+                task(number)
 
     def matmul(self, A: Tensor, B: Tensor) -> Tensor:
         return A @ B

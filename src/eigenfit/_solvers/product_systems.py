@@ -153,7 +153,7 @@ class AllRows(System):
                 out[:, : rows.start] += block.at_centers(panel_vectors)[:, : rows.start]
             return out
 
-        return backend.to_numpy(sum(backend.spread(multiply, self._panels))).T
+        return backend.to_numpy(backend.add_up(multiply, self._panels[::-1])).T
 
     def _coef(self, unknowns: Array) -> Array:
         coef = by_column(self.root_p, unknowns.shape[1]) * unknowns
@@ -277,6 +277,5 @@ def _sums(
         size = tiles.block_size(rows.X.shape[1], len(split_of))
     else:
         size = _stored_rows(backend, width, n)
-    shards = backend.spread(accumulate, blocks(len(rows), size))
-    sums, error_sums = (backend.to_numpy(sum(parts)) for parts in zip(*shards, strict=True))
+    sums, error_sums = map(backend.to_numpy, backend.add_up(accumulate, blocks(len(rows), size)))
     return w.sum(axis=1), None if Y is None else Y @ w.T, error_sums, sums.T
