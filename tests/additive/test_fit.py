@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, TimeSeriesSplit
+from sklearn.utils import compute_class_weight
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from eigenfit import AdditiveClassifier, AdditiveRegressor, theory
@@ -153,6 +155,57 @@ def test_a_listing_of_counts_is_the_same_as_its_rows():
     np.testing.assert_allclose(
         listed.effects("dose"), repeated.effects("dose").assign(rows=2), atol=0.01
     )
+
+
+@pytest.mark.parametrize("class_weight", [{0: 30}, {1: 7}, "balanced"])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_class_weights_tilt_the_probabilities_by_bayes_rule(class_weight, n_classes):
+    rows = X[["a", "kind"]].round(0)  # Equal rows differ in class, as in a table of counts.
+    labels = np.digitize(Y, [0.9, 1.5][: n_classes - 1])
+    plain, weighted = (
+        AdditiveClassifier(class_weight=each, interactions=0).fit(rows, labels)
+        for each in (None, class_weight)
+    )
+    factors = compute_class_weight(class_weight, classes=np.arange(n_classes), y=labels)
+    odds = plain.predict_proba(rows) * factors
+    np.testing.assert_allclose(
+        weighted.predict_proba(rows), odds / odds.sum(axis=1, keepdims=True), atol=0.01
+    )
+
+
+def test_a_few_heavy_rows_do_not_silence_the_others():
+    random = np.random.default_rng(0)
+    labels, new_labels = (random.logistic(3 * np.sin(2 * rows["a"])) > 0 for rows in (X, NEW))
+    fitted = AdditiveClassifier().fit(X, labels, random.lognormal(0, 3, len(X)))
+    least = log_loss(new_labels, expit(3 * np.sin(2 * NEW["a"])))
+    assert log_loss(new_labels, fitted.predict_proba(NEW)) < least + 0.08
+
+
+def test_groups_of_unequal_sizes_are_those_of_a_mixed_model():
+    """Against generalised least squares on the dense covariance that maximises REML."""
+    random = np.random.default_rng(0)
+    groups = np.repeat(np.arange(40), random.integers(1, 12, 40))
+    rows = pd.DataFrame({"of_site": groups % 2, "of_row": random.integers(0, 2, len(groups))})
+    y = random.normal(rows @ [3, 2] + random.normal(0, 1.5, 40)[groups])
+    design = np.c_[rows, np.ones(len(y))]
+
+    def least_squares(logs):
+        covariance = np.exp(logs[0]) * np.eye(len(y)) + np.exp(logs[1]) * (
+            groups[:, None] == groups
+        )
+        precision = np.linalg.inv(covariance)
+        information = design.T @ precision @ design
+        coef = np.linalg.solve(information, design.T @ precision @ y)
+        volume = np.linalg.slogdet(covariance)[1] + np.linalg.slogdet(information)[1]
+        errors = np.linalg.inv(information).diagonal() ** 0.5
+        return volume + (y - design @ coef) @ precision @ y, coef, errors
+
+    _, coef, errors = least_squares(minimize(lambda logs: least_squares(logs)[0], [0, 0]).x)
+    fitted = AdditiveRegressor(likelihood="gaussian", interactions=0).fit(rows, y, groups=groups)
+    for j, name in enumerate(rows):
+        _, low, high = fitted.contrast(rows.assign(**{name: 1}), rows.assign(**{name: 0}))
+        assert (high + low) / 2 == pytest.approx(coef[j], abs=0.05 * errors[j])
+        assert high - low == pytest.approx(2 * 1.645 * errors[j], rel=0.05)
 
 
 def test_bands_and_contrasts_cover_a_confounded_binary_target():

@@ -17,7 +17,7 @@ from eigenfit._additive.posterior import CoefficientPosterior
 from eigenfit._additive.rows import Rows, RowsInBatches, RowsInMemory, rows_of
 from eigenfit._additive.sharing import shareable_cells
 from eigenfit._additive.structure import Structure
-from eigenfit._additive.targets import Link, PlainClasses
+from eigenfit._additive.targets import Link, LogOdds
 from eigenfit._auto.fitted import FittedFunction
 from eigenfit._auto.table import comparable
 from eigenfit._auto.table_fit import Options
@@ -149,7 +149,8 @@ class FittedTables(FittedFunction):
         labels, ids = training.groups, training.ids_at(training.positions)
         self.near_copies = training.near_copies
         if name is None:
-            scaling: Any = PlainClasses(Y, w, _are_counts(data.X[used], Y, w))
+            counts = np.bincount(ids, data.w[training.positions])  # without the class weights
+            scaling: Any = LogOdds(Y, w, counts if _are_draws(data.X[used], Y, counts) else None)
         else:
             scaling = setting.task.scalings(Y, w, name)[0]
         self._link = Link(targets, scaling)
@@ -325,7 +326,7 @@ def _purify(axes: list[tuple[Axis, ...]], tables: list[Array], counts: list[Arra
             tables[main][..., 0] += onto(axes[main][0], means, axis).T
 
 
-def _are_counts(Z: Array, Y: Array, w: Array) -> bool:
+def _are_draws(Z: Array, Y: Array, w: Array) -> bool:
     """Whether weights and copies are separate draws, as where equal rows differ in class."""
     if (w % 1).any() or (w == 1).all():
         return False

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenfit._additive.objective import RowModel
-from eigenfit._auto.scalings import Relative, Scaling, Standardised
+from eigenfit._auto.scalings import Classes, Relative, Scaling, Standardised
 from eigenfit._auto.tasks import ClassTask, HeldOutTable, Validation
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
+from eigenfit._data.weights import capped_weights
 from eigenfit._estimators.quality import class_scores
 from eigenfit._inference.likelihoods import Logistic, Softmax
-from eigenfit._input.targets import Targets, winning_codes
+from eigenfit._input.targets import Targets, class_shares, winning_codes
 from eigenfit._uncertainty.probabilities import PLAIN_SLOPES, ClassCalibration
 
 _STARTING_DISPERSION = 0.3
@@ -32,18 +33,31 @@ class LogOddsTask(ClassTask):
         )
 
 
-class PlainClasses(Scaling):
-    """±1 targets, with weights that add up to the number of rows that they are worth."""
+class LogOdds(Classes):
+    """Classes whose scores are the plain log odds. Weights are not taken for evidence.
 
-    has_classes, variance = True, 3.0
+    A few heavy rows would leave next to nothing to learn from, so their weights are capped. The
+    exception is a table of counts, in which each row stands for so many separate `draws` (n,). Only
+    the rest of its weight is then its class's.
+    """
 
-    def __init__(self, Y: Array, w: Array, are_counts: bool) -> None:
+    def __init__(self, Y: Array, w: Array, draws: Array | None) -> None:
+        shares = class_shares(Y)
+        capped = capped_weights(w, winning_codes(Y)) if draws is None else None
+        self._caps = None if capped is None else (capped[:, None] * shares).max(axis=0)
+        super().__init__(Y, w if capped is None else capped)
         self.likelihood = Logistic() if Y.shape[1] == 1 else Softmax()
-        # Uneven weights tell less than as many rows (Kish, 1965).
-        self._weight = 1.0 if are_counts else w.max() * np.average(w / w.max(), weights=w)
+        if draws is not None:
+            weights, counts = np.array([w, draws]) @ shares
+            self._weights = np.divide(weights, counts, np.ones(len(counts)), where=counts > 0)
+            self._offsets = self._log_odds(self._weights)
 
     def standardise(self, Y: Array, w: Array) -> tuple[Array, Array]:
-        return Y, w / self._weight
+        capped = w if self._caps is None else np.minimum(w, self._caps[winning_codes(Y)])
+        return super().standardise(Y, capped)
+
+    def scores(self, latent: Array) -> Array:
+        return latent + self._offsets
 
 
 @dataclass(frozen=True)
@@ -81,4 +95,5 @@ class Link:
             return np.eye(k), np.log(units)
         # Over the effects of new groups, the log odds average out to smaller ones (Zeger, 1988).
         spread = has_groups * model.group_variance.mean() * min(k, 2)
-        return (np.eye(k) - (k > 1) / k) / np.sqrt(1 + 0.346 * spread), np.zeros(k)
+        centring = np.eye(k) - (k > 1) / k
+        return centring / np.sqrt(1 + 0.346 * spread), scaling.scores(np.zeros(k))
