@@ -18,6 +18,7 @@ from eigenfit._backends import lapack
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._inference.likelihoods import Likelihood, Softmax
+from eigenfit._inference.likelihoods.modes import find_modes
 
 _MOST_GROUP_STEPS = 50
 GRAM_ROWS = 1024  # at a time, whose features stay in the cache
@@ -70,19 +71,18 @@ class RowModel:
         return Linearization(latent, log_density, slope, strength * p, np.sqrt(strength) * p, None)
 
     def _group_effects(self, chunk: Chunk, latent: Array, strength: Array) -> Array:
-        """By Newton's method, in a trust region that shrinks when a step reverses."""
+        """The most probable ones (n_groups, k), given the tables' `latent` values."""
         assert chunk.groups is not None
-        effects = np.zeros((chunk.groups[-1] + 1, latent.shape[1]))
-        radius, step = effects + (np.inf if self.likelihood.is_gaussian else 1.0), effects.copy()
-        for _ in range(1 if self.likelihood.is_gaussian else _MOST_GROUP_STEPS):
+
+        def derivatives(effects: Array) -> tuple[Array, Array]:
             slopes = self.likelihood.slopes(latent + effects[chunk.groups], chunk.Y, strength)
             slope, curvature = (group_totals(chunk, each) for each in slopes)
-            slope, curvature = slope - effects / self.group_variance, self.precision(curvature)
-            radius = radius * np.where(slope * step < 0, 0.5, 1.2)
-            effects += (step := np.clip(slope / curvature, -radius, radius))
-            if (slope * step).max() < 1e-10:
-                break
-        return effects
+            return slope - effects / self.group_variance, self.precision(curvature)
+
+        start = np.zeros((chunk.groups[-1] + 1, latent.shape[1]))
+        if self.likelihood.is_gaussian:  # One Newton step is exact.
+            return np.divide(*derivatives(start))
+        return find_modes(derivatives, start, 1.0, 1e-5, _MOST_GROUP_STEPS)[0]
 
     def precision(self, group_curvature: Array) -> Array:
         """That of each group's effect, given the tables."""

@@ -21,7 +21,7 @@ from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
 from eigenfit._options import option
 from eigenfit._state import NotKept
-from eigenfit._uncertainty.noise import excess_error
+from eigenfit._uncertainty.errors import excess_error
 
 _NO_ROWS = "An additive model keeps no training rows."
 

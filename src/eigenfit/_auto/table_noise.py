@@ -11,7 +11,8 @@ from eigenfit._auto.fitted import FittedFunction
 from eigenfit._common import Array
 from eigenfit._estimators.predictor import Function, Hardware
 from eigenfit._input.batch import Batch
-from eigenfit._uncertainty.noise import Errors, Noise, Policy, excess_error, model_noise
+from eigenfit._uncertainty.errors import HeldOutErrors, excess_error
+from eigenfit._uncertainty.noise import Noise, Policy, model_noise
 from eigenfit._uncertainty.row_variances import RowVariances
 
 # Each further fit costs as much as the first, so it must promise more than for a plain process.
@@ -24,7 +25,7 @@ Fit = Callable[[Batch, str | None], FittedFunction]
 
 
 class ErrorScale(NamedTuple):
-    """From rows and the predictions of one target to their `Errors`."""
+    """From rows and the predictions of one target to their `HeldOutErrors`."""
 
     target: int
     n_codes: Array
@@ -32,13 +33,13 @@ class ErrorScale(NamedTuple):
     variances: RowVariances
     least_mean: float
 
-    def __call__(self, rows: Batch, ids: Array, predicted: Array) -> Errors:
+    def __call__(self, rows: Batch, ids: Array, predicted: Array) -> HeldOutErrors:
         known = 0.0 if rows.y_std is None else rows.y_std[:, self.target] ** 2
         variances = (
             self.variances(rows.w, known) * np.maximum(predicted, self.least_mean) ** self.power
         )
         y = rows.y.reshape(len(rows), -1)[:, self.target]
-        return Errors(ids, rows.X, self.n_codes, y, predicted, rows.w, np.sqrt(variances))
+        return HeldOutErrors(ids, rows.X, self.n_codes, y, predicted, rows.w, np.sqrt(variances))
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,13 @@ class Reweighting:
     scale: ErrorScale
     noise: Noise
 
-    def errors(self, rows: Batch) -> Errors:
+    def errors(self, rows: Batch) -> HeldOutErrors:
         """Of the rows of positive weight."""
         used = np.flatnonzero(rows.w)
         predicted = self.function(rows.X[used], Hardware("cpu", 1))[:, self.scale.target]
         return self.scale(rows[used], used, predicted)
 
-    def applied(self, rows: Batch, errors: Errors) -> Batch:
+    def applied(self, rows: Batch, errors: HeldOutErrors) -> Batch:
         Y, w = rows.y.reshape(len(rows), -1).copy(), rows.w.copy()
         Y[errors.ids, self.scale.target] = self.noise.targets(errors)
         w[errors.ids] *= self.noise.factors(errors)
@@ -67,7 +68,7 @@ class Reweighting:
 
 @dataclass(frozen=True)
 class TableTrial:
-    """A `Trial` for `model_noise`, which looks at one of the targets.
+    """A `NoiseTrial` for `model_noise`, which looks at one of the targets.
 
     Attributes
     ----------
@@ -104,7 +105,7 @@ class TableTrial:
         return ErrorScale(self.target, self.n_codes, power, variances, least_mean)
 
     @cached_property
-    def errors(self) -> Errors:
+    def errors(self) -> HeldOutErrors:
         held_out = self.fitted.held_out
         rows = self.given[held_out.positions]
         errors = self._scale(rows, held_out.positions, held_out.predictions[:, self.target])
@@ -117,10 +118,8 @@ class TableTrial:
 
     def reweighted(self, noise: Noise) -> "TableTrial":
         step, errors = Reweighting(self.fitted.function, self._scale, noise), self.errors
-        if len(errors.ids) < np.count_nonzero(
-            self.given.w
-        ):  # The others have little say in theirs.
-            used = np.flatnonzero(self.given.w)
+        if len(errors.ids) < len(used := np.flatnonzero(self.given.w)):
+            # The other rows are so many that each has little say in its own prediction.
             predicted = np.zeros(len(self.given))
             predicted[used] = self.fitted(self.given.X[used])[:, self.target]
             predicted[errors.ids] = errors.predicted
@@ -178,7 +177,5 @@ def _on_logarithms(trial: TableTrial) -> TableTrial:
     if (ratios <= 0).any() or ratios.var() < _LEAST_LOG_EFFICIENCY * np.log(ratios).var():
         return trial
     logged = replace(trial, fitted=trial.fit(trial.used, "lognormal"))
-    _, ours, theirs = np.intersect1d(logged.errors.ids, errors.ids, return_indices=True)
-    rival, errors = logged.errors[ours], errors[theirs]
-    misses = rival.y - rival.predicted, errors.y - errors.predicted
-    return trial if excess_error(*misses, errors.w) > 1 else logged
+    rival, errors = logged.errors.paired_with(errors)
+    return trial if excess_error(rival.misses, errors.misses, errors.w) > 1 else logged

@@ -131,7 +131,7 @@ def sets_for(teacher: Teacher) -> Calibrator:
 
 def _on_ramps(model: ResidualModel | Tie, before: Array, ramps: Ramps, after: Array) -> Array:
     """The nearest coefficients on other ramps, from the same rows as the old and new ones see."""
-    values, features = model.ramps(before) @ model.coef[:-1] + model.coef[-1], ramps(after)
+    values, features = model.ramps.weighted_sum(before, model.coef), ramps(after)
     centred = features - features.mean(axis=0)
     gram = centred.T @ centred + 1e-3 * np.eye(centred.shape[1])
     slopes = np.linalg.solve(gram, centred.T @ values)

@@ -15,6 +15,7 @@ from eigenfit._common import Array
 from eigenfit._data.rows import Rows, Summary
 from eigenfit._data.shuffle import Shuffle
 from eigenfit._data.splits import DEFAULT_FOLDS, Folds, ListedSplit, Split
+from eigenfit._data.weights import effective_size
 
 Part = TypeVar("Part")
 # The number of rows of a `MappedDataset` from which weighted samples are drawn.
@@ -48,7 +49,7 @@ def _are_uneven(w: Array) -> bool:
     if (largest := w.max()) < 3 * w.min():
         return False
     w = w / largest
-    return bool(w.sum() ** 2 < len(w) * (w @ w) / 3)
+    return effective_size(w) < len(w) / 3
 
 
 class Dataset(ABC):

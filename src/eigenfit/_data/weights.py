@@ -33,6 +33,11 @@ def capped(w: Array) -> Array:
     return w if (limited := capped_weights(w, None)) is None else limited
 
 
+def effective_size(w: Array) -> float:
+    """The number of equally weighted rows whose mean is as precise (Kish, 1965)."""
+    return float(w.sum() ** 2 / (w @ w))
+
+
 def mean_square(errors: Array, w: Array) -> float:
     """The weighted mean of the squares of errors (n, k)."""
     return float(np.average((errors**2).mean(axis=1), weights=w))

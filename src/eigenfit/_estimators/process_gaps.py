@@ -56,9 +56,9 @@ def fit_with_gaps(
     """`name` is the likelihood's or "auto". `prepare` takes the rows with one of the targets."""
     trials, fits, averages = [], [], name in AVERAGED_LIKELIHOODS
     for j in range(batch.y.shape[1]):
-        own = _one_target(batch, j)
-        targets: Any = Extremes.of(own.y, own.w).targets(None)
-        setup, training = prepare(own, targets)
+        of_target = _one_target(batch, j)
+        targets: Any = Extremes.of(of_target.y, of_target.w).targets(None)
+        setup, training = prepare(of_target, targets)
         trial, noise = fit_with_noise(setup, name, training, targets.extremes[:, 0])
         trials.append(trial)
         fits.append(TargetsFit.of(trial, [noise], averages, False))
@@ -82,10 +82,8 @@ def fit_with_gaps(
         is_outlier[trial.observed.positions_of(each.is_outlier)] = True
 
     centers, first = batch.X[batch.w > 0].astype(np.float64), fits[0].fit
-    trend_coef, ridges = (
-        np.hstack([part.trend_coef for part in parts]),
-        np.zeros((centers.shape[0], 1)),
-    )
+    trend_coef = np.hstack([part.trend_coef for part in parts])
+    ridges = np.zeros((centers.shape[0], 1))
     posterior = StackedPosteriors(
         parts[0].kernel, centers, parts[0].trend, trend_coef, ridges, 1.0, parts, *stacked
     )
@@ -94,17 +92,9 @@ def fit_with_gaps(
         "n_samples": np.array([centers.shape[0]]),
     }
     shown = _shown(batch, held_out)
-    together = TargetsFit(
-        replace(first, posterior=posterior, path_=path),
-        [each.predictives[0] for each in fits],
-        np.concatenate([each.noise for each in fits]),
-        np.concatenate([each.group_variance for each in fits]),
-        Rows(shown.Y[:, :0], shown.Y, shown.w, shown.positions),
-        shown.predictions,
-        is_outlier,
-        True,
-        [learner for each in fits for learner in each.learners],
-    )
+    fit = replace(first, posterior=posterior, path_=path)
+    rows = Rows(shown.Y[:, :0], shown.Y, shown.w, shown.positions)
+    together = TargetsFit.joined(fits, fit, rows, shown.predictions, is_outlier)
     return GapsFit(together, held_out, shown)
 
 
@@ -119,16 +109,16 @@ def _one_target(batch: Batch, target: int) -> Batch:
 
 
 def _as_shared(
-    own: TargetsFit, trial: ProcessTrial, sharing: Sharing, target: int, latent: Array
+    alone: TargetsFit, trial: ProcessTrial, sharing: Sharing, target: int, latent: Array
 ) -> TargetsFit:
     """With the noise and the held-out predictions of the joint process."""
-    processes, (predictive,) = trial.fit.draws or [trial.fit.process], own.predictives
-    ratio = sharing.noises[target] / (np.mean([process.noise for process in processes]) or 1)
+    (predictive,) = alone.predictives
+    ratio = sharing.noises[target] / (trial.fit.mean_noise or 1)
     predictive = replace(predictive, noise=float(predictive.noise * ratio))
     rows = trial.observed.array.rows()
     Y = trial.likelihood.link_inverse(rows.Y)
     return replace(
-        own,
+        alone,
         predictives=[predictive],
         noise=np.array([predictive.noise]),
         group_variance=sharing.group_variances[[target]],

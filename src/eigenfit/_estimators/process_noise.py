@@ -17,7 +17,8 @@ from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._inference.likelihoods.log_link import exp
 from eigenfit._solvers.posterior import Posterior
 from eigenfit._uncertainty.dependence import Dependence
-from eigenfit._uncertainty.noise import Noise, Policy, excess_error, model_noise
+from eigenfit._uncertainty.errors import excess_error
+from eigenfit._uncertainty.noise import Noise, Policy, first_noise, model_noise
 from eigenfit._uncertainty.predictive import MOST_LOG_VARIANCE, Predictive, error_shape
 from eigenfit._uncertainty.quantiles import piled_up_ends
 from eigenfit._uncertainty.ties import Tie
@@ -41,20 +42,20 @@ def fit_with_noise(
         trial, extremes = on_likelier_scale(plain, extremes)
         return model_noise(trial, policy_for(trial), extremes)
     policy = policy_for(plain, is_student=name == "student")
-    first = Noise.fit(plain.errors, policy)
+    first = first_noise(plain, policy)
     if name == "student" or not _may_multiply(plain, first, extremes[0]):
-        return model_noise(plain, policy, extremes)
+        return model_noise(plain, policy, extremes, first)
     logged = ProcessTrial.of(setup, NUMERIC["lognormal"], training)
     on_logs = model_noise(logged, policy_for(logged), np.log(extremes))
     if on_logs[0] is logged and _suits_better(*on_logs, plain, first.without_weights()):
         return on_logs
-    on_numbers = model_noise(plain, policy, extremes)
+    on_numbers = model_noise(plain, policy, extremes, first)
     return on_logs if _suits_better(*on_logs, *on_numbers) else on_numbers
 
 
 def policy_for(plain: ProcessTrial, is_student: bool = False, target: int = 0) -> Policy:
     errors, noise = plain.errors_of(target), plain.fit.process.noise
-    square = float(np.mean((errors.y - errors.predicted) ** 2))
+    square = float(np.mean(errors.misses**2))
     has_noise = noise > _NOISE_SHARE * square or square > _UNEXPLAINED_SHARE * errors.y.var()
     return Policy(
         _LEAST_EFFICIENCY if has_noise else np.inf,
@@ -82,15 +83,14 @@ def _suits_better(
     """Whether the logarithm makes held-out targets clearly likelier, and predicts them no worse."""
     logs, numbers = logged.errors, rival.errors
     if not np.array_equal(logs.ids, numbers.ids):  # The routes hold out different rows.
-        _, ours, theirs = np.intersect1d(logs.ids, numbers.ids, return_indices=True)
-        if len(ours) < _FEWEST_ROWS:
+        logs, numbers = logs.paired_with(numbers)
+        if len(logs.ids) < _FEWEST_ROWS:
             return False
-        logs, numbers = logs[ours], numbers[theirs]
     kept = ~(log_noise.is_gross(logs) | noise.is_gross(numbers))
     on_logs = log_noise.log_likelihood(logs, kept) - logs.y[kept].sum()
     medians, w = np.exp(logs.predicted), numbers.w * kept
     means = medians * (w @ numbers.y) / (w @ medians)
-    is_worse = excess_error(numbers.y - means, numbers.y - numbers.predicted, w) > 2
+    is_worse = excess_error(numbers.y - means, numbers.misses, w) > 2
     return on_logs > noise.log_likelihood(numbers, kept) + _CLEAR_GAIN and not is_worse
 
 
@@ -100,10 +100,9 @@ def predictive_of(trial: ProcessTrial, noise: Noise | None, target: int) -> Pred
     mean_weight = observed.data.targets.weight / observed.data.n_rows
     # The process's noise is that of a row of the task's unit weight.
     usual_weight = trial.task.unit_weight / mean_weight if likelihood.has_noise else 1.0
-    level = np.mean([process.noise for process in fit.draws or [fit.process]])
     predictive = Predictive(
         "student" if trial.has_discounted and not likelihood.has_log_link else likelihood.name,
-        float(level * usual_weight),
+        float(fit.mean_noise * usual_weight),
         unit_weight=float(mean_weight),
         usual_weight=float(usual_weight),
         usual_known=float(np.mean(trial.known_variances(trial.held_out))),
@@ -128,7 +127,7 @@ def _calibrated(
     is_kept = ~noise.is_outlier(errors)
     known = np.broadcast_to(trial.known_variances(trial.held_out), len(is_kept))[is_kept]
     errors, outlier_share = errors[is_kept], 1 - is_kept.mean()
-    residuals = errors.y - errors.predicted
+    residuals = errors.misses
     dependence = Dependence.of(residuals[:, None], errors.groups)
     profile = noise.variances(errors)
     per_noise = profile * predictive.unit_weight / errors.w
@@ -137,9 +136,8 @@ def _calibrated(
         latent = fit.held_out_variance[is_kept, target]
     else:  # The latent variance is taken for whatever the noise leaves unexplained.
         unexplained = np.mean(residuals**2 - predictive.noise * per_noise - known)
-        latent = np.full(
-            len(residuals), fit.process.group_variance if is_refitted else max(unexplained, 0)
-        )
+        variance = fit.process.group_variance if is_refitted else max(unexplained, 0)
+        latent = np.full(len(residuals), variance)
     counts = np.ones(len(residuals))
     if not trial.likelihood.has_log_link:
         tie = Tie.fit(errors.X, errors.n_codes, errors.predicted, errors.y)

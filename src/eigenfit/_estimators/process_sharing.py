@@ -69,9 +69,9 @@ def share(trials: list[ProcessTrial], averages: bool) -> Sharing | None:
     assert fit.held_out_variance is not None
     variances = fit.held_out_variance[:, 0] + fit.process.noises(fit.held_out)
     residuals = (fit.held_out.Y - fit.held_out_mean)[:, 0]
-    for j, (trial, own, unit) in enumerate(zip(trials, rows, np.abs(stacking.units), strict=True)):
-        evidence, density = _alone(trial, own)
-        gain -= evidence + (len(own) - stacking.trend.n_terms) * np.log(unit)
+    for j, (trial, part, unit) in enumerate(zip(trials, rows, np.abs(stacking.units), strict=True)):
+        evidence, density = _alone(trial, part)
+        gain -= evidence + (len(part) - stacking.trend.n_terms) * np.log(unit)
         gains[j] = (
             _log_density(unit * residuals[places[j]], unit**2 * variances[places[j]]) - density
         )
@@ -83,11 +83,11 @@ def share(trials: list[ProcessTrial], averages: bool) -> Sharing | None:
         return None
 
     fit = average_over_kernels(task, fit) if averages else fit
-    processes, squares = fit.draws or [fit.process], stacking.units**2
+    squares = stacking.units**2
     noises = np.array(
         [
-            np.mean([p.learnt_noises(fit.held_out[own]) * own_rows.w for p in processes])
-            for own, own_rows in zip(places, rows, strict=True)
+            np.mean([p.learnt_noises(fit.held_out[place]) * of_output.w for p in fit.processes])
+            for place, of_output in zip(places, rows, strict=True)
         ]
     )
     return Sharing(
@@ -95,7 +95,7 @@ def share(trials: list[ProcessTrial], averages: bool) -> Sharing | None:
         stacking,
         shared,
         squares * noises,
-        squares * np.mean([process.group_variance for process in processes]),
+        squares * fit.mean_group_variance,
         [stacking.origins[j] + stacking.units[j] * fit.held_out_mean[places[j]] for j in shared],
         float(gain),
     )
@@ -147,19 +147,19 @@ def _joint_task(
 ) -> Task:
     setup, k, n_columns = leader.setup, len(trials), leader.used.data.n_columns
     outputs = np.repeat(range(k), list(map(len, rows)))
-    X = np.vstack([stacking.rows(own.X, j) for j, own in enumerate(rows)])
+    X = np.vstack([stacking.rows(part.X, j) for j, part in enumerate(rows)])
     units = stacking.units[outputs]
-    y = (np.concatenate([own.Y[:, 0] for own in rows]) - stacking.origins[outputs]) / units
-    w, noise = np.concatenate([own.w for own in rows]), setup.noise
+    y = (np.concatenate([part.Y[:, 0] for part in rows]) - stacking.origins[outputs]) / units
+    w, noise = np.concatenate([part.w for part in rows]), setup.noise
     if noise:  # It is the same for all outputs in the units of y.
         w = w * units**2
         noise /= w.mean()
     pairs = list(zip(trials, rows, strict=True))
     labels = np.concatenate(
-        [own.ids if t.used.groups is None else t.used.groups[own.ids] for t, own in pairs]
+        [part.ids if t.used.groups is None else t.used.groups[part.ids] for t, part in pairs]
     )
     known = np.concatenate(
-        [t.fit.process.noises(own) - t.fit.process.learnt_noises(own) for t, own in pairs]
+        [t.fit.process.noises(part) - t.fit.process.learnt_noises(part) for t, part in pairs]
     )
     training = TrainingSet(
         ArrayDataset(X, y[:, None], w, seed=setup.seed),

@@ -69,8 +69,7 @@ class TargetsFit:
             predictive.mean(X, fit.held_out_mean[:, [j]], variance[:, [j]])
             for j, predictive in enumerate(predictives)
         ]
-        processes = fit.draws or [fit.process]
-        to_mode = fit.process.noise / (np.mean([process.noise for process in processes]) or 1)
+        to_mode = fit.process.noise / (fit.mean_noise or 1)
         described = describe_process(fit, trial.task, training, is_single)
         if trial.likelihood.is_gaussian and trial.likelihood.has_log_link:
             # The evidence is to be that of y, and not of its logarithm.
@@ -83,12 +82,34 @@ class TargetsFit:
             described,
             [each.in_units(float(unit)) for each, unit in zip(predictives, units, strict=True)],
             np.array([each.noise for each in predictives]) * to_mode * units**2,
-            np.mean([process.group_variance for process in processes]) * units**2,
+            fit.mean_group_variance * units**2,
             replace(rows, Y=rows.Y * units),
             np.hstack(means) * units,
             is_outlier,
             bool(fit.n_steps or any(len(each.parameters.widths) for each in fit.learners)),
             [fit.learner] if fit.learner else [],
+        )
+
+    @classmethod
+    def joined(
+        cls,
+        parts: list[Self],
+        fit: KernelFit,
+        held_out: Rows,
+        held_out_means: Array,
+        is_outlier: Array | None,
+    ) -> Self:
+        """From the fits of one target each. The other arguments are of all targets."""
+        return cls(
+            fit,
+            [part.predictives[0] for part in parts],
+            np.concatenate([part.noise for part in parts]),
+            np.concatenate([part.group_variance for part in parts]),
+            held_out,
+            held_out_means,
+            is_outlier,
+            any(part.is_learnt for part in parts),
+            [learner for part in parts for learner in part.learners],
         )
 
 
@@ -139,9 +160,9 @@ def _differ(
     rival = alone(j)
     if rival.weights_from or rival.likelihood.has_log_link or rival.task.is_flat:
         return True
-    own_squares, own_variances = _held_out_errors(rival)
+    rival_squares, rival_variances = _held_out_errors(rival)
     together = np.mean(squares[:, j] / variances[:, j] + np.log(variances[:, j] * units[j] ** 2))
-    apart = np.mean(own_squares / own_variances + np.log(own_variances))
+    apart = np.mean(rival_squares / rival_variances + np.log(rival_variances))
     n_parameters = joint.observed.data.n_columns + 2
     return bool(len(squares) * (together - apart) / 2 > _CLEAR_GAIN + min(n_parameters, 20))
 
@@ -162,10 +183,8 @@ def _select(target: int, unit: float, rows: Rows, backend: Backend) -> Rows:
 
 def _one_target(training: TrainingSet, target: int, backend: Backend) -> TrainingSet:
     """In the units of y."""
-    unit, known = (
-        np.broadcast_to(training.units, training.data.n_targets)[target],
-        training.known_errors,
-    )
+    unit = np.broadcast_to(training.units, training.data.n_targets)[target]
+    known = training.known_errors
     data = mapped(training.data, partial(_select, target, unit), backend)
     known = None if known is None else known[:, [target]] * unit
     return replace(training, data=data, units=1.0, known_errors=known)
@@ -183,14 +202,10 @@ def _side_by_side(fits: list[TargetsFit]) -> TargetsFit:
         path_=first.fit.path_
         | {"score": np.sum([each.fit.path_["score"] for each in fits], axis=0)},
     )
-    return TargetsFit(
+    return TargetsFit.joined(
+        fits,
         fit,
-        [each.predictives[0] for each in fits],
-        np.concatenate([each.noise for each in fits]),
-        np.concatenate([each.group_variance for each in fits]),
         replace(first.held_out[places[0]], Y=Y),
         np.hstack([each.held_out_means[rows] for each, rows in pairs]),
         None if any(flag is None for flag in flags) else np.any(flags, axis=0),  # type: ignore[arg-type]
-        any(each.is_learnt for each in fits),
-        [learner for each in fits for learner in each.learners],
     )

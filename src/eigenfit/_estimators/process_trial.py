@@ -21,7 +21,8 @@ from eigenfit._inference.task import ProcessFit, Task
 from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.posterior import Posterior
 from eigenfit._solvers.trend import Trend
-from eigenfit._uncertainty.noise import Errors, Noise
+from eigenfit._uncertainty.errors import HeldOutErrors
+from eigenfit._uncertainty.noise import Noise
 from eigenfit._uncertainty.row_variances import RowVariances
 from eigenfit.kernels import Kernel
 from eigenfit.kernels._sparse import SparseRows
@@ -57,7 +58,7 @@ class Setup(NamedTuple):
 
 
 class ProcessTrial:
-    """A `Trial` for `model_noise`.
+    """A `NoiseTrial` for `model_noise`.
 
     Attributes
     ----------
@@ -81,6 +82,7 @@ class ProcessTrial:
         self.setup, self.likelihood, self.observed = setup, likelihood, observed
         self.used, self.weights_from, self.is_outlier = used or observed, weights_from, is_outlier
         self.task, self.fit = setup.fit(self.used, likelihood)
+        self._row_variances: dict[int, RowVariances] = {}  # by target, once they are fitted
 
     @staticmethod
     def of(setup: Setup, likelihood: Numeric, training: TrainingSet) -> "ProcessTrial":
@@ -92,6 +94,7 @@ class ProcessTrial:
     def average(self) -> None:
         """Take in the uncertainty of the kernel's parameters, if the rows are few."""
         self.fit = average_over_kernels(self.task, self.fit)
+        self._row_variances = {}
         vars(self).pop("errors", None)
 
     @cached_property
@@ -123,13 +126,13 @@ class ProcessTrial:
         return 0.0 if known is None else known[rows.ids, 0] ** 2
 
     @cached_property
-    def errors(self) -> Errors:
+    def errors(self) -> HeldOutErrors:
         """Of the held-out rows or, where those are too few to show a tail, of all."""
         held_out, data = self.errors_of(0), self.observed.data
         is_short = len(held_out.y) < _FEWEST_HELD_OUT and isinstance(data, ArrayDataset)
         return self._of_all_rows(held_out) if is_short else held_out
 
-    def errors_of(self, target: int) -> Errors:
+    def errors_of(self, target: int) -> HeldOutErrors:
         errors = self._errors_at(self.held_out, self.fit.held_out_mean[:, target], target)
         if self.fit.held_out_variance is None:
             return errors
@@ -140,7 +143,7 @@ class ProcessTrial:
     def reweighted(self, noise: Noise) -> "ProcessTrial":
         observed, held_out = self.observed, self.errors_of(0)
         if not isinstance(data := observed.data, ArrayDataset):
-            reweigh = _Reweighting(self.fit.posterior, noise, self._row_variances(0))
+            reweigh = _Reweighting(self.fit.posterior, noise, self._row_variances_of(0))
             used = replace(observed, data=mapped(data, reweigh, self.setup.backend))
             return ProcessTrial(self.setup, self.likelihood, observed, used, noise)
         errors = self._of_all_rows(held_out)
@@ -153,17 +156,19 @@ class ProcessTrial:
         is_outlier = noise.is_outlier(errors)
         return ProcessTrial(self.setup, self.likelihood, observed, used, noise, is_outlier)
 
-    def _row_variances(self, target: int) -> RowVariances:
-        rows = self.held_out
-        residuals = rows.Y[:, target] - self.fit.held_out_mean[:, target]
-        return RowVariances.fit(residuals, rows.w, self.known_variances(rows))
+    def _row_variances_of(self, target: int) -> RowVariances:
+        if target not in self._row_variances:
+            rows, known = self.held_out, self.known_variances(self.held_out)
+            residuals = rows.Y[:, target] - self.fit.held_out_mean[:, target]
+            self._row_variances[target] = RowVariances.fit(residuals, rows.w, known)
+        return self._row_variances[target]
 
-    def _errors_at(self, rows: Rows, predicted: Array, target: int) -> Errors:
-        variances, known = self._row_variances(target), self.known_variances(rows)
+    def _errors_at(self, rows: Rows, predicted: Array, target: int) -> HeldOutErrors:
+        variances, known = self._row_variances_of(target), self.known_variances(rows)
         errors = _errors(self.setup.columns(rows.X), rows, target, predicted, variances, known)
         return replace(errors, groups=self.task.groups_of(rows))
 
-    def _of_all_rows(self, held_out: Errors) -> Errors:
+    def _of_all_rows(self, held_out: HeldOutErrors) -> HeldOutErrors:
         """With few centres, a row has little say in its own prediction."""
         data, posterior, backend = self.observed.array, self.fit.posterior, self.setup.backend
         if len(held_out.ids) == data.n_rows:
@@ -183,9 +188,9 @@ def _errors(
     predicted: Array,
     variances: RowVariances,
     known: Array | float,
-) -> Errors:
+) -> HeldOutErrors:
     scale, n_codes = np.sqrt(variances(rows.w, known)), np.zeros(X.shape[1], np.intp)
-    return Errors(rows.ids, X, n_codes, rows.Y[:, target], predicted, rows.w, scale)
+    return HeldOutErrors(rows.ids, X, n_codes, rows.Y[:, target], predicted, rows.w, scale)
 
 
 @dataclass(frozen=True)

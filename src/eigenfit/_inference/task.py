@@ -118,6 +118,19 @@ class ProcessFit:
         return ProcessFit(process, posterior, solver, log_evidence, rows, mean, variance, dimension)
 
     @property
+    def processes(self) -> tuple[Process, ...]:
+        """Those over which the posterior averages, or else the only one."""
+        return self.draws or (self.process,)
+
+    @property
+    def mean_noise(self) -> float:
+        return float(np.mean([process.noise for process in self.processes]))
+
+    @property
+    def mean_group_variance(self) -> float:
+        return float(np.mean([process.group_variance for process in self.processes]))
+
+    @property
     def held_out_scores(self) -> Array:
         variance = (
             0 * self.held_out_mean if self.held_out_variance is None else self.held_out_variance

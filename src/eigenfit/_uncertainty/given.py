@@ -9,12 +9,11 @@ from scipy.special import ndtri
 from eigenfit._common import Array
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._inference.likelihoods.poisson import Poisson, count_unit
-from eigenfit._state import POSITIVE, Bounds, Stored, Where
+from eigenfit._state import POSITIVE, Stored, Where
 from eigenfit._uncertainty.conformal import Calibrator, SignedCalibrator
 from eigenfit._uncertainty.dependence import Dependence
-from eigenfit._uncertainty.row_variances import RowVariances
+from eigenfit._uncertainty.row_variances import RowVariances, Variance
 
-_Variance = Annotated[float, Bounds(at_least=0, below=np.inf)]
 _NO_VARIANCE = 1e-12  # of a latent value
 
 
@@ -37,8 +36,8 @@ class GivenErrors(Stored):
     likelihood_name: Annotated[str, Where(NUMERIC.__contains__)]
     variances: RowVariances
     usual_weight: Annotated[float, POSITIVE]
-    usual_known: _Variance
-    dispersion: _Variance = 0.0
+    usual_known: Variance
+    dispersion: Variance = 0.0
     unit: Annotated[float, POSITIVE] = 1.0
     shape: SignedCalibrator | None = None
 

@@ -6,13 +6,12 @@ only if it predicts no worse than the plain fit, since sharp features can look l
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from eigenfit._common import Array
-from eigenfit._uncertainty.dependence import Dependence
+from eigenfit._uncertainty.errors import HeldOutErrors, excess_error
 from eigenfit._uncertainty.noise_profile import NoiseProfile
 from eigenfit._uncertainty.tails import (
     MOST_GROSS_SHARE,
@@ -29,62 +28,6 @@ _IGNORED = 1e-6  # the factor of a row that is left out, and yet keeps its place
 _SUSPICIOUS_EFFICIENCY = 3.0
 _MOST_BENT_ROWS = 1000  # Among more, a few rows cannot bend a kernel to themselves.
 _MOST_ROUNDS, _SETTLED = 4, 0.2
-
-
-@dataclass(frozen=True)
-class Errors:
-    """Rows with predictions of one target that did not see them.
-
-    Attributes
-    ----------
-    X : ndarray of shape (n, d)
-        Columns along which the noise may vary. `n_codes` counts the codes of each, or is 0.
-    scale : ndarray of shape (n,)
-        The relative size that weights, known errors and the likelihood give each residual.
-    ignorance : ndarray or float
-        At least 1. How much larger a residual may be, where the fit knows little about its row.
-    groups : ndarray or None
-        Labels of the rows whose errors may depend on one another.
-    """
-
-    ids: Array
-    X: Array
-    n_codes: Array
-    y: Array
-    predicted: Array
-    w: Array
-    scale: Array
-    ignorance: Array | float = 1.0
-    groups: Array | None = None
-
-    def __getitem__(self, rows: Array) -> "Errors":
-        ignorance = np.broadcast_to(self.ignorance, len(self.y))[rows]
-        per_row = self.y[rows], self.predicted[rows], self.w[rows], self.scale[rows]
-        groups = None if self.groups is None else self.groups[rows]
-        return Errors(self.ids[rows], self.X[rows], self.n_codes, *per_row, ignorance, groups)
-
-    @cached_property
-    def residuals(self) -> Array:
-        return (self.y - self.predicted) / self.scale
-
-    def of_constant(self, value: float) -> "Errors":
-        return replace(self, predicted=np.full(len(self.y), value), ignorance=1.0)
-
-    def independent(self, priority: Array | None = None) -> Array:
-        """A mask of as many rows as these are worth, with those of highest priority in a group."""
-        if self.groups is None:
-            return np.ones(len(self.y), bool)
-        centred = self.residuals - np.median(self.residuals)
-        limit = 3 * robust_deviation(centred)
-        effect = Dependence.of(np.clip(centred, -limit, limit)[:, None], self.groups).design_effect
-        order = np.lexsort([self.ids if priority is None else -priority, self.groups])
-        ordered = self.groups[order]
-        starts, stops = (ordered.searchsorted(ordered, side) for side in ("left", "right"))
-        is_chosen = np.zeros(len(order), bool)
-        is_chosen[order] = np.arange(len(order)) - starts < np.maximum(
-            (stops - starts) / effect - 0.5, 1
-        )
-        return is_chosen
 
 
 class Policy(NamedTuple):
@@ -143,8 +86,8 @@ class Noise:
     is_of_targets: bool = False
 
     @classmethod
-    def fit(cls, errors: Errors, policy: Policy, is_trial: bool = False) -> Self:
-        """With `is_trial`, a very heavy tail is discounted whichever side it is on."""
+    def fit(cls, errors: HeldOutErrors, policy: Policy, may_be_bent: bool = False) -> Self:
+        """If the fit `may_be_bent` toward outliers, a very heavy tail is discounted on any side."""
         tie, profile, is_draw = tied_value(errors.y), None, errors.independent()
         if policy.may_vary and not policy.is_student:
             draws = errors[is_draw]
@@ -167,7 +110,7 @@ class Noise:
         skewed, student = is_skewed(inside), None
         if len(inside) >= _FEWEST_ROWS and deviation and np.isnan(tie):
             efficiency = StudentFit.of(inside).efficiency
-            is_suspect = is_trial and efficiency > _SUSPICIOUS_EFFICIENCY
+            is_suspect = may_be_bent and efficiency > _SUSPICIOUS_EFFICIENCY
             if is_suspect or (efficiency > policy.least_efficiency and not skewed):
                 student = StudentFit.of(inside[np.abs(inside) < _OUTLYING_DEVIATIONS * deviation])
         efficiency = float(np.mean(variances) * np.mean(1 / variances))
@@ -175,7 +118,7 @@ class Noise:
         return cls(profile, weighs, center, deviation, gross, student, tie, typical, skewed)
 
     @classmethod
-    def of_suspects(cls, errors: Errors) -> Self:
+    def of_suspects(cls, errors: HeldOutErrors) -> Self:
         """Takes far targets for gross outliers or, if there are none, large errors.
 
         A fit can hide a mistake by bending toward it. Only a fit without the row then tells.
@@ -189,27 +132,31 @@ class Noise:
                 return noise
         return noise.without_weights()
 
+    def with_only_gross(self) -> Self:
+        """For a fit that discounts nothing but gross outliers."""
+        return replace(self, weighs_by_profile=False, student=None)
+
     def without_weights(self) -> Self:
         """For a fit that discounts nothing."""
-        return replace(self, weighs_by_profile=False, gross=np.inf, student=None)
+        return replace(self.with_only_gross(), gross=np.inf)
 
-    def variances(self, errors: Errors) -> Array:
+    def variances(self, errors: HeldOutErrors) -> Array:
         """The relative ones of the profile."""
         return _variances(self.profile, errors)
 
-    def centred(self, errors: Errors) -> Array:
+    def centred(self, errors: HeldOutErrors) -> Array:
         errors = errors.of_constant(self.typical_target) if self.is_of_targets else errors
         sizes = np.sqrt(self.variances(errors)) * errors.ignorance
         return errors.residuals / sizes - self.center
 
-    def is_gross(self, errors: Errors) -> Array:
+    def is_gross(self, errors: HeldOutErrors) -> Array:
         return (np.abs(self.centred(errors)) >= self.gross) & (errors.y != self.tie)
 
-    def is_outlier(self, errors: Errors) -> Array:
+    def is_outlier(self, errors: HeldOutErrors) -> Array:
         limit = _OUTLYING_DEVIATIONS * self.deviation if self.student else np.inf
         return self.is_gross(errors) | (np.abs(self.centred(errors)) > limit)
 
-    def factors(self, errors: Errors) -> Array:
+    def factors(self, errors: HeldOutErrors) -> Array:
         """On the rows' precisions."""
         factors = np.ones(len(errors.y))
         if self.student:
@@ -218,22 +165,22 @@ class Noise:
             factors /= self.variances(errors)
         return np.where(self._is_ignored(errors), _IGNORED, np.maximum(factors, _IGNORED))
 
-    def targets(self, errors: Errors) -> Array:
+    def targets(self, errors: HeldOutErrors) -> Array:
         """With an ordinary value for each ignored row, since a wild one outweighs any factor."""
         return np.where(self._is_ignored(errors), self.typical_target, errors.y)
 
-    def log_likelihood(self, errors: Errors, rows: Array) -> float:
+    def log_likelihood(self, errors: HeldOutErrors, rows: Array) -> float:
         """That of some rows' targets, under the Student's t that suits them best."""
         sizes = errors.scale * np.sqrt(self.variances(errors)) * errors.ignorance
         student = StudentFit.of(self.centred(errors)[rows])
         return float(student.log_likelihood - np.log(sizes[rows]).sum())
 
-    def _is_ignored(self, errors: Errors) -> Array:
+    def _is_ignored(self, errors: HeldOutErrors) -> Array:
         if np.isfinite(self.gross) or not self.student:
             return self.is_outlier(errors)
         return self.student.precisions(self.centred(errors)) < _IGNORED
 
-    def may_discount(self, errors: Errors, extremes: Array) -> bool:
+    def may_discount(self, errors: HeldOutErrors, extremes: Array) -> bool:
         """Whether it weighs these rows, or might one with the lowest or highest of all targets."""
         if self.student or self.weighs_by_profile or self.is_gross(errors).any():
             return True
@@ -241,33 +188,40 @@ class Noise:
         return bool(beyond > 0.5 * self.gross * np.median(errors.scale))
 
 
-class Trial(Protocol):
+class NoiseTrial(Protocol):
     """A fit under some weights."""
 
     @property
-    def errors(self) -> Errors:
+    def errors(self) -> HeldOutErrors:
         """Of the held-out rows, with their targets and weights as they were given."""
 
     def reweighted(self, noise: Noise) -> Self:
         """A new fit, in which this one's errors give each row its factor."""
 
 
-AnyTrial = TypeVar("AnyTrial", bound=Trial)
+AnyTrial = TypeVar("AnyTrial", bound=NoiseTrial)
 
 
-def model_noise(plain: AnyTrial, policy: Policy, extremes: Array) -> tuple[AnyTrial, Noise]:
-    """The fit that stands, and the noise of its errors. `extremes` are those of all targets."""
-    first = Noise.fit(plain.errors, policy, policy.interpolates)
-    only_gross = policy._replace(least_efficiency=np.inf, interpolates=False)
+def first_noise(plain: NoiseTrial, policy: Policy) -> Noise:
+    """That of the errors of a fit which has discounted nothing."""
+    return Noise.fit(plain.errors, policy, may_be_bent=policy.interpolates)
+
+
+def model_noise(
+    plain: AnyTrial, policy: Policy, extremes: Array, first: Noise | None = None
+) -> tuple[AnyTrial, Noise]:
+    """The fit that stands, and the noise of its errors. `extremes` are those of all targets.
+
+    `first` is the `first_noise`, if that is known already.
+    """
+    first = first or first_noise(plain, policy)
+    only_gross = policy._replace(least_efficiency=np.inf)
     result = _settled(plain, first, policy, extremes)
     if not result and (first.student or first.weighs_by_profile):
         # Gross outliers alone may still be right to leave out.
-        result = _settled(plain, Noise.fit(plain.errors, only_gross), only_gross, extremes)
-    if (
-        not result
-        and policy.interpolates
-        and len(plain.errors.y) + policy.n_unseen <= _MOST_BENT_ROWS
-    ):
+        result = _settled(plain, first.with_only_gross(), only_gross, extremes)
+    n_rows = len(plain.errors.y) + policy.n_unseen
+    if not result and policy.interpolates and n_rows <= _MOST_BENT_ROWS:
         result = _settled(plain, Noise.of_suspects(plain.errors), only_gross, extremes)
     return result or (plain, first.without_weights())
 
@@ -285,18 +239,16 @@ def _settled(
         noise = Noise.fit(trial.errors, policy)
         if _has_settled(*used, noise.factors(trial.errors), trial.errors.ids):
             break
-    stands = policy.is_student or not is_worse(trial.errors, plain.errors, noise)
+    stands = policy.is_student or not _is_worse(trial.errors, plain.errors, noise)
     return (trial, noise) if stands else None
 
 
-def is_worse(errors: Errors, rival: Errors, noise: Noise) -> bool:
+def _is_worse(errors: HeldOutErrors, rival: HeldOutErrors, noise: Noise) -> bool:
     """Whether the first predictions have a larger squared error, by paired comparisons."""
-    _, ours, theirs = np.intersect1d(errors.ids, rival.ids, return_indices=True)
-    w, is_gross, is_outlier = (
-        values[ours] for values in (errors.w, noise.is_gross(errors), noise.is_outlier(errors))
-    )
-    misses = np.array([(errors.y - errors.predicted)[ours], (rival.y - rival.predicted)[theirs]])
-    # If the rival can predict the mistakes, they are none. It may be closer by its constant alone.
+    errors, rival = errors.paired_with(rival)
+    w, is_gross, is_outlier = errors.w, noise.is_gross(errors), noise.is_outlier(errors)
+    misses = np.array([errors.misses, rival.misses])
+    # Outliers that the rival predicts are no mistakes. Centring ignores a mere shift toward them.
     centred = misses - np.average(misses, 1, w)[:, None]
     if is_gross.any() and excess_error(centred[0], centred[1], w) > 2:
         return True
@@ -305,13 +257,7 @@ def is_worse(errors: Errors, rival: Errors, noise: Noise) -> bool:
     return excess_error(misses[0], misses[1], w * ~is_gross) > (2.5 if is_likely_right else 1.0)
 
 
-def excess_error(residuals: Array, rivals: Array, w: Array) -> float:
-    """By how many standard errors the first residuals have the larger mean square."""
-    differences = w * (residuals**2 - rivals**2)
-    return float(differences.sum() / (np.linalg.norm(differences) or 1))
-
-
-def _variances(profile: NoiseProfile | None, errors: Errors) -> Array:
+def _variances(profile: NoiseProfile | None, errors: HeldOutErrors) -> Array:
     if profile is None:
         return np.ones(len(errors.y))
     return profile(errors.X, errors.predicted[:, None])[:, 0]

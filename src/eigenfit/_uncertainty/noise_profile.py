@@ -6,8 +6,8 @@ from typing import Annotated, Self
 import numpy as np
 
 from eigenfit._common import Array
-from eigenfit._state import Floats, Gives, Stored
-from eigenfit._uncertainty.ramps import Ramps, Scoring, ramps_that_matter
+from eigenfit._state import Floats, Stored
+from eigenfit._uncertainty.ramps import Scoring, StoredRamps, ramps_that_matter
 
 _FEWEST_ROWS, _MOST_ROWS = 50, 4000
 _DEVIATION = 1.5  # of the log size's rise along one ramp, under the weakest penalty
@@ -27,7 +27,7 @@ class NoiseProfile(Stored):
         The last is the intercept, which gives the training rows a mean variance of 1.
     """
 
-    ramps: Annotated[Ramps, Gives(n_ramps=lambda ramps: len(ramps.columns))]
+    ramps: StoredRamps
     coef: Annotated[Array, Floats("n_ramps + 1")]
     limits: Annotated[Array, Floats(2)]
 
@@ -64,5 +64,5 @@ class NoiseProfile(Stored):
 
     def __call__(self, X: Array, predicted: Array) -> Array:
         """The relative variances (n, 1), for rows and their predictions (n, 1)."""
-        logs = self.ramps(np.hstack([X, predicted])) @ self.coef[:-1, None] + self.coef[-1]
+        logs = self.ramps.weighted_sum(np.hstack([X, predicted]), self.coef[:, None])
         return np.exp(2 * np.clip(logs, *self.limits))

@@ -7,11 +7,13 @@ import numpy as np
 from scipy.special import chdtrc, ndtri
 
 from eigenfit._common import Array
+from eigenfit._data.weights import effective_size
 from eigenfit._inference.likelihoods import NUMERIC, Numeric
-from eigenfit._state import NOT_NEGATIVE, POSITIVE, Bounds, Floats, Stored, Where
+from eigenfit._state import NOT_NEGATIVE, POSITIVE, Floats, Stored, Where
 from eigenfit._uncertainty.conformal import Calibrator, SignedCalibrator
 from eigenfit._uncertainty.dependence import Dependence, widening
 from eigenfit._uncertainty.noise_profile import NoiseProfile
+from eigenfit._uncertainty.row_variances import Variance
 from eigenfit._uncertainty.ties import Tie
 
 #: Where the rows only say that a mean is near 0, its logarithm has a long lower tail. A normal
@@ -21,7 +23,6 @@ MOST_LOG_VARIANCE = 2.0
 _OUTLYING = 5.0  # deviations
 _CHECKED_LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _FEWEST_ROWS, _FALSE_ALARMS = 50, 0.005
-_Variance = Annotated[float, Bounds(at_least=0, below=np.inf)]
 
 
 @dataclass
@@ -49,17 +50,17 @@ class Predictive(Stored):
     """
 
     likelihood_name: Annotated[str, Where(NUMERIC.__contains__)]
-    noise: _Variance
+    noise: Variance
     unit_weight: float = np.nan
     usual_weight: Annotated[float, POSITIVE] = 1.0
-    usual_known: _Variance = 0.0
+    usual_known: Variance = 0.0
     gain: Annotated[float, POSITIVE] = 1.0
     most_log_variance: Annotated[float, NOT_NEGATIVE] = np.inf
     degrees: Annotated[float, POSITIVE] = np.inf
     profile: NoiseProfile | None = None
     usual_shape: SignedCalibrator | None = None
     given_shape: SignedCalibrator | None = None
-    usual_variance: _Variance = 0.0
+    usual_variance: Variance = 0.0
     support: Annotated[Array | None, Floats(2, finite=False)] = None
     tie: Tie | None = None
 
@@ -130,9 +131,8 @@ class Predictive(Stored):
             observed = self.likelihood.observed(Y)
         if self.likelihood.has_log_link and known is not None:
             observed = np.nan * observed
-        noise = self.noise_at(X, latent) / self.relative_weight(w, 1.0) + (
-            0 if known is None else known
-        )
+        noise = self.noise_at(X, latent) / self.relative_weight(w, 1.0)
+        noise = noise if known is None else noise + known
         scores = (observed - latent) / np.sqrt(variance + noise + 1e-300)
         if self.likelihood_name == "student":
             noise = np.where(np.abs(scores) > _OUTLYING, 1e4 * (observed - latent) ** 2, noise)
@@ -194,7 +194,7 @@ def error_shape(
     scores: Array, w: Array, dependence: Dependence, outlier_share: float
 ) -> Calibrator | None:
     """That of held-out errors over their deviations, unless they could be standard normal."""
-    n = w.sum() ** 2 / (w @ w)
+    n = effective_size(w)
     if (n_draws := n / dependence.design_effect) < _FEWEST_ROWS or not np.isfinite(scores).all():
         return None
     expected = np.diff([0, *_CHECKED_LEVELS, 1])

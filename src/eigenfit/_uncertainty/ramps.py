@@ -1,7 +1,7 @@
-"""Additive regressions under any loss, with leave-one-out values.
+"""Small additive regressions of a residual's size, its quantiles, or the chance of a tie.
 
-Fisher scoring keeps the same weights in every step, so one decomposition serves all losses, steps
-and penalties.
+They take any loss, and give leave-one-out values. Fisher scoring keeps the same weights in every
+step, so one decomposition serves all losses, steps and penalties.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from scipy.special import chdtrc
 from scipy.stats import rankdata
 
 from eigenfit._common import Array
-from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Integers, Stored
+from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Gives, Integers, Stored
 
 _PENALTIES = np.geomspace(1e4, 1, 9)
 _DAMPING = 0.6
@@ -52,6 +52,14 @@ class Ramps(Stored):
         past, is_code = Z[:, self.columns] - self.starts, self.widths == 0
         rise = np.clip(past, 0, self.widths) / np.where(is_code, 1, self.widths)
         return np.where(is_code, past == 0, rise)
+
+    def weighted_sum(self, Z: Array, coef: Array) -> Array:
+        """Shape (n, k), for coefficients (n_ramps + 1, k) whose last row holds the intercepts."""
+        return self(Z) @ coef[:-1] + coef[-1]
+
+
+#: The declaration of stored ramps, which sets the size of their coefficients.
+StoredRamps = Annotated[Ramps, Gives(n_ramps=lambda ramps: len(ramps.columns))]
 
 
 def prediction_knots(predicted: Array, sizes: Array) -> Array:

@@ -15,10 +15,11 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from eigenfit._common import Array
-from eigenfit._state import POSITIVE, Bounds, Floats, Gives, Stored
+from eigenfit._data.weights import effective_size
+from eigenfit._state import POSITIVE, Bounds, Floats, Stored
 from eigenfit._uncertainty.conformal import Calibrator, SignedCalibrator, weighted_quantiles
 from eigenfit._uncertainty.dependence import Dependence
-from eigenfit._uncertainty.ramps import Ramps, Scoring, prediction_knots
+from eigenfit._uncertainty.ramps import Ramps, Scoring, StoredRamps, prediction_knots
 
 ANCHORS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 _ANCHOR_SCORES = ndtri(ANCHORS)
@@ -59,7 +60,7 @@ class ResidualModel(Stored):
         The least distances between anchors.
     """
 
-    ramps: Annotated[Ramps, Gives(n_ramps=lambda ramps: len(ramps.columns))]
+    ramps: StoredRamps
     coef: Annotated[Array, Floats("n_ramps + 1", 1 + len(ANCHORS))]
     unit: Annotated[float, Bounds(at_least=0, below=np.inf)]
     limits: Annotated[Array, Floats(2)]
@@ -87,7 +88,7 @@ class ResidualModel(Stored):
         unit = float(np.average(np.abs(residuals), weights=w))
         residuals = residuals / (unit or 1)
         Z, knots = np.column_stack([table.values, predicted]), {}
-        n_draws = min(n_independent, w.sum() ** 2 / (w @ w), len(w) / dependence.design_effect)
+        n_draws = min(n_independent, effective_size(w), len(w) / dependence.design_effect)
         if unit and n_draws >= _FEWEST_ROWS:
             sizes = np.sqrt(np.abs(residuals))[:, None]
             chosen = table.screen(np.arange(len(y)), sizes, w, _MOST_COLUMNS)[0]
@@ -127,7 +128,7 @@ class ResidualModel(Stored):
 
     def __call__(self, Z: Array, predicted: Array, levels: Array) -> Array:
         """Shape (n, n_levels). They never fall as the level rises."""
-        values = self.ramps(np.column_stack([Z, predicted])) @ self.coef[:-1] + self.coef[-1]
+        values = self.ramps.weighted_sum(np.column_stack([Z, predicted]), self.coef)
         sizes = self.unit * np.exp(np.clip(values[:, :1], *self.limits))
         anchors = _in_order(values[:, 1:], self.gaps)
         scores = self.calibrator.quantiles(levels)

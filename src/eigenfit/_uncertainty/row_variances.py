@@ -11,7 +11,8 @@ from eigenfit._state import Bounds, Stored
 
 _DEGREES = 8.0  # of the Student likelihood, which limits an outlier's say
 _CLEAR_GAIN = 3.0  # in log likelihood
-_Variance = Annotated[float, Bounds(at_least=0, below=np.inf)]
+#: The declaration of a stored variance.
+Variance = Annotated[float, Bounds(at_least=0, below=np.inf)]
 
 
 class NewRows(NamedTuple):
@@ -34,8 +35,8 @@ class RowVariances(Stored):
     Weights that count rows or say how much they matter leave `per_weight` at 0.
     """
 
-    common: _Variance
-    per_weight: _Variance = 0.0
+    common: Variance
+    per_weight: Variance = 0.0
 
     @classmethod
     def fit(cls, residuals: Array, w: Array, known: Array | float) -> "RowVariances":

@@ -3,12 +3,13 @@
 import numpy as np
 
 from eigenfit._common import Array
+from eigenfit._data.weights import effective_size
 from eigenfit._uncertainty.conformal import Calibrator
 
 
 def calibrate_sets(true_shares: Array, w: Array, most_ranks: float = np.inf) -> Calibrator:
     """From the held-out probabilities (n,) of the true classes."""
-    n = min(w.sum() ** 2 / (w @ w), most_ranks)
+    n = min(effective_size(w), most_ranks)
     return Calibrator.of_sizes(_doubts(true_shares)[:, None], w, round(n))
 
 

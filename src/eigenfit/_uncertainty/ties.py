@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from eigenfit._common import Array
-from eigenfit._state import Bounds, Floats, Gives, Stored
-from eigenfit._uncertainty.ramps import Ramps, Scoring, ramps_that_matter
+from eigenfit._state import Bounds, Floats, Stored
+from eigenfit._uncertainty.ramps import Scoring, StoredRamps, ramps_that_matter
 
 _TIED_SHARE = 0.2  # of all rows, and the least chance that counts for a single row
 _FEWEST_ROWS = 20
@@ -35,7 +35,7 @@ class Tie(Stored):
     """
 
     value: Annotated[float, Bounds(above=-np.inf, below=np.inf)]
-    ramps: Annotated[Ramps, Gives(n_ramps=lambda ramps: len(ramps.columns))]
+    ramps: StoredRamps
     coef: Annotated[Array, Floats("n_ramps + 1")]
 
     @classmethod
@@ -64,7 +64,7 @@ class Tie(Stored):
         """Shape (n, 1), for rows and their predictions (n, 1)."""
         if not len(self.ramps.columns):
             return np.zeros_like(predicted) + self.coef[-1]
-        return self.ramps(np.hstack([X, predicted])) @ self.coef[:-1, None] + self.coef[-1]
+        return self.ramps.weighted_sum(np.hstack([X, predicted]), self.coef[:, None])
 
     def relevance(self, X: Array, predicted: Array) -> Array:
         """Weights (n,) for a calibration. Rows that are sure to be tied say nothing of others."""

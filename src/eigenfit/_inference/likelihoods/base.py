@@ -11,6 +11,7 @@ import numpy as np
 
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
+from eigenfit._inference.likelihoods.modes import find_modes
 
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(14)
 _DROP = 14.0  # The quadrature ends where the log density has fallen by about this much.
@@ -76,15 +77,7 @@ class Likelihood(ABC):
             slope, curvature = self.slopes(F, Y, strength)
             return slope - (F - mean) / variance, curvature + 1 / variance
 
-        mode, radius = mean.copy(), np.full(mean.shape, 2.0)
-        step = np.zeros(mean.shape)
-        # Find the mode by Newton's method, in a trust region that shrinks when a step reverses.
-        for _ in range(100):
-            slope, curvature = derivatives(mode)
-            radius *= np.where(slope * step < 0, 0.5, 1.2)
-            mode += (step := np.clip(slope / curvature, -radius, radius))
-            if np.abs(slope / np.sqrt(curvature)).max() < 1e-3:
-                break
+        mode, curvature = find_modes(derivatives, mean, radius=2.0, tolerance=1e-3)
         log_peak = log_product(mode)
         half_widths = np.minimum(np.sqrt(2 * _DROP / curvature), 4) * [-1, 1]
         for _ in range(4):  # The root of the drop is nearly linear in the distance.
