@@ -1,12 +1,14 @@
-"""Type aliases, argument checks and an ordering that every layer uses."""
+"""Type aliases, argument checks and two operations on arrays that every layer uses."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from math import prod
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from eigenfit._options import has_flag, option
 
@@ -51,3 +53,12 @@ def is_dask(value: object) -> bool:
 def largest(sizes: Array, most: int | None = None) -> Array:
     """The positions of up to `most` sizes above zero, largest first. Ties keep their order."""
     return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)][:most]
+
+
+def sum_by_label(labels: Array, values: Array, n_labels: int | None = None) -> Array:
+    """The sums (n_labels, ...) of the values (n, ...) that share each label, counted from 0."""
+    n, n_labels = len(labels), n_labels or int(labels.max()) + 1
+    members = sparse.csc_matrix((np.ones(n), labels, np.arange(n + 1)), (n_labels, n))
+    return (members @ values.reshape(n, prod(values.shape[1:]))).reshape(
+        n_labels, *values.shape[1:]
+    )

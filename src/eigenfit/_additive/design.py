@@ -1,7 +1,8 @@
 """The map from coefficients to tables, and the values of single basis functions at rows."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,20 +11,25 @@ from eigenfit._backends import table_loops
 from eigenfit._common import Array
 
 
-class HasBases(Protocol):
-    """A term. See `TermPrior`."""
+@dataclass(frozen=True, eq=False)
+class TermBases:
+    """
+    Attributes
+    ----------
+    axes : sequence of Axis
+        Empty for the intercept.
+    bases : sequence of ndarray or None
+        For each axis, functions (size, n_functions) at its cells. None is one for each cell.
+    """
 
-    @property
-    def axes(self) -> Sequence[Axis]: ...
-
-    @property
-    def bases(self) -> Sequence[Array | None]: ...
+    axes: Sequence[Axis]
+    bases: Sequence[Array | None]
 
 
 class Design:
     """Coefficients have the shape (k, size), for k latent functions."""
 
-    def __init__(self, terms: Sequence[HasBases]) -> None:
+    def __init__(self, terms: Sequence[TermBases]) -> None:
         self.layout = Layout(tuple(term.axes) for term in terms)
         self._bases: list[Any] = [[*term.bases, None, None][:2] for term in terms]
         self.shapes = self.layout.lines[:, 2:4].copy()
@@ -60,7 +66,7 @@ class Design:
             parts.append(table.reshape(len(cells), -1))
         return np.concatenate(parts, axis=1)
 
-    def features(self, chosen: Array) -> "Features":
+    def features(self, chosen: Array) -> "BasisFunctions":
         """The basis functions of these coefficients."""
         terms = np.searchsorted(self.ends, chosen, "right")
         functions = np.column_stack(np.divmod(chosen - self.starts[terms], self.shapes[terms, 1]))
@@ -80,10 +86,10 @@ class Design:
                         start += len(basis)
                 pairs.append(numbers[key])
         lines = np.array(factors, np.intp).reshape(-1, 3)
-        return Features(lines, np.concatenate(cells), np.array(pairs, np.intp).reshape(-1, 2))
+        return BasisFunctions(lines, np.concatenate(cells), np.array(pairs, np.intp).reshape(-1, 2))
 
 
-class Features:
+class BasisFunctions:
     """Basis functions that are each a product of two `factors`, as `table_loops` takes them."""
 
     def __init__(self, factors: Array, cells: Array, pairs: Array) -> None:

@@ -1,31 +1,25 @@
-"""The additive estimators. They check their options, and read the tables that they hold."""
+"""The additive estimators. They check their options, and hold what `procedure.py` fits."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.special import expit, softmax
 from sklearn.base import is_classifier
 
-from eigenfit._additive.axes import locate_rows
+from eigenfit._additive.contrast import Contrast, mean_difference
 from eigenfit._additive.function import AdditiveFunction, Term
-from eigenfit._additive.options import check_interactions, check_signs, find_column
+from eigenfit._additive.options import check_interactions, check_signs
 from eigenfit._additive.posterior import CoefficientPosterior, FixedBands, interval_ends
 from eigenfit._additive.procedure import AdditiveFit
+from eigenfit._additive.reading import EffectTables
 from eigenfit._additive.sharing import stripped
-from eigenfit._additive.tables import effects_frame
 from eigenfit._additive.targets import LogOddsTask
 from eigenfit._auto.table_fit import Options
 from eigenfit._auto.tasks import NumericTask, TableTask
 from eigenfit._backends import Backend, get_backend
-from eigenfit._backends.base import blocks
 from eigenfit._common import Array, check_choice, is_dask
-from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.table_model import (
     TableClassifier,
-    TableModel,
     TableRegressor,
     predictor_of,
 )
@@ -34,135 +28,8 @@ from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
-from eigenfit._options import option
 from eigenfit._spectral.spectrum import Spectrum
-from eigenfit._state import Sizes, require
 from eigenfit._uncertainty.conformal import check_coverage
-
-_MOST_SPECTRUM_SIZE = 10_000
-
-
-class Contrast(NamedTuple):
-    """Floats, or arrays with an entry for each of several targets or of over two classes."""
-
-    estimate: Any
-    lower: Any
-    upper: Any
-
-
-class EffectTables(TableModel):
-    """A model of a raw table whose function is additive, be it a full or a compressed one."""
-
-    _posterior_: CoefficientPosterior | FixedBands
-
-    @property
-    def _function(self) -> AdditiveFunction:
-        function = predictor_of(self).function
-        assert isinstance(function, AdditiveFunction)
-        return function
-
-    def _check_state(self, sizes: Sizes) -> None:
-        require(isinstance(self._predictor_.function, AdditiveFunction), "function")
-        self._posterior_.check(self._function.terms)
-
-    @property
-    def terms_(self) -> list[Any]:
-        """The columns' names, and tuples of two for pairs, by decreasing size of their effects."""
-        return [term.name for term in sorted(self._function.kept, key=lambda term: -term.size)]
-
-    @property
-    def intercept_(self) -> Any:
-        """What the effects add to, on the link's scale."""
-        intercept = self._function.intercept
-        return float(intercept[0]) if self._one_target_ else intercept.copy()
-
-    def effects(self, term: Any, *, coverage: float = 0.9) -> pd.DataFrame:
-        """A term's table of effects, with a band.
-
-        Between a number's listed values the effect is interpolated linearly, and beyond them it
-        stays as it is at the nearest.
-
-        Parameters
-        ----------
-        term : str, int or a tuple of two
-            One of `terms_`, or any column that was read, by name or position.
-        coverage : float, default=0.9
-            The share of the true effects that the band should hold, on average across the table.
-
-        Returns
-        -------
-        DataFrame
-            The term's columns, then "effect", "lower", "upper" and "rows". Effects are on the
-            link's scale, and average 0 over the training rows. A row that lies between two values
-            counts partly for each. Several targets or over two classes follow one another, and are
-            named in a first column "target" or "class".
-        """
-        check_coverage(coverage)
-        terms, (position, is_reversed) = self._function.terms, self._find_term(term)
-        found, (spread,) = terms[position], self._posterior_.spreads(terms, [position])
-        ends = interval_ends(found.effects, *spread, coverage)
-        if is_reversed:
-            effects, *reversed_ends = (each.swapaxes(1, 2) for each in (found.effects, *ends))
-            found = replace(found, axes=found.axes[::-1], effects=effects, rows=found.rows.T)
-            ends = reversed_ends[0], reversed_ends[1]
-        return effects_frame(found, ends, self._predictor_.encoder.columns, self._outputs)
-
-    @property
-    def _outputs(self) -> tuple[str, list[Any]] | None:
-        k, names = len(self._function.intercept), self._record_.target_name
-        if k == 1:
-            return None
-        if is_classifier(self):
-            return "class", list(self.classes_)
-        return "target", list(names if isinstance(names, list) else range(k))
-
-    def _find_term(self, term: Any) -> tuple[int, bool]:
-        """Its position, and whether a pair was named in the other order."""
-        terms, encoder = self._function.terms, self._predictor_.encoder
-        positions = {tuple(axis.name for axis in each.axes): j for j, each in enumerate(terms)}
-        names = tuple(
-            part
-            if isinstance(part, str) and (part,) in positions
-            else encoder.columns[find_column(encoder, part, "effects")].name
-            for part in (term if isinstance(term, tuple | list) else [term])
-        )
-        for is_reversed, order in enumerate([names, names[::-1]]):
-            if order in positions:
-                return positions[order], bool(is_reversed)
-        if len(names) == 1:
-            raise ValueError(
-                f"The column {names[0]!r} has no table of its own ({encoder.uses[names[0]]}). "
-                "terms_ lists those that there are."
-            )
-        raise ValueError(
-            f"The model has no pair {names!r}. terms_ lists those that it has, and "
-            f"{option('interactions')} can name others."
-        )
-
-    def explain(self, X: Any) -> Array:
-        """Each column's exact contribution to each prediction.
-
-        It is the column's effect, and half the effect of each pair that it is in. Those are its
-        Shapley values against the training rows. Under a log link they are multiplied by one factor
-        for each row, which turns them into the target's units.
-
-        Parameters
-        ----------
-        X : table of shape (n, d)
-
-        Returns
-        -------
-        ndarray of shape (n, d + 1), or (n, k, d + 1) for k targets or over two classes
-            In the order of the training columns, with the base value last. A row adds up to
-            `predict` or, for a classifier, to the log odds or logits of `decision_function`.
-        """
-        function, encoded = self._function, self._predictor_.encoded_blocks(X)
-        return self._squeezed(
-            np.concatenate([function.reasons(Z, self.n_features_in_) for Z in encoded])
-        )
-
-    def _summary(self) -> FitSummary:
-        return replace(super()._summary(), explains=True)
 
 
 class AdditiveModel(EffectTables):
@@ -218,27 +85,11 @@ class AdditiveModel(EffectTables):
         spectrum : Spectrum
         norm : float
         """
-        function, posterior = self._function, self._posterior_
-        if len(function.intercept) > 1:
+        if len(self._function.intercept) > 1:
             raise ValueError("The papers' bounds are for one target or two classes.")
-        design, variances = posterior.design(function.terms), posterior.variances[0]
-        chosen = 1 + np.flatnonzero(variances[1:] > 1e-20)
         Z = np.concatenate(list(self._predictor_.encoded_blocks(X, warn=False)))
-        if min(len(Z), len(chosen)) > _MOST_SPECTRUM_SIZE:
-            raise ValueError(
-                f"This spectrum can be had on up to {_MOST_SPECTRUM_SIZE:,} rows. Pass fewer."
-            )
-        deviations = posterior.mixing[0, 0] * np.sqrt(variances)[:, None]
-
-        def features(which: Array, rows: Array) -> Array:
-            return deviations[which] * design.features(which)(locate_rows(design.layout.axes, rows))
-
-        if len(chosen) < len(Z):
-            parts = (features(chosen, Z[part]) for part in blocks(len(Z), 1024))
-        else:
-            parts = (features(chosen[part], Z).T for part in blocks(len(chosen), 1024))
-        eigenvalues = np.linalg.eigvalsh(sum(F @ F.T for F in parts)) / len(Z)
-        return Spectrum(np.maximum(eigenvalues, 0), len(Z)), posterior.norm
+        eigenvalues = self._posterior_.kernel_eigenvalues(self._function.terms, Z)
+        return Spectrum(eigenvalues, len(Z)), self._posterior_.norm
 
     def contrast(self, X: Any, X_base: Any, *, coverage: float = 0.9) -> Contrast:
         """The mean prediction for the rows of X less that for the rows of X_base.
@@ -260,36 +111,14 @@ class AdditiveModel(EffectTables):
             and takes the rows as fixed.
         """
         check_coverage(coverage)
-        design = self._posterior_.design(self._function.terms)
-        (mean, cells), (base, base_cells) = (self._mean_and_gradient(each) for each in (X, X_base))
-        gradients = np.array([design.contract(each) for each in cells - base_cells])
-        figures = mean - base, *self._posterior_.interval(mean - base, gradients, coverage)
-        return Contrast(*(float(each[0]) if self._one_target_ else each for each in figures))
-
-    def _mean_and_gradient(self, X: Any) -> tuple[Array, Array]:
-        """The mean prediction (k,), and its gradient (k, k, n_cells) in the tables."""
-        if is_dask(X):
+        predictor = predictor_of(self)
+        if is_dask(X) or is_dask(X_base):
             raise ValueError("contrast needs its rows in memory. Pass a sample's compute().")
-        function, total, n = self._function, 0 * self._function.intercept, 0
-        layout, k = self._posterior_.design(function.terms).layout, len(function.intercept)
-        cells = np.zeros((k, k, layout.size))
-        for encoded in self._predictor_.encoded_blocks(X, warn=False):
-            for part in blocks(len(encoded), 4096):
-                link, positions = (
-                    function.link(encoded[part]),
-                    locate_rows(layout.axes, encoded[part]),
-                )
-                predicted = function.scores(link)
-                slopes = predicted if function.has_log_link else 1.0 * (predicted == link)
-                if is_classifier(self):
-                    predicted = slopes = expit(link) if k == 1 else softmax(link, axis=1)
-                for j in range(k):
-                    others = predicted.T if is_classifier(self) else 0
-                    cells[j] += layout.totals(
-                        positions, slopes[:, j] * (np.eye(k)[:, [j]] - others)
-                    )
-                total, n = total + predicted.sum(axis=0), n + len(link)
-        return total / n, cells / n
+        sides = [predictor.encoded_blocks(rows, warn=False) for rows in (X, X_base)]
+        figures = mean_difference(
+            self._function, self._posterior_, sides, is_classifier(self), coverage
+        )
+        return Contrast(*(float(each[0]) if self._one_target_ else each for each in figures))
 
     def _shareable_tables(self, has_tails: bool) -> tuple[AdditiveFunction, FixedBands]:
         return stripped(self._function, self._posterior_, self._predictor_.encoder, has_tails)

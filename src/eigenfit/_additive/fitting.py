@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from eigenfit._additive import held_out, monotone, objective
-from eigenfit._additive.axes import Axis, Layout, LevelAxis, locate_rows, onto
-from eigenfit._additive.function import AdditiveFunction, Term
+from eigenfit._additive import held_out, monotone
+from eigenfit._additive.axes import Layout, LevelAxis
+from eigenfit._additive.function import AdditiveFunction
 from eigenfit._additive.knots import Variable, choose_variables
-from eigenfit._additive.learning import DROPPED, Learner
+from eigenfit._additive.learning import TermLearner
 from eigenfit._additive.options import pairs_of
 from eigenfit._additive.posterior import CoefficientPosterior
-from eigenfit._additive.rows import Rows, RowsInBatches, RowsInMemory, rows_of
-from eigenfit._additive.sharing import shareable_cells
+from eigenfit._additive.rows import ChunkedRows, RowsInBatches, RowsInMemory, rows_of
 from eigenfit._additive.structure import Structure
+from eigenfit._additive.tabulating import count_rows, tabulate
 from eigenfit._additive.targets import Link, LogOdds
 from eigenfit._auto.fitted import FittedFunction
 from eigenfit._auto.table import comparable
@@ -115,7 +115,7 @@ class FittedTables(FittedFunction):
         """`data` has all rows, or else is a sample of the `source`."""
         setting, backend = self._setting, self._setting.backend
         rows, sources = self._rows_of(data)
-        all_rows: Rows = rows_of(data, self._link, backend)
+        all_rows: ChunkedRows = rows_of(data, self._link, backend)
         if source is not None and source.in_memory:
             all_rows = rows_of(source.collect(n_rows), self._link, backend)
         elif source is not None:
@@ -132,7 +132,12 @@ class FittedTables(FittedFunction):
         with backend.progress.stage("Solving"):
             whole = learner if source is None else _on_all_rows(learner, all_rows, n_rows)
             self._solve(whole)
-        self._write_tables(whole, all_rows, rows, sources.labels)
+        terms, intercept = tabulate(
+            whole, self._mixing, self._origin, setting.signs, rows, sources.labels, all_rows
+        )
+        self.function = AdditiveFunction(
+            terms, intercept, self._link.is_logarithm, setting.task.lowest, setting.signs
+        )
         with backend.progress.stage("Validating"):
             self._validate(whole, variables, rows, sources, data, is_test)
 
@@ -162,25 +167,24 @@ class FittedTables(FittedFunction):
                 firsts, Y, w = merge_copies(labels, Y, w)
                 used, ids, labels = used[firsts], labels[ids], None
         groups = labels if training.has_group_effects else None
-        return RowsInMemory(data.X, used, Y, w, groups, backend), _Sources(
-            labels, training.positions, ids
-        )
+        rows = RowsInMemory(data.X, used, Y, w, groups, backend)
+        return rows, _Sources(labels, training.positions, ids)
 
-    def _learn(self, variables: list[Variable], rows: RowsInMemory) -> Learner:
+    def _learn(self, variables: list[Variable], rows: RowsInMemory) -> TermLearner:
         setting = self._setting
-        learner = Learner(rows, len(rows), *self._link.start(rows.Y, rows.w), setting.backend)
+        learner = TermLearner(rows, len(rows), *self._link.start(rows.Y, rows.w), setting.backend)
         pairs = pairs_of(setting.interactions, setting.encoder, variables)
         Structure(learner, variables, pairs, set(setting.signs)).learn(self._link.scaling.variance)
         return learner
 
-    def _variables(self, rows: RowsInMemory, all_rows: Rows) -> list[Variable]:
+    def _variables(self, rows: RowsInMemory, all_rows: ChunkedRows) -> list[Variable]:
         setting = self._setting
         Z = rows.Z if len(rows) == len(rows.Z) else rows.Z[rows.used]
         variables = choose_variables(setting.encoder, Z, rows.w, setting.levels, set(setting.signs))
-        counts = _count_rows(Layout((each.axis,) for each in variables), all_rows)
+        counts = count_rows(Layout((each.axis,) for each in variables), all_rows)
         return [replace(v, rows=each[1, :, 0]) for v, each in zip(variables, counts, strict=True)]
 
-    def _simplify_likelihood(self, learner: Learner) -> None:
+    def _simplify_likelihood(self, learner: TermLearner) -> None:
         """Counts that were taken for overdispersed may have turned out not to be."""
         dispersion = getattr(learner.model.likelihood, "dispersion", 0.0)
         scaling = self._link.scaling.simplified(dispersion)[0]
@@ -188,7 +192,7 @@ class FittedTables(FittedFunction):
             learner.model = replace(learner.model, likelihood=scaling.likelihood)
         self.likelihood = scaling.simplified_to or self._named_likelihood
 
-    def _solve(self, learner: Learner) -> None:
+    def _solve(self, learner: TermLearner) -> None:
         band_variances = learner.band_variances()
         learner.measure_curvature(band_variances, has_diagonal=True)
         learner.solve(_MOST_STEPS, _TOLERANCE * max(1, learner.n_rows / 10_000))
@@ -196,41 +200,17 @@ class FittedTables(FittedFunction):
         curvature, variances = learner.curvature, learner.variances
         if curvature.rounding > 1e-10:
             curvature = replace(curvature, matrix=curvature.matrix.astype(np.float32))
-        pull = learner.log_posterior(band_variances, learner.coef)[1]
+        band_gradient = -learner.loss(band_variances, learner.coef)[1]
         monotone.constrain(learner, self._setting.signs)
         bases = [list(term.bases) for term in learner.terms[1:]]
         norm = float(np.sqrt((learner.coef**2 / variances)[:, 1:].sum()))
         self.posterior = CoefficientPosterior(
-            bases, curvature, variances, band_variances, pull, self._mixing, norm
-        )
-
-    def _write_tables(
-        self, learner: Learner, all_rows: Rows, rows: RowsInMemory, labels: Array | None
-    ) -> None:
-        design, setting = learner.design, self._setting
-        is_kept = [(each > DROPPED).any(axis=1) for each in learner.by_term(learner.log_variances)]
-        coef = learner.coef * np.transpose(is_kept).repeat(design.ends - design.starts, axis=1)
-        tables = design.layout.split(self._mixing @ design.expand(coef))
-        tables[0] += self._origin[:, None, None]
-        axes = [term.axes for term in learner.terms]
-        counts = [each[0].copy() for each in _count_rows(design.layout, all_rows)]
-        _purify(axes, tables, counts)
-        monotone.repair(axes, tables, setting.signs)
-        positions = locate_rows(design.layout.axes, rows.Z[rows.used])
-        shareable = shareable_cells(design.layout, positions, labels)
-        intercept, terms = tables[0][:, 0, 0], []
-        for j in range(1, len(tables)):
-            mean = (tables[j] * counts[j]).sum(axis=(1, 2)) / counts[j].sum()
-            intercept = intercept + mean
-            effects = tables[j] - mean[:, None, None]
-            terms.append(Term(list(axes[j]), effects, counts[j], shareable[j]))
-        self.function = AdditiveFunction(
-            terms, intercept, self._link.is_logarithm, setting.task.lowest, setting.signs
+            bases, curvature, variances, band_variances, band_gradient, self._mixing, norm
         )
 
     def _validate(
         self,
-        learner: Learner,
+        learner: TermLearner,
         variables: list[Variable],
         rows: RowsInMemory,
         sources: "_Sources",
@@ -246,7 +226,7 @@ class FittedTables(FittedFunction):
             units.max() + 1 >= _FEWEST_UNITS and len(rows) < _ROWS_PER_VARIANCE * n_variances
         )
 
-        def refit(is_alike: bool, train: RowsInMemory) -> Learner:
+        def refit(is_alike: bool, train: RowsInMemory) -> TermLearner:
             fold = (
                 self._learn(variables, train)
                 if learns_again
@@ -270,10 +250,8 @@ class FittedTables(FittedFunction):
             else:
                 ids, latent = held_out.leave_one_out(learner, rows, sources.labels, seed)
             is_held = np.isin(sources.ids, ids)
-            positions, latent = (
-                sources.positions[is_held],
-                latent[np.searchsorted(ids, sources.ids[is_held])],
-            )
+            positions = sources.positions[is_held]
+            latent = latent[np.searchsorted(ids, sources.ids[is_held])]
             n_independent = len(np.unique(units[ids]))
         else:  # A splitter refers to the rows as they were given.
             groups = self.near_copies if data.groups is None else data.groups
@@ -286,11 +264,9 @@ class FittedTables(FittedFunction):
             positions = given.used[ids]
             n_independent = max(1, round(len(ids) * len(rows) / len(given)))
         scores = self.function.scores(latent @ self._mixing.T + self._origin)
-        held = Y[positions], capped(w[positions]), n_independent, positions
-        self.held_out, self.is_validation = (
-            Observations(scores, *held),
-            np.ones(len(positions), bool),
-        )
+        Y, w = Y[positions], capped(w[positions])
+        self.held_out = Observations(scores, Y, w, n_independent, positions)
+        self.is_validation = np.ones(len(positions), bool)
 
 
 class _Sources(NamedTuple):
@@ -303,7 +279,7 @@ class _Sources(NamedTuple):
     ids: Array
 
 
-def _on_all_rows(learner: Learner, rows: Rows, n_rows: int) -> Learner:
+def _on_all_rows(learner: TermLearner, rows: ChunkedRows, n_rows: int) -> TermLearner:
     """With one more step for the variances, which more rows may show to be larger."""
     learner.measure_curvature(learner.variances, has_diagonal=True)
     whole = learner.on_rows(rows, n_rows)
@@ -312,30 +288,12 @@ def _on_all_rows(learner: Learner, rows: Rows, n_rows: int) -> Learner:
     return whole
 
 
-def _purify(axes: list[tuple[Axis, ...]], tables: list[Array], counts: list[Array]) -> None:
-    """Move what a pair has of one column, on average over the rows, to that column's own table.
-
-    The fit's bases leave none of that, but over the rows' weights.
-    """
-    own = {each[0].name: j for j, each in enumerate(axes) if len(each) == 1}
-    for pair, table, count in zip(axes, tables, counts, strict=True):
-        for side, axis in enumerate(pair if len(pair) == 2 else ()):
-            lines, main = np.moveaxis(table, side + 1, 0), own[axis.name]
-            means = lines @ count.sum(axis=side) / count.sum()
-            lines -= means[..., None]
-            tables[main][..., 0] += onto(axes[main][0], means, axis).T
-
-
 def _are_draws(Z: Array, Y: Array, w: Array) -> bool:
     """Whether weights and copies are separate draws, as where equal rows differ in class."""
     if (w % 1).any() or (w == 1).all():
         return False
     keys = hash_rows(Z, 0)
     return len(np.unique(keys)) < len(np.unique(keys + winning_codes(Y).astype(np.uint64)))
-
-
-def _count_rows(layout: Layout, rows: Rows) -> list[Array]:
-    return layout.split(rows.reduce(layout.axes, partial(objective.row_counts, layout)))
 
 
 def _sample(share: float, seed: int, number: int, batch: Batch) -> list[tuple[int, Array, Batch]]:

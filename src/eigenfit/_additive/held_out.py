@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from eigenfit._additive.learning import Learner
+from eigenfit._additive.learning import TermLearner
 from eigenfit._additive.rows import Chunk, RowsInMemory
 from eigenfit._backends.base import blocks
-from eigenfit._common import Array
+from eigenfit._common import Array, sum_by_label
 from eigenfit._data.splits import Folds
+from eigenfit._solvers.validation import require_training_rows
 
 _HELD_OUT_ROWS, _WORK = (4000, 20_000), 4e9
 _HIGHEST_LEVERAGE = 0.995
@@ -18,23 +19,24 @@ _TESTED_SHARE, _MOST_WIDENINGS = 0.2, 4
 
 
 def leave_one_out(
-    learner: Learner, rows: RowsInMemory, copies: Array | None, seed: int
+    learner: TermLearner, rows: RowsInMemory, copies: Array | None, seed: int
 ) -> tuple[Array, Array]:
     """Some rows' ids and latent values (n, k), after one Newton step that takes each row out.
 
     Rows with the same label in `copies` are taken out together, as if their columns were equal.
     """
     labels = np.arange(len(rows)) if copies is None else np.unique(copies, False, True)[1]
-    most = np.clip(_WORK / len(learner.system.members) ** 2, *_HELD_OUT_ROWS)
+    most = np.clip(_WORK / len(learner.covariance.members) ** 2, *_HELD_OUT_ROWS)
     is_chosen = np.random.default_rng(seed).random(labels.max() + 1) < most / len(rows)
     ids = np.flatnonzero(is_chosen[labels] if is_chosen.any() else labels == 0)
-    found = rows.take(ids).reduce(learner.design.layout.axes, partial(_linearized, learner))
+    by_chunk = rows.take(ids).reduce(learner.design.layout.axes, partial(_linearized, learner))
     order, latent, slope, hessian, covariance, outside = map(
-        np.concatenate, zip(*found, strict=True)
+        np.concatenate, zip(*by_chunk, strict=True)
     )
     ids = ids[order]
     if copies is not None:
-        slope, hessian = (_of_copies(each, labels[ids]) for each in (slope, hessian))
+        of_rows = labels[ids]
+        slope, hessian = (sum_by_label(of_rows, each)[of_rows] for each in (slope, hessian))
     identity = np.eye(latent.shape[1])
     leverages = covariance @ hessian
     leverages *= np.minimum(_HIGHEST_LEVERAGE / _largest_eigenvalue(leverages), 1)[:, None, None]
@@ -50,43 +52,36 @@ def _largest_eigenvalue(matrices: Array) -> Array:
     return largest
 
 
-def _of_copies(values: Array, labels: Array) -> Array:
-    labels = np.unique(labels, False, True)[1]
-    totals = np.zeros((labels.max() + 1, *values.shape[1:]))
-    np.add.at(totals, labels, values)
-    return totals[labels]
-
-
-def _linearized(learner: Learner, chunk: Chunk) -> list[tuple[Array, ...]]:
+def _linearized(learner: TermLearner, chunk: Chunk) -> list[tuple[Array, ...]]:
     """Each row's id, latent values, slope, curvature, and variance in and outside the core."""
-    design, system, k = learner.design, learner.system, len(learner.coef)
-    # A row's curvature must be the one that went into the system, or its leverage could pass 1.
-    fitted, near = (
+    design, posterior, k = learner.design, learner.covariance, len(learner.coef)
+    # A row's curvature must be the one that went into the covariance, or its leverage could pass 1.
+    fitted, measured = (
         learner.model.at(chunk, design.layout, design.expand(coef))
         for coef in (learner.coef, learner.measured_at)
     )
-    hessian = near.curvature[..., None] * np.eye(k)
-    if near.shares is not None:
-        hessian -= near.shares[..., None] * near.shares[:, None]
-    core = learner.core_of(system.members)
-    root, covariance = system.root.astype(core.dtype), np.empty(hessian.shape)
+    hessian = measured.curvature[..., None] * np.eye(k)
+    if measured.shares is not None:
+        hessian -= measured.shares[..., None] * measured.shares[:, None]
+    core = learner.core_of(posterior.members)
+    root, covariance = posterior.root.astype(core.dtype), np.empty(hessian.shape)
     for part in blocks(len(chunk.w), 1 + 2**21 // (k * len(root))):
         F = core.features(chunk.positions[:, part], core.dtype).T
         whitened = np.stack([F[:, output] @ root[:, output].T for output in core.outputs], axis=1)
         covariance[part] = np.einsum("nar,nbr->nab", whitened, whitened)
-    cells = design.expand(system.outside_variances, squared=True)
+    cells = design.expand(posterior.outside_variances, squared=True)
     outside = design.layout.values(chunk.positions, cells).T
     return [(chunk.ids, fitted.latent, fitted.slope, hessian, covariance, outside)]
 
 
-def _outer_shares(learner: Learner) -> Array:
+def _outer_shares(learner: TermLearner) -> Array:
     """Of each term's (k, n_terms) degrees of freedom, where many lie outside the core."""
-    is_outside = learner.system.outside_variances > 0
+    is_outside = learner.covariance.outside_variances > 0
     outer, whole = (learner.term_totals(learner.freedom * each) for each in (is_outside, 1))
     return np.where(outer > _FEWEST_OUTER, outer / np.maximum(whole, 1e-9), 0)
 
 
-def one_split(learner: Learner, labels: Array | None, seed: int) -> Array | None:
+def one_split(learner: TermLearner, labels: Array | None, seed: int) -> Array | None:
     """Which rows to test, if too much lies outside the core to trust the evidence and leverages.
 
     Rows of one label stay together.
@@ -99,7 +94,7 @@ def one_split(learner: Learner, labels: Array | None, seed: int) -> Array | None
     return is_test if 0 < is_test.sum() < len(units) / 2 else None
 
 
-def widen_outer_terms(learner: Learner, rows: RowsInMemory, is_test: Array) -> None:
+def widen_outer_terms(learner: TermLearner, rows: RowsInMemory, is_test: Array) -> None:
     """Raise the variances of terms that lie outside the core, while the tested rows gain.
 
     There the evidence takes each coefficient for independent, which makes it shrink too much.
@@ -118,7 +113,7 @@ def widen_outer_terms(learner: Learner, rows: RowsInMemory, is_test: Array) -> N
 
 
 def by_folds(
-    rows: RowsInMemory, folds: Folds, fit: Callable[[RowsInMemory], Learner]
+    rows: RowsInMemory, folds: Folds, fit: Callable[[RowsInMemory], TermLearner]
 ) -> tuple[Array, Array]:
     """The ids and latent values of the tested rows."""
     all_ids = np.arange(len(rows))
@@ -126,8 +121,7 @@ def by_folds(
     for split in folds.splits:
         counts = split.train_counts(all_ids)
         train, test = np.flatnonzero(counts), np.flatnonzero(split.test_counts(all_ids))
-        if not len(train):
-            raise ValueError("cv has a split without a training row of positive weight.")
+        require_training_rows(len(train))
         fold = fit(rows.take(train, counts[train]))
         layout = fold.design.layout
         values = partial(_values, layout.values, fold.design.expand(fold.coef))

@@ -15,13 +15,14 @@ import numpy as np
 from scipy import sparse
 
 from eigenfit._additive import objective
+from eigenfit._additive.covariance import Covariance, Curvature
 from eigenfit._additive.design import Design
 from eigenfit._additive.objective import Core, RowModel, Sums
 from eigenfit._additive.priors import INTERCEPT, SINGLE_KINDS, TermPrior
-from eigenfit._additive.rows import Rows
-from eigenfit._additive.system import Curvature, System, maximise
+from eigenfit._additive.rows import ChunkedRows
 from eigenfit._backends import Backend
 from eigenfit._common import EPS, Array, largest
+from eigenfit._inference import lbfgs
 from eigenfit._inference.likelihoods.poisson import Poisson
 
 #: The log variance of a component that has been dropped.
@@ -31,7 +32,7 @@ _LOG_VARIANCES = -25.0, 8.0
 _SPREAD, _MINOR_SPREAD = 1.0, 0.8  # of the log variances of one kind
 _LONGEST_STEP = 2.0
 _USUAL_COUNT = 0.6
-_INERTIA = 3.0  # of the mean of a kind
+_INERTIA = 3.0  # It is added to the information about the mean of a kind, to damp its steps.
 #: A coefficient can join the core if its prior variance times its curvature exceeds this.
 _WEAKEST_MEMBER = 0.03
 _CORE_SIZES, _CORE_WORK = (400, 1200), 2e10
@@ -42,22 +43,22 @@ _CLEAR_OVERDISPERSION = 1.25
 _DOUBT, _DOUBT_OF_SINGLES = 0.1, 8.0
 
 
-class Learner:
+class TermLearner:
     """The state of a fit: terms, their variances and coefficients, and the noise.
 
     Attributes
     ----------
     log_variances : ndarray of shape (k, n_components)
     coef : ndarray of shape (k, n_coefficients)
-    system : System
+    covariance : Covariance
         For the last step's variances.
     """
 
     curvature: Curvature
-    system: System
+    covariance: Covariance
 
     def __init__(
-        self, rows: Rows, n_rows: int, model: RowModel, level: Array, backend: Backend
+        self, rows: ChunkedRows, n_rows: int, model: RowModel, level: Array, backend: Backend
     ) -> None:
         self.rows, self.n_rows, self.model, self.backend = rows, n_rows, model, backend
         self.terms: list[TermPrior] = [INTERCEPT]
@@ -90,7 +91,7 @@ class Learner:
         """Sums (k, n_terms) of values (k, n_coefficients)."""
         return np.add.reduceat(of_coefficients, self.design.starts, axis=1)
 
-    def on_rows(self, rows: Rows, n_rows: int) -> Self:
+    def on_rows(self, rows: ChunkedRows, n_rows: int) -> Self:
         """A learner of other rows that starts from this one's state."""
         other = copy(self)
         other.rows, other.n_rows, other._last = rows, n_rows, None
@@ -119,11 +120,11 @@ class Learner:
             self._last = coef, self.model, Sums(*total)
         return self._last[2]
 
-    def log_posterior(self, variances: Array, coef: Array) -> tuple[float, Array]:
-        """Up to a constant, and its gradient."""
-        sums, pull = self.sums_at(coef), coef / variances
-        value = sums.log_density - float(np.vdot(pull, coef)) / 2
-        return value, self.design.contract(sums.gradient) - pull
+    def loss(self, variances: Array, coef: Array) -> tuple[float, Array]:
+        """Minus the log posterior, up to a constant, and its gradient."""
+        sums, of_prior = self.sums_at(coef), coef / variances
+        value = float(np.vdot(of_prior, coef)) / 2 - sums.log_density
+        return value, of_prior - self.design.contract(sums.gradient)
 
     def core_of(self, members: Array) -> Core:
         k, size = self.coef.shape
@@ -157,12 +158,12 @@ class Learner:
     def solve(self, most_steps: int, tolerance: float) -> None:
         """Move to the most probable coefficients under the present variances."""
         variances = self.variances
-        self.system = System(self.curvature, variances, self.backend)
-        log_posterior = partial(self.log_posterior, variances)
-        self.coef = maximise(log_posterior, self.coef, self.system, most_steps, tolerance)
-        self.freedom = np.clip(1 - self.system.variances / variances, 0, 1)
+        self.covariance = Covariance(self.curvature, variances, self.backend)
+        loss = partial(self.loss, variances)
+        self.coef = lbfgs.descend(loss, self.coef, self.covariance.times, most_steps, tolerance)
+        self.freedom = np.clip(1 - self.covariance.variances / variances, 0, 1)
         # Outside the core that difference could be lost to rounding.
-        outside = self.system.outside_variances
+        outside = self.covariance.outside_variances
         self.freedom = np.where(outside > 0, outside * self.curvature.diagonal, self.freedom)
 
     def learn(self, n_steps: int, measured: tuple[int, ...]) -> None:
@@ -181,7 +182,8 @@ class Learner:
         observed = sizes * self._component_totals((self.coef / variances) ** 2)
         expected = sizes * self._component_totals(self.freedom / variances) + 1e-300
         information = sizes * self._component_totals(self.freedom**2 / variances)
-        # A fraction of a coefficient of its kind's usual size keeps a rare class from certainty.
+        # Each component is credited with a fraction of one coefficient of its kind's usual size.
+        # Otherwise the few rows of a rare class could set a variance to an extreme.
         usual: Array = np.bincount(self._kinds, (sizes * observed).sum(axis=0))[self._kinds]
         usual = usual / np.bincount(self._kinds, expected.sum(axis=0))[self._kinds]
         count = _USUAL_COUNT / (1 + self.curvature.diagonal[:, :1])  # That is the intercept's.
@@ -200,9 +202,10 @@ class Learner:
         scores, damping = (observed - expected) * is_free, information + precisions
         steps = (scores - precisions * offsets) / damping
         # The mean of a kind moves too, or many weak components would hold each other in place.
-        pulls = np.bincount(self._kinds, (precisions * steps * is_free).sum(axis=0))
-        holds = np.bincount(self._kinds, (precisions * information / damping * is_free).sum(axis=0))
-        shifts = np.clip(pulls / (holds + _INERTIA), -1, 1)[self._kinds]
+        kind_scores = np.bincount(self._kinds, (precisions * steps * is_free).sum(axis=0))
+        on_mean = precisions * information / damping * is_free
+        kind_information = np.bincount(self._kinds, on_mean.sum(axis=0))
+        shifts = np.clip(kind_scores / (kind_information + _INERTIA), -1, 1)[self._kinds]
         steps = np.clip(steps + shifts * precisions / damping, -_LONGEST_STEP, _LONGEST_STEP)
         # A step that reverses the last one has overshot, as happens where classes are separable.
         last_steps, paces = self._momentum
@@ -213,12 +216,12 @@ class Learner:
         self.log_variances = np.where(is_free, moved, self.log_variances)
 
     def update_noise(self) -> None:
-        """So that the slopes vary as much as the curvature says, which also suits any weights."""
+        """Set the noise so that the slopes' variance equals their curvature, under any weights."""
         model, sums = self.model, self.sums_at(self.coef)
         likelihood, noise, group_variance = model.likelihood, model.noise, model.group_variance
         freedom = self.freedom.sum(axis=1)
         if self._overlap is not None:
-            root, outputs = self.system.root, self.system.members // self.coef.shape[1]
+            root, outputs = self.covariance.root, self.covariance.members // self.coef.shape[1]
             overlap = self._overlap + np.tril(self._overlap, -1).T
             taken = np.bincount(outputs, np.einsum("ij,ij->j", root @ overlap, root), len(noise))
             of_groups = np.maximum(sums.group_freedom - taken / group_variance, 1e-3)
@@ -246,7 +249,7 @@ class Learner:
 
     def gains(self) -> Array:
         """What each term (k, n_terms) adds to the log evidence, by Savage and Dickey's ratio."""
-        shrunk = self.system.variances
+        shrunk = self.covariance.variances
         return self.term_totals(self.coef**2 / shrunk + np.log1p(-self.freedom * (1 - EPS))) / 2
 
     def drop(self, is_dropped: Array) -> None:

@@ -14,9 +14,9 @@ from scipy import linalg
 from scipy.optimize import nnls
 
 from eigenfit._additive.axes import Axis, onto
-from eigenfit._additive.learning import Learner
-from eigenfit._additive.system import line_search
+from eigenfit._additive.learning import TermLearner
 from eigenfit._common import Array
+from eigenfit._inference.backtracking import backtrack
 
 _MOST_STEPS, _MOST_ROUNDS, _MOST_WORK = 8, 30, 2e9
 _LEAST_RISE = 0.05  # of the log posterior, for a further step
@@ -54,28 +54,27 @@ def constraints_of(terms: Sequence[Sequence[Axis]], signs: Mapping[int, int]) ->
     ]
 
 
-def constrain(learner: Learner, signs: Mapping[int, int], most_steps: int = _MOST_STEPS) -> None:
+def constrain(
+    learner: TermLearner, signs: Mapping[int, int], most_steps: int = _MOST_STEPS
+) -> None:
     """Move from the learner's solution to the most probable monotone one, by projected steps."""
     constraints = constraints_of([term.axes for term in learner.terms], signs)
     if not constraints:
         return
-    objective, planes = (
-        partial(learner.log_posterior, learner.variances),
-        _Planes(learner, constraints),
-    )
+    loss, planes = partial(learner.loss, learner.variances), _Planes(learner, constraints)
     coef = planes.project(learner.coef)
     if coef is learner.coef:
         return
-    value, gradient = objective(coef)
+    value, gradient = loss(coef)
     for _ in range(most_steps):
         if planes.work > _MOST_WORK:
             break
-        direction = planes.project(coef + learner.system.solve(gradient)) - coef
-        if np.vdot(gradient, direction) < _LEAST_RISE:
+        move = planes.project(coef - learner.covariance.times(gradient)) - coef
+        if -np.vdot(gradient, move) < _LEAST_RISE:
             break
-        if (found := line_search(objective, coef, value, gradient, direction)) is None:
+        if (step := backtrack(loss, coef, value, gradient, move)) is None:
             break
-        coef, value, gradient = found
+        coef, value, gradient = coef + step.move, step.value, step.gradient
     learner.coef = coef
 
 
@@ -85,7 +84,7 @@ class _Planes:
     Where the rows contradict a constraint, very many bind. So the `work` is limited.
     """
 
-    def __init__(self, learner: Learner, constraints: list[Constraint]) -> None:
+    def __init__(self, learner: TermLearner, constraints: list[Constraint]) -> None:
         self._learner, self._constraints, self.work = learner, constraints, 0.0
         self._normals = self._moves = np.empty((0, learner.coef.size))
 
@@ -96,7 +95,7 @@ class _Planes:
             normals = np.array(list(_violated(learner, self._constraints, coef)))
             if not len(normals) or self.work > _MOST_WORK:
                 break
-            moves = learner.system.solve(normals).reshape(len(normals), -1)
+            moves = learner.covariance.times(normals).reshape(len(normals), -1)
             normals = normals.reshape(moves.shape)
             scales = (np.einsum("ij,ij->i", normals, moves)[:, None] + 1e-300) ** -0.5
             is_clear = scales[:, 0] * (normals @ coef.ravel()) < -_TOLERATED
@@ -120,7 +119,7 @@ class _Planes:
         return start + move.reshape(start.shape)
 
 
-def _violated(learner: Learner, constraints: list[Constraint], coef: Array) -> Iterator[Array]:
+def _violated(learner: TermLearner, constraints: list[Constraint], coef: Array) -> Iterator[Array]:
     """The gradient (k, n_coefficients) of each least rise that is negative."""
     design, axes = learner.design, [term.axes for term in learner.terms]
     all_tables = design.layout.split(design.expand(coef))
@@ -146,11 +145,11 @@ def _violated(learner: Learner, constraints: list[Constraint], coef: Array) -> I
 def repair(terms: Sequence[Sequence[Axis]], tables: list[Array], signs: Mapping[int, int]) -> None:
     """Raise the columns' own tables (k, height, width) in place, until no rise is negative."""
     for constraint in constraints_of(terms, signs):
-        for output, own in enumerate(tables[constraint.main][:, :, 0]):
+        for output, effects in enumerate(tables[constraint.main][:, :, 0]):
             of_output = [table[output] for table in tables]
             rises, *of_pairs = constraint.rises(terms, of_output)
             needed = -sum((each.min(axis=1) for each in of_pairs), np.zeros(len(rises)))
             size = max(np.abs(of_output[term]).max() for term, _ in [(0, 0), *constraint.pairs])
             needed = np.maximum(needed, 0) + _MARGIN * size * bool(of_pairs)
             steps = constraint.sign * np.maximum(rises[:, 0], needed)
-            own[: len(steps) + 1] = np.cumsum(np.append(own[0], steps))
+            effects[: len(steps) + 1] = np.cumsum(np.append(effects[0], steps))

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from eigenfit._additive.axes import Layout
-from eigenfit._additive.design import Features
+from eigenfit._additive.design import BasisFunctions
 from eigenfit._additive.rows import Chunk
 from eigenfit._backends import lapack
 from eigenfit._backends.base import blocks
@@ -111,19 +111,19 @@ class Sums(NamedTuple):
 
 
 def sums(model: RowModel, layout: Layout, cells: Array, chunk: Chunk) -> Sums:
-    near = model.at(chunk, layout, cells)
+    at_rows = model.at(chunk, layout, cells)
     squares = freedom = np.zeros(len(cells))
-    if near.group_effects is not None:
-        curvature = group_totals(chunk, near.curvature)
-        squares = (near.group_effects**2).sum(axis=0)
+    if at_rows.group_effects is not None:
+        curvature = group_totals(chunk, at_rows.curvature)
+        squares = (at_rows.group_effects**2).sum(axis=0)
         freedom = (curvature / model.precision(curvature)).sum(axis=0)
     return Sums(
         n_rows=len(chunk.w),
-        log_density=near.log_density,
-        gradient=layout.totals(chunk.positions, near.slope.T),
-        squared_slopes=(near.slope**2).sum(axis=0),
-        curvature=near.curvature.sum(axis=0),
-        squared_curvature=(near.curvature**2).sum(axis=0),
+        log_density=at_rows.log_density,
+        gradient=layout.totals(chunk.positions, at_rows.slope.T),
+        squared_slopes=(at_rows.slope**2).sum(axis=0),
+        curvature=at_rows.curvature.sum(axis=0),
+        squared_curvature=(at_rows.curvature**2).sum(axis=0),
         squared_effects=squares,
         group_freedom=freedom,
     )
@@ -149,7 +149,7 @@ class Core:
 
     members: Array
     outputs: list[slice]
-    features: Features
+    features: BasisFunctions
     dtype: Any
 
 
@@ -161,17 +161,17 @@ def gram(
     One is the negated Hessian. The other, for groups, says how much of their effects the core could
     take over: the sum of the outer products of each effect's derivatives in the coefficients.
     """
-    near, size, real = model.at(chunk, layout, cells), len(core.members), core.dtype
+    at_rows, size, real = model.at(chunk, layout, cells), len(core.members), core.dtype
     hessian, coupling = np.zeros((size, size), real), np.zeros((size, size), real)
-    roots, groups = np.sqrt(np.maximum(near.curvature, 1e-20)).T.astype(real), chunk.groups
+    roots, groups = np.sqrt(np.maximum(at_rows.curvature, 1e-20)).T.astype(real), chunk.groups
     by_group = None if groups is None else np.zeros((groups[-1] + 1, size))
     for part in blocks(len(chunk.w), GRAM_ROWS):
         F = core.features(chunk.positions[:, part], real)
         for output, root in zip(core.outputs, roots[:, part], strict=True):
             F[output] *= root
             hessian[output, output] += F[output] @ F[output].T
-        if near.shares is not None:
-            shares = np.maximum(near.shares[part].T, 1e-20) / roots[:, part]
+        if at_rows.shares is not None:
+            shares = np.maximum(at_rows.shares[part].T, 1e-20) / roots[:, part]
             for output, share in zip(core.outputs, shares.astype(real), strict=True):
                 F[output] *= share
             coupling += F @ F.T
@@ -180,11 +180,11 @@ def gram(
             for output, root in zip(core.outputs, roots[:, part], strict=True):
                 members = sparse.csr_matrix((root, (local, np.arange(len(local)))))
                 by_group[first : first + local[-1] + 1, output] += members @ F[output].T
-    diagonal, whole = layout.totals(chunk.positions, near.diagonal.T), hessian.astype(np.float64)
+    diagonal, whole = layout.totals(chunk.positions, at_rows.diagonal.T), hessian.astype(np.float64)
     if by_group is None:
-        return diagonal, whole if near.shares is None else whole - coupling, None
+        return diagonal, whole if at_rows.shares is None else whole - coupling, None
     overlap = np.zeros((size, size))
-    precisions = model.precision(group_totals(chunk, near.curvature))
+    precisions = model.precision(group_totals(chunk, at_rows.curvature))
     for output, precision in zip(core.outputs, precisions.T, strict=True):
         scaled = by_group[:, output] / np.sqrt(precision)[:, None]
         whole[output, output] -= scaled.T @ scaled

@@ -125,9 +125,11 @@ def pairs_of(
 
     def find(column: Any) -> int:
         if not (isinstance(column, str) and column in positions):
-            found = encoder.columns[find_column(encoder, column, name)]
-            if (column := found.name) not in positions:
-                raise ValueError(f"{name} names {column!r}, which can be in no pair ({found.use}).")
+            encoded = encoder.columns[find_column(encoder, column, name)]
+            if (column := encoded.name) not in positions:
+                raise ValueError(
+                    f"{name} names {column!r}, which can be in no pair ({encoded.use})."
+                )
         return positions[column]
 
     pairs: dict[frozenset[int], tuple[int, int]] = {}

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eigenfit._additive.axes import Axis, Layout
-from eigenfit._additive.design import Design, Features
-from eigenfit._additive.learning import Learner
+from eigenfit._additive.axes import Layout
+from eigenfit._additive.design import BasisFunctions, Design, TermBases
+from eigenfit._additive.learning import TermLearner
 from eigenfit._additive.objective import GRAM_ROWS, RowModel
-from eigenfit._additive.priors import Basis, pair_spectra
+from eigenfit._additive.priors import AxisBasis, pair_spectra
 from eigenfit._additive.rows import Chunk
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
@@ -28,19 +28,14 @@ class Candidate(NamedTuple):
     log_variances: Array
 
 
-class _Screened(NamedTuple):
-    axes: tuple[Axis, ...]
-    bases: tuple[Array, ...]
-
-
-def rank_pairs(learner: Learner, bases: list[Basis]) -> list[Candidate]:
+def rank_pairs(learner: TermLearner, bases: list[AxisBasis]) -> list[Candidate]:
     """All pairs of these bases, by decreasing gain in log evidence.
 
     Only each basis's smoothest functions count, and their products are taken for independent.
     """
     bases, q = [basis.leading(_SCREENED_FUNCTIONS) for basis in bases], _SCREENED_FUNCTIONS
     padded = [np.pad(b.functions, ((0, 0), (0, q - len(b.frequencies)))) for b in bases]
-    screened = [_Screened((b.axis,), (f,)) for b, f in zip(bases, padded, strict=True)]
+    screened = [TermBases((b.axis,), (f,)) for b, f in zip(bases, padded, strict=True)]
     # The fit's own terms come first, so that the positions serve its layout too.
     design, known = Design([*learner.terms, *screened]), learner.design
     features = design.features(np.arange(known.size, design.size))
@@ -76,14 +71,17 @@ def rank_pairs(learner: Learner, bases: list[Basis]) -> list[Candidate]:
 
 
 def _products(
-    model: RowModel, layout: Layout, cells: Array, features: Features, chunk: Chunk
+    model: RowModel, layout: Layout, cells: Array, features: BasisFunctions, chunk: Chunk
 ) -> tuple[Array, Array]:
     """The slope (k, n_features, n_features) in each product of two features, and its variance."""
-    near = model.at(chunk, layout, cells)
+    at_rows = model.at(chunk, layout, cells)
     real = np.float64 if len(chunk.w) < GRAM_ROWS else np.float32
     scores, variances = np.zeros((2, len(cells), len(features), len(features)))
     # Where a row's slope is larger than its curvature allows, it would pass for evidence.
-    slopes, sizes = near.slope.T.astype(real), ((near.diagonal + near.slope**2) / 2).T.astype(real)
+    slopes, sizes = (
+        at_rows.slope.T.astype(real),
+        ((at_rows.diagonal + at_rows.slope**2) / 2).T.astype(real),
+    )
     for part in blocks(len(chunk.w), GRAM_ROWS):
         F = features(chunk.positions[:, part], real)
         for j in range(len(cells)):

@@ -7,23 +7,21 @@ a little further from zero than its estimate.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from scipy.special import ndtri
 
-from eigenfit._additive.axes import Axis
-from eigenfit._additive.design import Design
+from eigenfit._additive.axes import locate_rows
+from eigenfit._additive.covariance import Covariance, Curvature
+from eigenfit._additive.design import Design, TermBases
 from eigenfit._additive.function import Term
-from eigenfit._additive.system import Curvature, System
 from eigenfit._backends import get_backend
+from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._state import POSITIVE, Floats, Sizes, Stored, require
 
-
-class Bases(NamedTuple):
-    axes: list[Axis]
-    bases: list[Array | None]
+_MOST_SPECTRUM_SIZE = 10_000
 
 
 @dataclass(eq=False)
@@ -33,10 +31,10 @@ class CoefficientPosterior(Stored):
     Attributes
     ----------
     bases : list
-        Each term's, as in `TermPrior`.
+        Each term's, as in `TermBases`.
     variances, band_variances : ndarray of shape (k, n_coefficients)
         The prior of the fit, and that of the intervals.
-    pull : ndarray of shape (k, n_coefficients)
+    band_gradient : ndarray of shape (k, n_coefficients)
         The gradient of the log posterior under the latter, at the unconstrained fit.
     mixing : ndarray of shape (k, k)
         From the latent functions to the function's effects, which have the units of the link.
@@ -48,7 +46,7 @@ class CoefficientPosterior(Stored):
     curvature: Curvature
     variances: Annotated[Array, Floats("k", "n_coefficients"), POSITIVE]
     band_variances: Annotated[Array, Floats("k", "n_coefficients"), POSITIVE]
-    pull: Annotated[Array, Floats("k", "n_coefficients")]
+    band_gradient: Annotated[Array, Floats("k", "n_coefficients")]
     mixing: Annotated[Array, Floats("k", "k")]
     norm: float
 
@@ -66,29 +64,29 @@ class CoefficientPosterior(Stored):
 
     def design(self, terms: list[Term]) -> Design:
         parts = zip(terms, self.bases, strict=True)
-        return Design([Bases([], []), *(Bases(term.axes, bases) for term, bases in parts)])
+        return Design([TermBases([], []), *(TermBases(term.axes, bases) for term, bases in parts)])
 
     @cached_property
-    def _system(self) -> System:
+    def _covariance(self) -> Covariance:
         with (backend := get_backend("cpu", 1)).running():
-            return System(self.curvature, self.band_variances, backend)
+            return Covariance(self.curvature, self.band_variances, backend)
 
     @cached_property
     def _shift(self) -> Array:
         """From the fit's coefficients to the mean under the intervals' prior."""
-        return self._system.solve(self.pull)
+        return self._covariance.times(self.band_gradient)
 
     def spreads(self, terms: list[Term], positions: list[int]) -> list[tuple[Array, Array]]:
         """For some terms, how far (k, height, width) each band's centre is from the effect, and
         its variance.
         """
-        whole, outside = self.design(terms), self._system.outside_variances
+        whole, outside = self.design(terms), self._covariance.outside_variances
         return [self._spread(terms[j], j, whole, outside) for j in positions]
 
     def _spread(
         self, term: Term, position: int, whole: Design, outside: Array
     ) -> tuple[Array, Array]:
-        system, design = self._system, Design([Bases(term.axes, self.bases[position])])
+        covariance, design = self._covariance, Design([TermBases(term.axes, self.bases[position])])
         start, stop = whole.starts[position + 1], whole.ends[position + 1]
         shares = (term.rows / (term.rows.sum() or 1)).reshape(1, -1)
 
@@ -100,9 +98,9 @@ class CoefficientPosterior(Stored):
         outside, means = outside[:, start:stop], design.contract(shares)
         variances = design.expand(outside, squared=True) - 2 * design.expand(outside * means)
         variances = self.mixing**2 @ (variances + outside @ means.T**2)
-        outputs, places = np.divmod(system.members, whole.size)
+        outputs, places = np.divmod(covariance.members, whole.size)
         is_own = (start <= places) & (places < stop)
-        factor = np.linalg.qr(system.root[:, is_own], "r")
+        factor = np.linalg.qr(covariance.root[:, is_own], "r")
         for j, weights in enumerate(self.mixing):
             coef = np.zeros((design.size, len(factor)))
             np.add.at(coef, places[is_own] - start, (factor * weights[outputs[is_own]]).T)
@@ -113,19 +111,36 @@ class CoefficientPosterior(Stored):
     def interval(self, estimates: Array, gradients: Array, coverage: float) -> tuple[Array, Array]:
         """For estimates (m,) with gradients (m, k, n_coefficients) in the effects' coefficients."""
         gradients = self.mixing.T @ gradients
-        variances = (gradients * self._system.solve(gradients)).sum(axis=(1, 2))
+        variances = (gradients * self._covariance.times(gradients)).sum(axis=(1, 2))
         shifts = (gradients * self._shift).sum(axis=(1, 2))
         # A bias from smoothing does not average out here, and the shift shows how large it may be.
         return interval_ends(estimates, shifts, variances + shifts**2, coverage)
+
+    def kernel_eigenvalues(self, terms: list[Term], Z: Array) -> Array:
+        """Those of the prior covariance of the effects' sum at n encoded rows, over n."""
+        design, variances = self.design(terms), self.variances[0]
+        chosen = 1 + np.flatnonzero(variances[1:] > 1e-20)
+        if min(len(Z), len(chosen)) > _MOST_SPECTRUM_SIZE:
+            raise ValueError(
+                f"This spectrum can be had on up to {_MOST_SPECTRUM_SIZE:,} rows. Pass fewer."
+            )
+        deviations = self.mixing[0, 0] * np.sqrt(variances)[:, None]
+
+        def features(which: Array, rows: Array) -> Array:
+            return deviations[which] * design.features(which)(locate_rows(design.layout.axes, rows))
+
+        if len(chosen) < len(Z):
+            parts = (features(chosen, Z[part]) for part in blocks(len(Z), 1024))
+        else:
+            parts = (features(chosen[part], Z).T for part in blocks(len(chosen), 1024))
+        return np.maximum(np.linalg.eigvalsh(sum(F @ F.T for F in parts)) / len(Z), 0)
 
     @cached_property
     def strengths(self) -> Array:
         """The prior variances over the noise, along the directions that the rows tell apart."""
         curvature, size = self.curvature, self.variances.shape[1]
-        roots, is_effect = (
-            np.sqrt(self.variances.ravel()[curvature.members]),
-            curvature.members % size > 0,
-        )
+        roots = np.sqrt(self.variances.ravel()[curvature.members])
+        is_effect = curvature.members % size > 0
         matrix = roots[:, None] * curvature.matrix * roots
         mixed, of_intercepts = matrix[is_effect][:, ~is_effect], matrix[~is_effect][:, ~is_effect]
         matrix = matrix[is_effect][:, is_effect]

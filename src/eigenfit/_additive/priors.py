@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eigenfit._additive.axes import Axis
+from eigenfit._additive.design import TermBases
 from eigenfit._additive.knots import Variable
 from eigenfit._common import Array
 
@@ -22,26 +23,20 @@ _GAP_FREQUENCY = 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class TermPrior:
+class TermPrior(TermBases):
     """
     Attributes
     ----------
-    axes : tuple of Axis
-        None of them for the intercept.
-    bases : tuple of ndarray or None
-        For each axis, functions (size, n_functions) at its cells. None is one for each cell.
     kinds : tuple of str
         Of the components. Those of one kind are expected to be of about one size.
     spectra : ndarray of shape (n_components, n_coefficients)
     """
 
-    axes: tuple[Axis, ...]
-    bases: tuple[Array | None, ...]
     kinds: tuple[str, ...]
     spectra: Array
 
 
-class Basis(NamedTuple):
+class AxisBasis(NamedTuple):
     """Centred functions (size, n) of one axis, their frequencies, and their variances over rows."""
 
     axis: Axis
@@ -49,9 +44,9 @@ class Basis(NamedTuple):
     frequencies: Array
     variances: Array
 
-    def leading(self, count: int) -> "Basis":
+    def leading(self, count: int) -> "AxisBasis":
         kept = np.argsort(self.frequencies, kind="stable")[:count]
-        return Basis(
+        return AxisBasis(
             self.axis, self.functions[:, kept], self.frequencies[kept], self.variances[kept]
         )
 
@@ -59,7 +54,7 @@ class Basis(NamedTuple):
 INTERCEPT = TermPrior((), (), ("intercept",), np.ones((1, 1)))
 
 
-def basis_of(variable: Variable) -> Basis:
+def basis_of(variable: Variable) -> AxisBasis:
     axis, shares = variable.axis, variable.rows / variable.rows.sum()
     m = axis.n_ordered
     waves, frequencies = _waves(variable) if m > 1 else (np.zeros((m, 0)), np.zeros(0))
@@ -70,7 +65,7 @@ def basis_of(variable: Variable) -> Basis:
     functions[others, waves.shape[1] + np.arange(len(others))] = 1
     functions -= shares @ functions
     frequencies = np.append(frequencies, np.full(len(others), _GAP_FREQUENCY if m else 1.0))
-    return Basis(axis, functions, frequencies, shares @ functions**2)
+    return AxisBasis(axis, functions, frequencies, shares @ functions**2)
 
 
 def _waves(variable: Variable) -> tuple[Array, Array]:
@@ -150,7 +145,7 @@ def pair_spectra(
     }
 
 
-def pair_prior(first: Basis, second: Basis) -> TermPrior:
+def pair_prior(first: AxisBasis, second: AxisBasis) -> TermPrior:
     spectra = pair_spectra(first.frequencies, first.variances, second.frequencies, second.variances)
     matrix = np.array([each.ravel() for each in spectra.values()])
     bases = first.functions, second.functions

@@ -92,6 +92,6 @@ class AdditiveFit(TableFit):
 
 def _is_clearly_worse(ours: Observations, rival: Observations) -> bool:
     """In squared error, on the rows that both have held out."""
-    _, own, theirs = np.intersect1d(ours.positions, rival.positions, return_indices=True)
-    misses = (ours.Y - ours.predictions)[own, 0], (rival.Y - rival.predictions)[theirs, 0]
-    return excess_error(*misses, ours.w[own]) > 1
+    _, in_ours, in_rival = np.intersect1d(ours.positions, rival.positions, return_indices=True)
+    misses = (ours.Y - ours.predictions)[in_ours, 0], (rival.Y - rival.predictions)[in_rival, 0]
+    return excess_error(*misses, ours.w[in_ours]) > 1

@@ -34,7 +34,7 @@ class Chunk:
     groups: Array | None
 
 
-class Rows(ABC):
+class ChunkedRows(ABC):
     has_groups: bool
 
     @abstractmethod
@@ -42,7 +42,7 @@ class Rows(ABC):
         """The sum of a picklable function over the chunks, with their positions on these axes."""
 
 
-class RowsInMemory(Rows):
+class RowsInMemory(ChunkedRows):
     """Encoded rows Z, or those at `used`. No chunk divides a group."""
 
     def __init__(
@@ -93,7 +93,7 @@ Standardise = Callable[[Array, Array], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
-class RowsInBatches(Rows):
+class RowsInBatches(ChunkedRows):
     """Encoded rows that stay where they are. A group has an effect of its own in each batch."""
 
     source: Source

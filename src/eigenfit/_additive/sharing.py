@@ -125,14 +125,14 @@ def _own_axis(axis: Axis, is_shareable: Array, has_tails: bool) -> Axis:
     return replace(axis, knots=knots if len(knots) else np.zeros(1))
 
 
-def _axis_of_pair(axis: Any, own: Any) -> Axis:
+def _axis_of_pair(axis: Any, main: Any) -> Axis:
     """Its cells must be among those of its column's own axis."""
     if isinstance(axis, NumberAxis):
-        nearest = np.abs(axis.knots[:, None] - own.knots).argmin(axis=1)
-        return replace(axis, knots=own.knots[np.unique(nearest)])
+        nearest = np.abs(axis.knots[:, None] - main.knots).argmin(axis=1)
+        return replace(axis, knots=main.knots[np.unique(nearest)])
     if axis.n_ordered:
-        return own
-    is_known = own.positions < own.size - 1
+        return main
+    is_known = main.positions < main.size - 1
     return _with_levels(axis, np.isin(np.arange(axis.size), axis.positions[is_known]), is_known)
 
 

@@ -6,9 +6,16 @@ from functools import cache
 import numpy as np
 
 from eigenfit._additive.knots import Variable
-from eigenfit._additive.learning import Learner
+from eigenfit._additive.learning import TermLearner
 from eigenfit._additive.pairs import rank_pairs
-from eigenfit._additive.priors import INTERCEPT, Basis, TermPrior, basis_of, main_prior, pair_prior
+from eigenfit._additive.priors import (
+    INTERCEPT,
+    AxisBasis,
+    TermPrior,
+    basis_of,
+    main_prior,
+    pair_prior,
+)
 from eigenfit._common import Array
 
 _PAIR_KNOTS, _PAIR_LEVELS = (16, 24), 32
@@ -33,7 +40,7 @@ class Structure:
 
     def __init__(
         self,
-        learner: Learner,
+        learner: TermLearner,
         variables: list[Variable],
         interactions: int | list[tuple[int, int]] | None,
         monotone: set[int],
@@ -72,7 +79,7 @@ class Structure:
     def _set_terms(self, starts: Mapping[TermPrior, Array | float]) -> None:
         self._learner.set_terms([INTERCEPT, *self._mains.values(), *self._pairs.values()], starts)
 
-    def _coarse_basis(self, position: int) -> Basis:
+    def _coarse_basis(self, position: int) -> AxisBasis:
         variable = self._variables[position]
         n_knots = int(np.clip(self._learner.n_rows ** (1 / 3), *_PAIR_KNOTS))
         n_knots = _MONOTONE_PAIR_KNOTS if self._is_monotone[position] else n_knots

@@ -6,14 +6,13 @@ import numpy as np
 
 from eigenfit._additive.objective import RowModel
 from eigenfit._auto.scalings import Classes, Relative, Scaling, Standardised
-from eigenfit._auto.tasks import ClassTask, HeldOutTable, Validation
-from eigenfit._columns import TableEncoder
+from eigenfit._auto.tasks import ClassTask
 from eigenfit._common import Array
 from eigenfit._data.weights import capped_weights
-from eigenfit._estimators.quality import class_scores
+from eigenfit._estimators.training_set import Observations
 from eigenfit._inference.likelihoods import Logistic, Softmax
 from eigenfit._input.targets import Targets, class_shares, winning_codes
-from eigenfit._uncertainty.probabilities import PLAIN_SLOPES, ClassCalibration
+from eigenfit._uncertainty.probabilities import PLAIN_SLOPES
 
 _STARTING_DISPERSION = 0.3
 
@@ -21,16 +20,8 @@ _STARTING_DISPERSION = 0.3
 class LogOddsTask(ClassTask):
     """The scores are log odds and stay so, since a calibration would bend the effects."""
 
-    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> Validation:
-        rows, calibration = held_out.rows, ClassCalibration.with_log_odds(PLAIN_SLOPES)
-        shares = calibration.probabilities(rows.predictions)
-        baseline = 1 - np.bincount(winning_codes(rows.Y), rows.w).max() / rows.w.sum()
-        return Validation(
-            calibration,
-            class_scores(shares, rows.predictions, rows.Y, rows.w),
-            float(baseline),
-            rows,
-        )
+    def _slopes(self, rows: Observations) -> Array:
+        return PLAIN_SLOPES
 
 
 class LogOdds(Classes):

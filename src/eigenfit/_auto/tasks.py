@@ -128,8 +128,12 @@ class ClassTask(TableTask):
     def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> Validation:
         rows = held_out.rows[held_out.is_validation]
         scores, truth, w = rows.predictions, winning_codes(rows.Y), rows.w
-        slopes = fit_slopes(scores, signed_targets(truth, self._n_classes), w, rows.n_independent)
-        calibration = ClassCalibration.with_log_odds(slopes)
+        calibration = ClassCalibration.with_log_odds(self._slopes(rows))
         quality = class_scores(calibration.probabilities(scores), scores, rows.Y, w)
         baseline = float(1 - np.bincount(truth, w).max() / w.sum())
         return Validation(calibration, quality, baseline, rows)
+
+    def _slopes(self, rows: Observations) -> Array:
+        """Those of the calibration, from scores to log odds."""
+        Y = signed_targets(winning_codes(rows.Y), self._n_classes)
+        return fit_slopes(rows.predictions, Y, rows.w, rows.n_independent)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import eigenfit
-from eigenfit._additive.estimators import EffectTables
+from eigenfit._additive.reading import EffectTables
 from eigenfit._additive.tables import FIGURES
 from eigenfit._cli.terminal import note
 from eigenfit._estimators.summary import FitSummary

@@ -6,8 +6,8 @@ from typing import Annotated, Any, NoReturn
 
 import numpy as np
 
-from eigenfit._additive.estimators import EffectTables
 from eigenfit._additive.posterior import FixedBands
+from eigenfit._additive.reading import EffectTables
 from eigenfit._common import Array
 from eigenfit._compress.network import Network
 from eigenfit._compress.plain import PlainRows

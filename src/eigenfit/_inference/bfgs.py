@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenfit._common import Array
+from eigenfit._inference.backtracking import backtrack
 
 # A function from a point to its value and a callable for its gradient. The gradient is lazy because
 # it costs twice as much as the value.
@@ -48,23 +49,15 @@ def descend(
         step /= max(1, np.abs(step * units).max() / _LONGEST_STEP)
         if -gradient @ step < (tolerance if gain_was_small else 1e-12):
             break
-        for _ in range(5):
-            new_value, gradient_of = objective(x + step)
-            if new_value < value + 1e-4 * (slope := gradient @ step):
-                break
-            del gradient_of
-            step *= (
-                np.clip(-slope / (2 * (new_value - value - slope)), 0.15, 0.5)
-                if new_value < np.inf
-                else 0.3
-            )
-        else:
+        if (taken := backtrack(objective, x, value, gradient, step, most_trials=5)) is None:
             break  # Rounding hides any further gain.
+        step, new_value, gradient_of = taken
+        slope = gradient @ step
         n_steps += 1
         gain_was_small = value - new_value < tolerance
         x, value = x + step, new_value
         change = gradient_of() - gradient
-        del gradient_of
+        del gradient_of, taken
         gradient = gradient + change
         if (curvature := step @ change) > 1e-10:
             if inverse_hessian is None:

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-from scipy import sparse
 
 from eigenfit._backends import Backend, DeviceArray
 from eigenfit._backends.base import blocks
-from eigenfit._common import Array
+from eigenfit._common import Array, sum_by_label
 from eigenfit._state import Bounds, Integers, Stored
 
 
@@ -29,8 +28,7 @@ class GroupEffects(Stored):
 
     def totals(self, values: Array) -> Array:
         """The sums (n_groups, k) of values (m, k) over each group."""
-        m = len(self.codes)
-        return sparse.csr_matrix((np.ones(m), (self.codes, np.arange(m)))) @ values
+        return sum_by_label(self.codes, values)
 
     def with_new_rows(self, n: int) -> "GroupEffects":
         """Each further row is a group of its own."""

@@ -14,7 +14,7 @@ _CLASSES = {
     "_additive.estimators": "AdditiveClassifier AdditiveRegressor",
     "_additive.function": "AdditiveFunction Term",
     "_additive.posterior": "CoefficientPosterior FixedBands",
-    "_additive.system": "Curvature",
+    "_additive.covariance": "Curvature",
     "_auto.contrasts": "Contrasts",
     "_auto.dated": "DatedPredictor",
     "_auto.estimators": "AutoClassifier AutoRegressor",

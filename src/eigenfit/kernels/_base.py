@@ -283,6 +283,13 @@ class Wrapper(Kernel):
         viewed = columns if columns is ... else self._view(columns[None])[0]
         return self.kernel._shares(self._view(X), self._view(Z), weights, wanted, viewed)
 
+    def _tiles(self, Z: Array, backend: Backend, dtype: DTypeLike) -> Tiles:
+        tiles = self.kernel._tiles(self._view(Z), backend, dtype)
+        return SumTiles(TermTiles(tiles, views=(self._view,)))
+
+    def _matrix(self, X: Any, Z: Any) -> Array:
+        return self.kernel._matrix(self._view(X), self._view(Z))
+
     def _diagonal(self, X: Array) -> Array:
         return self.kernel._diagonal(self._view(X))
 
@@ -325,15 +332,8 @@ class OnColumns(Wrapper):
     def _rank(self, n_columns: int) -> float:
         return self.kernel._rank(len(np.arange(n_columns)[self.columns]))
 
-    def _tiles(self, Z: Array, backend: Backend, dtype: DTypeLike) -> Tiles:
-        tiles = self.kernel._tiles(self._view(Z), backend, dtype)
-        return SumTiles(TermTiles(tiles, views=(self._view,)))
-
     def _on_sparse(self, X: Any, Z: Any) -> Array:
         return self.kernel._on_sparse(self._view(X), self._view(Z))
-
-    def _matrix(self, X: Any, Z: Any) -> Array:
-        return self.kernel._matrix(self._view(X), self._view(Z))
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return f"{_grouped(self.kernel, Combination)}.on({self.columns!r})"

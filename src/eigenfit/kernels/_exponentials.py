@@ -10,13 +10,11 @@ from math import exp
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 from scipy import linalg
 from scipy.special import ive
 
-from eigenfit._backends import Backend, Tiles
 from eigenfit._common import Array
-from eigenfit.kernels._base import Kernel
+from eigenfit.kernels._numpy import NumpyKernel
 
 _NEGLIGIBLE = 1e-14  # the weight of a harmonic that is left out
 _GAUSSIAN_PAIRS = 6
@@ -145,20 +143,14 @@ def _whole_lags(X: Array, Z: Array) -> Array | None:
     return np.abs(left - right.T)
 
 
-class LagKernel(Kernel):
+class LagKernel(NumpyKernel):
     """A kernel of one column that is defined by its exponentials."""
-
-    _definite = True
 
     def _exponentials(self) -> Exponentials:
         raise NotImplementedError
 
     def _check(self, n_columns: int) -> None:
-        if n_columns != 1:
-            name = type(self).__name__
-            raise ValueError(
-                f"{name} takes one column, and got {n_columns}. Write {name}().on(column)."
-            )
+        self._require_one_column(n_columns)
 
     def _matrix(self, X: Array, Z: Array) -> Array:
         X, Z = np.asarray(X, np.float64), np.asarray(Z, np.float64)
@@ -174,9 +166,6 @@ class LagKernel(Kernel):
             weights = np.bincount(lags.ravel(), weights.ravel())[:, None]
             X, Z = np.arange(len(weights), dtype=np.float64)[:, None], np.zeros((1, 1))
         return super().gradient(X, Z, weights, names)
-
-    def _tiles(self, Z: Array, backend: Backend, dtype: DTypeLike) -> Tiles:
-        return Tiles(lambda X: backend.asarray(self._matrix(X, Z), dtype), len(Z), backend, dtype)
 
     def _diagonal(self, X: Array) -> Array:
         return np.full(len(X), sum(term.polynomial[0].real for term in self._exponentials()))

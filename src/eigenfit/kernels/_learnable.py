@@ -8,6 +8,14 @@ from scipy.special import expit
 from eigenfit._common import Array
 
 
+def require_settled(name: str, value: object, remedy: str = "Give a number") -> None:
+    """Refuse to evaluate a kernel whose parameter is still a word, such as "auto"."""
+    if isinstance(value, str):
+        raise ValueError(
+            f"{name}={value!r} is settled by a fit. {remedy}, or use a fitted model's kernel_."
+        )
+
+
 @dataclass(frozen=True)
 class Learnable:
     """An attribute of a kernel, with a normal prior on its logarithm or on its value.

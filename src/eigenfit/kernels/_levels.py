@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
-from scipy import sparse
+from numpy.typing import ArrayLike
 
-from eigenfit._backends import Backend, Tiles
-from eigenfit._common import Array
+from eigenfit._common import Array, sum_by_label
 from eigenfit._state import Sizes, require
 from eigenfit.kernels._base import Columns, Kernel
-from eigenfit.kernels._learnable import Learnable
+from eigenfit.kernels._learnable import Learnable, require_settled
+from eigenfit.kernels._numpy import NumpyKernel
 
 _MOST_FACTORS = 3
 _MOST_TOLD_APART = 40  # Of more levels, the rows seldom show which are alike.
@@ -22,7 +21,7 @@ _FIRST_VARIANCE = 0.3
 _VARIANCE_BOUNDS = np.log(1e-12), np.log(2.0)
 
 
-class Levels(Kernel):
+class Levels(NumpyKernel):
     """The covariance ``loadings @ loadings.T + diag(variances)`` between the levels of one column.
 
     Use ``.on(column)`` to name that column, and multiply by a kernel of the other columns. Any
@@ -39,8 +38,6 @@ class Levels(Kernel):
         Of what each level has to itself. The GP estimators learn one for each, or one for all.
     """
 
-    _definite = True
-
     def __init__(
         self,
         codes: ArrayLike | str = "auto",
@@ -52,10 +49,7 @@ class Levels(Kernel):
         self.variances: Any = variances
 
     def _check(self, n_columns: int) -> None:
-        if n_columns != 1:
-            raise ValueError(
-                f"Levels takes one column, and got {n_columns}. Write Levels().on(column)."
-            )
+        self._require_one_column(n_columns)
         if isinstance(self.codes, str):
             if self.codes != "auto":
                 raise ValueError(f"codes must be 'auto' or numbers; got {self.codes!r}.")
@@ -101,10 +95,7 @@ class Levels(Kernel):
 
     def _settled(self) -> tuple[Array, Array]:
         """The loadings and the variances. Those that are not learnt yet have their first values."""
-        if isinstance(self.codes, str):
-            raise ValueError(
-                "codes='auto' is settled by a fit. Give the codes, or use a fitted model's kernel_."
-            )
+        require_settled("codes", self.codes, "Give the codes")
         n, loadings, variances = len(self.codes), self.loadings, self.variances
         if isinstance(loadings, str):
             n_factors = min(n - 1, _MOST_FACTORS) if self._tells_apart(loadings) else 1
@@ -132,9 +123,6 @@ class Levels(Kernel):
         left, right = self._places(X), self._places(Z)
         return loadings[left] @ loadings[right].T + (X == Z.T) * variances[right]
 
-    def _tiles(self, Z: Array, backend: Backend, dtype: DTypeLike) -> Tiles:
-        return Tiles(lambda X: backend.asarray(self._matrix(X, Z), dtype), len(Z), backend, dtype)
-
     def _diagonal(self, X: Array) -> Array:
         loadings, variances = self._with_new_level()
         return ((loadings**2).sum(axis=1) + variances)[self._places(X)]
@@ -150,17 +138,11 @@ class Levels(Kernel):
         in_variances = np.bincount(right, (weights * (X == Z.T)).sum(axis=0), n + 1)
         gradient = {"variances": (in_variances[:-1] + in_variances[-1] / n) * variances[:-1]}
         if "loadings" in names:
-            in_loadings = _totals(left, weights @ loadings[right], n + 1)
-            in_loadings += _totals(right, weights.T @ loadings[left], n + 1)
+            in_loadings = sum_by_label(left, weights @ loadings[right], n + 1)
+            in_loadings += sum_by_label(right, weights.T @ loadings[left], n + 1)
             from_new = in_loadings[-1] + 2 * in_variances[-1] * (loadings[:-1] - loadings[-1])
             gradient["loadings"] = in_loadings[:-1] + from_new / n
         return {name: gradient[name] for name in names}
-
-
-def _totals(places: Array, values: Array, n_places: int) -> Array:
-    """The sums of the rows of `values` that share a place."""
-    n = len(places)
-    return sparse.csc_matrix((np.ones(n), places, np.arange(n + 1)), (n_places, n)) @ values
 
 
 def _are_numbers(value: Any, n_axes: int) -> bool:

@@ -9,7 +9,7 @@ from eigenfit._common import Array, check_positive
 from eigenfit._state import MAY_BE_UNSET, Sizes, require
 from eigenfit.kernels._base import Columns, Kernel
 from eigenfit.kernels._exponentials import Exponential, Exponentials, LagKernel
-from eigenfit.kernels._learnable import Learnable
+from eigenfit.kernels._learnable import Learnable, require_settled
 from eigenfit.kernels._periods import find_resonance
 
 _FIRST_QUALITY, _QUALITY_STD, _PERIOD_STD = 3.0, 2.5, 0.7
@@ -63,10 +63,7 @@ class Oscillator(LagKernel):
             yield Learnable("quality", np.log(_FIRST_QUALITY), _QUALITY_STD)
 
     def _exponentials(self) -> Exponentials:
-        if isinstance(self.period, str):
-            raise ValueError(
-                "period='auto' is settled by a fit. Give a number, or use a fitted model's kernel_."
-            )
+        require_settled("period", self.period)
         quality = _FIRST_QUALITY if isinstance(self.quality, str) else self.quality
         undamped = 2 * np.pi / self.period
         decay, excess = undamped / (2 * quality), 4 * quality**2 - 1

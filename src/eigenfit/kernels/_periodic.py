@@ -12,7 +12,7 @@ from eigenfit._backends.sums import SumTiles, TermTiles
 from eigenfit._common import Array
 from eigenfit._state import MAY_BE_UNSET, Sizes, require
 from eigenfit.kernels._base import Columns, Kernel
-from eigenfit.kernels._learnable import Learnable
+from eigenfit.kernels._learnable import Learnable, require_settled
 from eigenfit.kernels._periods import find_period
 from eigenfit.kernels._radial import RBF, Radial, check_scale
 
@@ -77,10 +77,7 @@ class Periodic(Radial):
         return np.full(len(spread), scale) if self._is_per_column else float(scale)
 
     def _angles(self, X: Array, origin: Array) -> Array:
-        if isinstance(self.period, str):
-            raise ValueError(
-                "period='auto' is settled by a fit. Give a number, or use a fitted model's kernel_."
-            )
+        require_settled("period", self.period)
         return (X - origin) * (2 * np.pi / np.asarray(self.period, dtype=np.float64))
 
     def _on_circles(self, X: Array, origin: Array) -> Array:

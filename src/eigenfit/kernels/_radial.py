@@ -18,7 +18,7 @@ from eigenfit._common import Array
 from eigenfit.kernels import _rotation as rotation
 from eigenfit.kernels._base import Kernel, leaves
 from eigenfit.kernels._dot_product import squared_norms
-from eigenfit.kernels._learnable import Learnable
+from eigenfit.kernels._learnable import Learnable, require_settled
 
 # The prior deviations of the logarithm of all length scales, and of each column's beside that.
 SCALE_STD, COLUMN_STD = 2.5, 2.2
@@ -114,14 +114,16 @@ class Radial(Kernel):
         if len(X) == 1:
             slopes = slopes_from_point(X[0], Z, inverse, weights[0], self._profile)
         elif self._is_rotated:
-            slopes = -sum(rows.T @ pulls for rows, pulls in self._pulled(X, Z, weights))
+            slopes = -sum(rows.T @ in_rows for rows, in_rows in self._in_scaled_rows(X, Z, weights))
         else:
-            slopes = -sum((rows * pulls).sum(0) for rows, pulls in self._pulled(X, Z, weights))
+            slopes = -sum(
+                (rows * in_rows).sum(0) for rows, in_rows in self._in_scaled_rows(X, Z, weights)
+            )
         if self._is_rotated:
             return {"length_scale": slopes @ inverse.T}
         return {"length_scale": slopes if inverse.ndim else slopes.sum()}
 
-    def _pulled(self, X: Array, Z: Array, weights: Array) -> list[tuple[Array, Array]]:
+    def _in_scaled_rows(self, X: Array, Z: Array, weights: Array) -> list[tuple[Array, Array]]:
         """X and Z whitened, each with its gradient. A longer scale acts as their shrinking does."""
         X, Z = self._scaled(X, Z)
         slopes = Slopes(Z, self._profile, np.float64)
@@ -158,11 +160,7 @@ class Radial(Kernel):
         return from_squares(np.where(squares > 1e-13 * norms, squares, 0), self._profile)
 
     def _inverse_scale(self) -> Array:
-        if self._is_automatic:
-            raise ValueError(
-                f"length_scale={self.length_scale!r} is settled by a fit. Give a number, or use a "
-                "fitted model's kernel_."
-            )
+        require_settled("length_scale", self.length_scale)
         scale = np.asarray(self.length_scale, dtype=np.float64)
         return np.linalg.inv(scale) if self._is_rotated else 1 / scale
 

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from eigenfit._backends import Backend, Tiles
 from eigenfit._common import Array, check_count, check_positive
 from eigenfit._state import Sizes, require
-from eigenfit.kernels._base import Amplitude, Kernel
+from eigenfit.kernels._base import Amplitude
 from eigenfit.kernels._exponentials import (
     Exponential,
     Exponentials,
@@ -17,6 +15,7 @@ from eigenfit.kernels._exponentials import (
     harmonics,
 )
 from eigenfit.kernels._learnable import Learnable
+from eigenfit.kernels._numpy import NumpyKernel
 
 #: A walk turns back only after so many spans. That keeps it stationary, as the solvers need.
 REACH = 30.0
@@ -125,16 +124,11 @@ class Disturbance(SeriesPart):
         return [Exponential(-1 / _number(self.memory), (1.0,))]
 
 
-class SameSeries(Kernel):
+class SameSeries(NumpyKernel):
     """1 for rows that agree in all columns, and otherwise 0. It keeps a panel's series apart."""
-
-    _definite = True
 
     def _matrix(self, X: Array, Z: Array) -> Array:
         return (X[:, None] == Z).all(axis=2).astype(np.float64)
-
-    def _tiles(self, Z: Array, backend: Backend, dtype: DTypeLike) -> Tiles:
-        return Tiles(lambda X: backend.asarray(self._matrix(X, Z), dtype), len(Z), backend, dtype)
 
     def _diagonal(self, X: Array) -> Array:
         return np.ones(len(X))

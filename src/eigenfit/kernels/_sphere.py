@@ -5,11 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 from scipy import sparse
 
-from eigenfit._backends import Backend, Tiles
-from eigenfit._backends.sums import SumTiles, TermTiles
 from eigenfit._common import Array
 from eigenfit.kernels._base import (
     Columns,
@@ -100,14 +97,7 @@ class Sphere(Wrapper):
         north = cartesian(X + np.array([0, 90]))
         return np.column_stack([(slopes * way).sum(axis=1) for way in (east, north)]) / RADIUS
 
-    def _tiles(self, Z: Array, backend: Backend, dtype: DTypeLike) -> Tiles:
-        tiles = self.kernel._tiles(self._view(Z), backend, dtype)
-        return SumTiles(TermTiles(tiles, views=(self._view,)))
-
-    def _matrix(self, X: Any, Z: Any) -> Array:
-        return self.kernel._matrix(self._view(X), self._view(Z))
-
-    _on_sparse = _matrix
+    _on_sparse = Wrapper._matrix
 
 
 def cartesian(degrees: Array) -> Array:
