@@ -5,6 +5,7 @@
 #                               PYTHON must be 3.11 or 3.12, for which those were built
 #   make test-triton            interpret the GPU's fused loops, and compile them for real cards
 #   make lint                   ruff and mypy
+#   make docs                   the manual as a website, in site/; a broken link or anchor fails it
 
 PYTHON ?= python3
 EXTRAS ?=
@@ -30,7 +31,7 @@ CREATE := $(PYTHON) -m venv $(TEST)
 INSTALL := $(TEST)/bin/python -m pip install --quiet
 endif
 
-.PHONY: demo test test-oldest test-triton lint clean
+.PHONY: demo test test-oldest test-triton lint docs clean
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/python examples/demo_table.py $(OUT)
@@ -65,8 +66,12 @@ lint: $(TEST_READY)
 	$(TEST)/bin/ruff format --check
 	$(TEST)/bin/mypy
 
+docs: $(TEST_READY)
+	test -x $(TEST)/bin/mkdocs || $(INSTALL) --editable '.[docs]'
+	$(TEST)/bin/mkdocs build
+
 clean:
-	rm -rf $(DEMO) $(TEST) $(OLDEST) .venv-uv $(OUT)
+	rm -rf $(DEMO) $(TEST) $(OLDEST) .venv-uv $(OUT) site
 
 $(DEMO)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)

@@ -128,7 +128,7 @@ def optimisation(seeds=20):
 
 def loop(seeds=20):
     """The regret of the manual's own loop, after 50 runs of Hartmann's function in six columns."""
-    page = (Path(__file__).parents[1] / "docs" / "gaussian-processes.md").read_text("utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "simulators.md").read_text("utf-8")
     source = re.search(r"^def minimise.*?^    return.*?$", page, re.DOTALL | re.MULTILINE)[0]
     names = {"np": np, "norm": norm, "qmc": qmc, "GPRegressor": GPRegressor, "Matern": Matern}
     exec(source, names)

@@ -137,7 +137,7 @@ def sparse_eric(
 ) -> Array:
     """The training error plus the least of ``radius² + 2 noise entropy(radius) / m``.
 
-    This is the calibrated entropy criterion for an l1 ball, a heuristic. docs/sparse.md defines it.
+    This is the calibrated entropy criterion for an l1 ball, a heuristic. docs/theory.md defines it.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""The sizes at which a fit changes its route. docs/large-data.md explains them.
+"""The sizes at which a fit changes its route. docs/methods.md explains them.
 
 Read them as ``thresholds.NAME`` at the time of use, so that a test can shrink one and cross it
 with a small fit.

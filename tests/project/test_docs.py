@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 import shlex
 from importlib.util import find_spec
 from itertools import pairwise
@@ -15,7 +16,7 @@ from in_process import run_eigenfit
 import eigenfit
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {"dask.md": "distributed", "serving.md": "onnx"}
 
 SHELLS = ("sh", "bash", "shell")
@@ -24,6 +25,15 @@ NOT_RUN = r"^(pip|uv|make|export|dask|python benchmarks/\S+)( |$)|--scheduler|--
 OUTPUT_OPTIONS = ("-o", "--output", "--report")
 COLUMN_OPTIONS = ("--target", "--weight", "--group", "--time", "--drop", "--keep", "--monotone")
 WRITERS = {".csv": "to_csv", ".parquet": "to_parquet"}
+
+
+@pytest.fixture
+def quick_fits(
+    monkeypatch, short_search, short_descent, short_averaging, one_reweighting, short_serving
+):
+    """The examples make default calls. Here those do a small part of their work."""
+    for estimator in (eigenfit.AutoRegressor, eigenfit.AutoClassifier):
+        monkeypatch.setitem(estimator.__init__.__kwdefaults__, "effort", "fast")
 
 
 def anchors(page):
@@ -41,6 +51,12 @@ def made_up_table(columns, start):
     return pd.DataFrame(others | table)
 
 
+def write_small_demo_tables():
+    flats = runpy.run_path(ROOT / "examples" / "demo_table.py")["flats"](120)
+    flats[:100].to_csv("flats.csv", index=False)
+    flats[100:].to_csv("new-flats.csv", index=False)
+
+
 def run_shell_block(block):
     """Run the eigenfit commands. A table that the page has not written by now is made up."""
     lines = block.replace("\\\n", " ").splitlines()
@@ -55,6 +71,9 @@ def run_shell_block(block):
     for words in commands:
         line = " ".join(words)
         if re.search(NOT_RUN, line):
+            continue
+        if line == "python examples/demo_table.py .":
+            write_small_demo_tables()
             continue
         assert words[0] == "eigenfit", f"This test cannot run: {line}"
         if words[1] == "export" and not find_spec("onnx"):
@@ -82,7 +101,8 @@ def test_a_wrong_or_unknown_shell_example_fails(line, tmp_path, monkeypatch):
         run_shell_block(line)
 
 
-@pytest.mark.usefixtures("short_search", "short_descent", "short_serving")
+@pytest.mark.usefixtures("quick_fits")
+@pytest.mark.filterwarnings("ignore:The compressed model does not carry")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_runs_and_the_links_resolve(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
@@ -101,7 +121,15 @@ def test_the_code_runs_and_the_links_resolve(page, tmp_path, monkeypatch):
             run_shell_block(block)
 
 
-@pytest.mark.usefixtures("short_serving")
+def test_the_pages_that_the_code_names_exist():
+    scripts = [*ROOT.glob("src/**/*.py"), *ROOT.glob("benchmarks/*.py")]
+    text = "".join(script.read_text(encoding="utf-8") for script in scripts)
+    named = set(re.findall(r"docs/([\w-]+\.md)", text))
+    assert named
+    assert named <= {page.name for page in PAGES}
+
+
+@pytest.mark.usefixtures("quick_fits")
 @pytest.mark.filterwarnings("ignore:Compression raises")  # It is cut short here.
 @pytest.mark.parametrize("name", eigenfit.__all__)
 def test_docstring_examples(name):

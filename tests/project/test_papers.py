@@ -36,7 +36,7 @@ def test_cited_test_exists(file, name):
 def test_cited_code_exists():
     for _, code, _ in ROWS:
         names = re.findall(r"`(\w+\.\w+|[A-Z]\w+|certify)`", code)
-        links = re.findall(r"\]\((.+?)\)", code)
-        assert names or links
+        scripts = re.findall(r"`(examples/.+?)`", code)
+        assert names or scripts
         assert all(callable(attrgetter(name)(eigenfit)) for name in names)
-        assert all((ROOT / "docs" / link).is_file() for link in links)
+        assert all((ROOT / script).is_file() for script in scripts)

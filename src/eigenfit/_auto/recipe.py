@@ -1,4 +1,4 @@
-"""What each effort fits. docs/auto.md gives the reasons."""
+"""What each effort fits. docs/methods.md gives the reasons."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Keeping a model's training rows out of its bound. docs/guarantees.md says why that holds."""
+"""Keeping a model's training rows out of its bound. docs/certificates.md says why that holds."""
 
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A small model that imitates a fitted one. docs/serving.md describes the method."""
+"""A small model that imitates a fitted one. docs/methods.md describes the method."""
 
 import warnings
 from copy import deepcopy

@@ -2,7 +2,7 @@
 
 It takes the most exact plan that costs little more than the cheapest one with enough centres, and
 never more than the budget. So a fit takes no less time on more rows. The plan never depends on free
-memory, which can only refuse it. docs/large-data.md has the details.
+memory, which can only refuse it. docs/methods.md has the details.
 """
 
 from dataclasses import dataclass, replace

@@ -45,7 +45,7 @@ def progressive_bound(losses: ArrayLike, delta: float) -> float:
     Those means μ may differ and be random. For a stake b that is fixed in advance, the product of
     ``(1 - b loss) / (1 - b μ)`` still has expectation 1. Putting their average in place of each μ
     can only lower it, as a geometric mean is at most the arithmetic one. `mean_loss_bound` has no
-    such step: written in this form, its stake depends on p. docs/guarantees.md has the proof.
+    such step: written in this form, its stake depends on p. docs/certificates.md has the proof.
     """
     losses = _checked(losses)
     return _least_refuted(
