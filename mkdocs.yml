@@ -23,7 +23,7 @@ hooks: [docs/site_pages.py]
 markdown_extensions:
   - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
-  - toc: {permalink: true, toc_depth: 3}
+  - toc: {permalink: true}
 
 plugins:
   - search
@@ -36,7 +36,7 @@ plugins:
             docstring_section_style: list
             # Several parameters often share one entry, which the parser would warn of.
             docstring_options: {warnings: false}
-            filters: ["!^_"]
+            filters: ["!^_", "^__call__$"]
             inherited_members: true
             merge_init_into_class: true
             show_bases: false

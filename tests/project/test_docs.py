@@ -34,6 +34,7 @@ def quick_fits(
     """The examples make default calls. Here those do a small part of their work."""
     for estimator in (eigenfit.AutoRegressor, eigenfit.AutoClassifier):
         monkeypatch.setitem(estimator.__init__.__kwdefaults__, "effort", "fast")
+    monkeypatch.setattr("eigenfit._inference.starts._MOST_STARTS", 1)
 
 
 def anchors(page):
@@ -102,7 +103,7 @@ def test_a_wrong_or_unknown_shell_example_fails(line, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("quick_fits")
-@pytest.mark.filterwarnings("ignore:The compressed model does not carry")
+@pytest.mark.filterwarnings("ignore:Compression raises", "ignore:The compressed model does not")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_runs_and_the_links_resolve(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")

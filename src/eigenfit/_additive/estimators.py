@@ -243,8 +243,8 @@ class AdditiveModel(EffectTables):
     def contrast(self, X: Any, X_base: Any, *, coverage: float = 0.9) -> Contrast:
         """The mean prediction for the rows of X less that for the rows of X_base.
 
-        It is a cause's effect only if the model has every column that moves both that cause and the
-        target, as after a random assignment.
+        This is a causal effect only if the changed column was assigned at random, or the model has
+        every column that moves both it and the target.
 
         Parameters
         ----------
@@ -256,7 +256,7 @@ class AdditiveModel(EffectTables):
         -------
         estimate, lower, upper : float
             In the target's units, or in the probability of ``classes_[1]``. They are arrays for
-            several targets or over two classes. The interval is for the doubt about the effects,
+            several targets or over two classes. The interval covers the effects' uncertainty,
             and takes the rows as fixed.
         """
         check_coverage(coverage)
@@ -351,8 +351,10 @@ class AdditiveRegressor(TableRegressor, AdditiveModel):
     monotonic_cst : dict or array-like of shape (d,), default=None
         1 for a column in which the prediction may never fall, and -1 where it may never rise.
         Numbers, booleans, dates, durations and ordered categories can be constrained.
-    text, cv, n_jobs, random_state, verbose
+    text, cv, n_jobs
         As for `AutoRegressor`.
+    random_state : int, RandomState or None, default=0
+    verbose : bool, default=False
 
     Attributes
     ----------

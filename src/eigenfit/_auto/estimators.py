@@ -163,7 +163,7 @@ class AutoRegressor(TableRegressor, AutoModel):
         The root mean squared error on held-out rows that did not shape the kernels.
     validation_scores_ : dict
         "rmse", "mae" and "r2" on those rows, without the outliers. Under a log link also
-        "deviance", "d2" and "observed_over_predicted".
+        "deviance", "baseline_deviance" and "observed_over_predicted".
     outliers_ : ndarray of int
         The positions of the training rows that were discounted.
     likelihood_ : str

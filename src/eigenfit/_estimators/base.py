@@ -114,7 +114,7 @@ class Estimator(Stored, BaseEstimator):
         return given
 
     def fit_batches(self, batches: Iterable) -> Self:
-        """Fit data that need not fit in memory. Few rows are gathered, and fitted as by `fit`.
+        """Fit data that need not fit in memory. A small stream is collected and fitted whole.
 
         Parameters
         ----------

@@ -89,7 +89,7 @@ class NoisyRegression(Regression):
         Returns
         -------
         ndarray of shape (n, 2) or (n, k, 2)
-            Lower and upper ends. Those of a model of a table are infinite if its fit had fewer than
+            Lower and upper ends. Except in a GP, they are infinite if the fit had fewer than
             ``coverage / (1 - coverage)`` held-out rows.
         """
         new = self._new_rows(X, y_std, sample_weight)

@@ -179,7 +179,7 @@ class SpectralRegressor(Regression, SpectralModel):
     ----------
     reg_ : float, or ndarray of shape (k,) with `per_target`
     kernel_ : Kernel or "precomputed"
-        With its length scale settled.
+        With the length scale that was chosen.
     filter_ : Filter
     selection_, solver_ : str
     centers_ : ndarray of shape (n_centers, d)
@@ -197,7 +197,7 @@ class SpectralRegressor(Regression, SpectralModel):
         squared held-out error; one column for each target with `per_target`), its
         "effective_dimension" (NaN for the iterative solver) and the "n_samples" behind both.
     held_out_predictions_ : ndarray of shape (m,) or (m, k)
-        In the order of the training rows, with NaN for those that no route held out.
+        In the order of the training rows, with NaN for those that were not held out.
     n_iter_ : int
         The most iterations of any solve, or 1 for a direct solver.
     n_features_in_ : int

@@ -111,8 +111,11 @@ def capacity(
 
     Parameters
     ----------
-    spectrum, radius, ball, n_basis
+    spectrum, radius
         As in `entropy_numbers`.
+    ball : {"l2", "l1"}, default="l2"
+    n_basis : int, default=None
+        The number of basis functions, which "l1" needs.
     margin : float
         The smallest ``y f(x)`` over the training rows, with labels y of -1 and 1.
 
