@@ -113,6 +113,57 @@ def test_a_date_that_says_nothing_changes_nothing():
         assert model.score(later, y[200:]) > 0.9
 
 
+def rmse(model, X, y):
+    return np.sqrt(np.mean((model.predict(X) - y) ** 2))
+
+
+def test_the_stated_errors_are_those_of_forecasts():
+    X, y, _ = growing(96)
+    model = AutoRegressor(effort="fast", cv=TimeSeriesSplit(3, test_size=10)).fit(X, y)
+    assert "forecast_rmse" not in model.validation_scores_
+    held_out = model.held_out_predictions_
+    assert_allclose(held_out[-10:], GPRegressor().fit(X[:-10], y[:-10]).predict(X[-10:]), rtol=0.01)
+    assert_allclose(model.validation_error_, np.sqrt(np.nanmean((held_out - y) ** 2)))
+    scores = AutoRegressor(effort="fast").fit(X, y).validation_scores_
+    assert_allclose(scores["forecast_rmse"], model.validation_error_, rtol=0.02)
+    assert 300 < scores["forecast_days"] < 310
+
+
+def test_columns_that_the_blend_has_learnt_by_heart_do_not_narrow_a_forecast():
+    random, (t, shop) = np.random.default_rng(0), np.divmod(np.arange(720), 6)
+    X = pd.DataFrame(random.normal(size=(720, 6)), columns=list("abcdef"))
+    y = shop + np.sin(2 * X["a"]) + X["b"] * X["c"] + abs(X["d"]) + random.normal(0, 0.3, 720)
+    X = X.assign(date=pd.Timestamp("2023") + pd.to_timedelta(t, "D"), shop=pd.Categorical(shop))
+    model = AutoRegressor(effort="fast").fit(X[:600], y[:600])
+    assert inside(model, X[600:], y[600:]).mean() > 0.85
+    true_error = rmse(model, X[600:], y[600:])
+    assert_allclose(model.validation_scores_["forecast_rmse"], true_error, rtol=0.2)
+
+
+@pytest.fixture(scope="module")
+def small_panel():
+    """One more shop, of three rows, is too rare to be shared."""
+    X, y, _ = shops(60, 6)
+    X["shop"] = X["shop"].str[-1].astype(int) * 1234567
+    X.loc[[200, 206, 212], "shop"] = 3_000_000
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = AutoRegressor(effort="fast").fit(X[:300], y[:300])
+        return eigenfit.compress(model, n_centers=32), X, y, model
+
+
+def test_a_compressed_model_forecasts(small_panel, tmp_path):
+    small, X, y, full = small_panel
+    eigenfit.save(small, tmp_path / "small.model")
+    small, future = eigenfit.load(tmp_path / "small.model"), X[300:]
+    assert_allclose(small.predict(future), full.predict(future), rtol=0.06)
+    assert inside(small, future, y[300:]).mean() > 0.8
+    later = future.assign(date=future["date"] + pd.Timedelta(days=70))
+    assert_allclose(small.predict_interval(later), full.predict_interval(later), rtol=0.15)
+    assert_allclose(small.explain(future).sum(axis=1), small.predict(future))
+    assert [len(model._summary().forecast.keys) for model in (full, small)] == [7, 6]
+
+
 def test_files_and_pickles(panel, tmp_path):
     model, X, *_ = panel
     eigenfit.save(model, tmp_path / "shops.model")
@@ -120,21 +171,23 @@ def test_files_and_pickles(panel, tmp_path):
         assert_allclose(twin.predict_interval(X[390:]), model.predict_interval(X[390:]))
 
 
-@pytest.mark.parametrize("case", ["panel", "series", "process", "oscillator"])
-def test_graphs(case, panel, tmp_path):
+@pytest.mark.parametrize("case", ["panel", "series", "process", "oscillator", "compressed"])
+def test_graphs(case, panel, small_panel, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     model, X, y, _ = panel
     if case == "series":
         X, y, _ = growing(60)
         model = AutoRegressor(effort="fast").fit(X[:48], y[:48])
+    elif case == "compressed":
+        model, X, *_ = small_panel
     elif case != "panel":
         kernel = "auto" if case == "process" else Oscillator().on("date")
         model = GPRegressor(kernel, likelihood="gaussian").fit(X[300:400], np.log(y[300:400]))
     X = X[-110:].copy()
-    if "shop" in X:
+    if case in ("panel", "process", "oscillator"):
         X.loc[X.index[-2:], "shop"] = "another"
     eigenfit.to_onnx(model, tmp_path / "model.onnx")
-    cells = {name: X[name].to_numpy(object if name == "shop" else None) for name in X}
+    cells = {name: X[name].to_numpy(float if X[name].dtype.kind == "i" else None) for name in X}
     cells["date"] = cells["date"].astype("M8[s]").astype(np.float64)
     session = runtime.InferenceSession(tmp_path / "model.onnx")
     predicted, *ends = session.run(["prediction", "lower", "upper"], cells)

@@ -1,12 +1,11 @@
-"""The predictor of an Auto model whose blend has a forecast."""
+"""The predictor of an Auto model, or its compressed copy, whose function has a forecast."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
+from typing import Any
 
 import numpy as np
 
-from eigenfit._auto.function import Blend
 from eigenfit._common import Array
 from eigenfit._estimators.predictor import Hardware, Predictor
 from eigenfit._state import Sizes, require
@@ -20,7 +19,7 @@ class DatedPredictor(Predictor):
     """After the last date, its quantiles are those of the forecast."""
 
     def _check_state(self, sizes: Sizes) -> None:
-        require(isinstance(self.function, Blend) and self.function.forecast, "forecast")
+        require(getattr(self.function, "forecast", None), "forecast")
         require(isinstance(self.calibration, Quantiles), "calibration")
 
     def quantiles(self, Z: Array, predicted: Array, new: NewRows, levels: Array) -> Array:
@@ -34,10 +33,8 @@ class DatedPredictor(Predictor):
         return self._with_future(usual, Z, predicted, new, central_levels(coverage), hardware)
 
     def _warn_if_unusual(self, Z: Array) -> None:
-        """A later date is what a forecast is for."""
-        forecast = cast(Blend, self.function).forecast
-        assert forecast
-        super()._warn_if_unusual(np.where(forecast.is_future(Z), forecast.anchored(Z)[0], Z))
+        function: Any = self.function
+        super()._warn_if_unusual(function.forecast.without_future(Z))
 
     def _with_future(
         self,
@@ -48,11 +45,10 @@ class DatedPredictor(Predictor):
         levels: Array,
         hardware: Hardware,
     ) -> Array:
-        blend, order = self.function, np.argsort(levels)
-        assert isinstance(blend, Blend) and blend.forecast
-        members = partial(blend.without_repeats, hardware=hardware)
+        blend: Any = self.function
+        members, order = partial(blend.without_repeats, hardware=hardware), np.argsort(levels)
         for rows in blend.forecast.future_rows(Z):
-            arguments = Z[rows], predicted[rows], levels[order], new.of_rows(rows)  # type: ignore[arg-type]
+            arguments = Z[rows], predicted[rows], levels[order], new.of_rows(rows)
             each = np.stack(blend.forecast.quantiles(*arguments, members, self.calibration), axis=1)
             usual[rows] = np.maximum.accumulate(each, axis=2)[..., np.argsort(order)]
         return usual

@@ -76,6 +76,10 @@ class Outlook(Stored):
     calibrated: Annotated[float | None, NOT_NEGATIVE] = None
     keeps_skew: bool = True
 
+    @property
+    def uses_base(self) -> bool:
+        return bool(self.share) or self.scale == "ratio"
+
     def predict(self, horizon: Any, series: Any, base: Any) -> Any:
         """From columns (n, 1) of days and of the blend, and each row's `series` as a 0/1 matrix."""
         sizes, angles = np.exp(horizon * self.rates[:1]), horizon * self.rates[1:]
@@ -150,7 +154,7 @@ class Forecast(Stored):
 
     @property
     def uses_blend(self) -> bool:
-        return any(each.share or each.calibrated is not None for each in self.outlooks)
+        return any(each.uses_base or each.calibrated is not None for each in self.outlooks)
 
     def is_future(self, Z: Any) -> Any:
         """Shape (n, 1)."""
@@ -166,6 +170,21 @@ class Forecast(Stored):
         if not self.uses_blend:
             return np.zeros_like(Z[:, :1]) * np.zeros(len(self.outlooks))
         return sum(blend(rows) for rows in self.anchored(Z)) / len(self.anchors)
+
+    def scores(
+        self, Z: Array, past: Callable[[Array], Array], blend: Callable[[Array], Array]
+    ) -> Array:
+        """Shape (n, k): the forecast after the last day, and what `past` gives until then."""
+        scores = np.empty((len(Z), len(self.outlooks)))
+        if len(known := np.flatnonzero(~self.is_future(Z))):
+            scores[known] = past(Z[known])
+        for rows in self.future_rows(Z):
+            scores[rows] = self.predict(Z[rows], self.base(Z[rows], blend))
+        return scores
+
+    def without_future(self, Z: Array) -> Array:
+        """The rows to judge as usual or not, since a later date is what a forecast is for."""
+        return np.where(self.is_future(Z), self.anchored(Z)[0], Z)
 
     def predict(self, Z: Any, base: Any) -> Any:
         """Shape (n, k), as if all rows were in the future."""

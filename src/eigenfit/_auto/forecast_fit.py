@@ -1,12 +1,14 @@
 """Fitting the series that an Auto model carries beyond its last date."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eigenfit._auto.forecast import Forecast, Outlook
+from eigenfit._auto.forecast_errors import Backtest
 from eigenfit._backends import CpuBackend
 from eigenfit._columns import EncodedColumn, TableEncoder
 from eigenfit._columns.codings import DateCoding
@@ -52,7 +54,9 @@ class Evaluation:
     holds_out_single_rows: bool
 
 
-def fit_forecast(data: Batch, encoder: TableEncoder, evaluation: Evaluation) -> Forecast | None:
+def fit_forecast(
+    data: Batch, encoder: TableEncoder, evaluation: Evaluation
+) -> tuple[Forecast, Backtest] | None:
     """From encoded rows with targets (m, k). None unless the targets follow a date."""
     if (found := _leading_date(encoder, evaluation.importances)) is None:
         return None
@@ -65,6 +69,7 @@ def fit_forecast(data: Batch, encoder: TableEncoder, evaluation: Evaluation) -> 
     days = np.round(coding.trend.restore(data.X[:, column.start]), 4) / SECONDS_PER_DAY
     if len(np.unique(days[rows])) < FEWEST_DATES or data.y.shape[1] > _MOST_TARGETS:
         return None
+    given, given_days = data, np.where(np.isin(np.arange(len(data)), rows), days, np.nan)
     if data.y_std is None:  # A repeated row counts as its weight would.
         labels = label_equal_rows(np.column_stack([days[rows], data.y[rows], data.X[rows]]))
         totals, w = np.bincount(labels, data.w[rows]), np.zeros(len(data))
@@ -95,17 +100,34 @@ def fit_forecast(data: Batch, encoder: TableEncoder, evaluation: Evaluation) -> 
     base = None
     if layout.needs_blend:
         base = np.mean([evaluation.blend(Z) for Z in forecast.anchored(data.X)], axis=0)
+    fits, overrules, optimism = [], [], []
     for j, y in enumerate(data.y.T):
         y_std = None if data.y_std is None else data.y_std[:, [j]]
         own = Batch(np.column_stack([days, series]), y, data.w, y_std=y_std)
         fit = _likeliest_fit(own, None if base is None else base[:, j], evaluation)
         forecast.outlooks.append(outlook := fit.outlook(forecast.last_day, forecast.horizons))
         is_dated = bool(layout.keys) or importance > _LEADING_IMPORTANCE
-        is_better = is_dated and fit.advantage(evaluation.residuals[rows, j]) > _CLEAR_ADVANTAGE
+        errors = fit.errors(residuals := evaluation.residuals[rows, j])
+        hidden = errors.hidden if outlook.uses_base else 0.0
+        is_better = is_dated and errors.blend > _CLEAR_ADVANTAGE * (errors.series + hidden)
         if base is not None and (outlook.scale == "ratio" or not is_better):
             outlook.calibrated = float(np.median(outlook.rises[:, 0]))
             outlook.keeps_skew = evaluation.holds_out_single_rows
-    return forecast
+        else:
+            outlook.noise = outlook.noise * (1 + hidden / errors.series)
+        fits.append(fit)
+        # The blend's errors overstate a better series' errors, and its backtests understate them.
+        is_nearer = errors.blend * errors.series > (errors.series + hidden) ** 2
+        overrules.append(base is None or (is_better and is_nearer))
+        optimism.append(hidden and np.nanmean(residuals**2) * min(hidden / errors.blend, 1))
+
+    def until(day: float) -> Forecast:
+        horizons = forecast.horizons[:2]
+        outlooks = [fit.until(day).outlook(day, horizons) for fit in fits]
+        return replace(forecast, last_day=float(day), horizons=horizons, outlooks=outlooks)
+
+    about = evaluation.blend, np.array(overrules), np.array(optimism)
+    return forecast, Backtest(given, given_days, float(days[0]), until, *about)
 
 
 def _leading_date(encoder: TableEncoder, importances: Array) -> tuple[EncodedColumn, float] | None:
@@ -199,7 +221,21 @@ def _ratio_fit(rows: Batch, base: Array, power: float) -> "_SeriesFit":
         replace(rows, y=rows.y / base, w=rows.w * precisions), None, "ratio", least=least
     )
     fit.log_evidence -= np.log(base[1:]).sum()
+    fit.divisors = base
     return fit
+
+
+class _Errors(NamedTuple):
+    """Mean squared held-out errors, on the scale of a series.
+
+    The series is fitted beside a base that has seen its rows, so its own errors may be too small.
+    What no series could remove of the blend's errors is the part that changes from each row to the
+    next. `hidden` is how far that exceeds the series' errors.
+    """
+
+    blend: float
+    series: float
+    hidden: float
 
 
 class _SeriesFit:
@@ -208,6 +244,8 @@ class _SeriesFit:
     Each series of a panel is centred and measured in its usual step, so that they can share their
     kernel's parameters.
     """
+
+    divisors: Array | float = 1.0  # by which the targets have been divided
 
     def __init__(
         self,
@@ -246,6 +284,15 @@ class _SeriesFit:
 
     def _fit(self, rows: Batch) -> None:
         self._model._fit(Arrays(rows))
+        self._fitted_rows = rows
+
+    def until(self, day: float) -> "_SeriesFit":
+        """The same process, given only the rows up to this day."""
+        earlier, model, rows = copy(self), self._model, self._fitted_rows
+        options = {"noise": model.noise_, "likelihood": model.likelihood_, "n_jobs": 1}
+        earlier._model = GPRegressor(model.kernel_, **options)
+        earlier._fit(rows[np.flatnonzero(rows.X[:, 0] <= day)])
+        return earlier
 
     def _scaled(self, y: Array) -> Array:
         return np.log(np.maximum(y, self._least)) if self._scale == "log" else y
@@ -266,14 +313,18 @@ class _SeriesFit:
         logs = np.log(np.maximum(totals / np.maximum(counts, 1), 1e-6 * typical))
         return np.exp((counts * logs + 2 * np.log(typical)) / (counts + 2) / 2)
 
-    def advantage(self, residuals: Array) -> float:
-        """The mean square of the blend's held-out residuals, over that of this fit's."""
-        if not (is_held := np.isfinite(residuals)).any():
-            return 0.0
+    def errors(self, residuals: Array) -> _Errors:
+        """From the blend's held-out residuals, in the unit of y, which are NaN for other rows."""
         y, shown = self._rows.y, self._model._held_out_
+        ours = float(np.mean((shown["targets"] - shown["predictions"]) ** 2)) + 1e-300
+        if not len(held := np.flatnonzero(np.isfinite(residuals))):
+            return _Errors(0.0, ours, 0.0)
+        residuals = residuals / self.divisors
         theirs = (self._scaled(y) - self._scaled(y - residuals)) / self._units[self._series]
-        ours = np.mean((shown["targets"] - shown["predictions"]) ** 2)
-        return float(np.mean(theirs[is_held] ** 2) / (ours + 1e-300))
+        held = held[np.argsort(self._series[held], kind="stable")]
+        steps = np.diff(theirs[held])[np.diff(self._series[held]) == 0]
+        of_rows = float(steps @ steps) / max(2 * len(steps), 1)
+        return _Errors(float(np.mean(theirs[held] ** 2)), ours, max(of_rows - ours, 0.0))
 
     def outlook(self, last_day: float, horizons: Array) -> Outlook:
         model, units, n_series = self._model, self._units[:, None], len(self._units)

@@ -64,14 +64,10 @@ class Blend(Function):
         return replace(whole, parts=tuple(parts), link=self.clipped if is_clipped else None)
 
     def _corrected(self, Z: Array, members: Callable[[Array], Array]) -> Array:
-        if (forecast := self.forecast) is None:
+        def past(Z: Array) -> Array:
             return self._with_repeats(Z, members(Z))
-        scores = np.empty((len(Z), self.n_targets))
-        if len(past := np.flatnonzero(~forecast.is_future(Z))):
-            scores[past] = self._with_repeats(Z[past], members(Z[past]))
-        for rows in forecast.future_rows(Z):
-            scores[rows] = self.clipped(forecast.predict(Z[rows], forecast.base(Z[rows], members)))
-        return scores
+
+        return self.clipped(self.forecast.scores(Z, past, members)) if self.forecast else past(Z)
 
     def _shifts_to_forecast(self, members: Callable[[Array], Array], Z: Array) -> Array:
         assert self.forecast

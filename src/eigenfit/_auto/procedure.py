@@ -12,6 +12,7 @@ from eigenfit._auto.candidates import Candidates, GivenEstimator, LearnedMembers
 from eigenfit._auto.dated import DatedPredictor
 from eigenfit._auto.design import learn_kernels
 from eigenfit._auto.fitting import Fitter
+from eigenfit._auto.forecast_errors import Backtest, with_predictions
 from eigenfit._auto.forecast_fit import Evaluation, fit_forecast
 from eigenfit._auto.function import Blend
 from eigenfit._auto.maps import TargetMap
@@ -28,9 +29,11 @@ from eigenfit._backends.memory import NotEnoughMemory
 from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._common import Array, largest
 from eigenfit._estimators.predictor import Hardware, Predictor
+from eigenfit._estimators.quality import amount_scores, regression_scores
 from eigenfit._estimators.table_model import FitRecord
 from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._explain.background import Background
+from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
@@ -214,8 +217,28 @@ class AutoFit(TableFit):
             about = self._task._named, fitted.power, self._options.cv is None
             evaluation = Evaluation(fitted, record.importances, residuals, *about)
             rows = replace(data, y=Y, w=w)
-            fitted.function.forecast = fit_forecast(rows, self._encoder, evaluation)
+            if found := fit_forecast(rows, self._encoder, evaluation):
+                fitted.function.forecast, backtest = found
+                return self._with_forecast_errors(record, backtest, len(data) >= census.n_rows)
         return record
+
+    def _with_forecast_errors(
+        self, record: FitRecord, backtest: Backtest, is_whole: bool
+    ) -> FitRecord:
+        """Folds that hold out later dates measure the forecast. Otherwise it gets its own score."""
+        fitted, validation, lowest = self._fitted, self._validation, self._task.lowest
+        assert lowest is not None
+        if not (is_whole and (folds := backtest.later_folds(self._options.cv))):
+            return replace(record, validation_scores=validation.scores | backtest.scores(lowest))
+        predictions = backtest.of_folds(folds, lowest)
+        fitted.held_out = with_predictions(fitted.held_out, predictions)
+        rows = with_predictions(validation.rows, predictions)
+        judged = rows.predictions, rows.Y, rows.w
+        scores = regression_scores(*judged)
+        if "deviance" in validation.scores:
+            scores |= amount_scores(*judged, NUMERIC[str(fitted.likelihood)].power)
+        self._validation = validation._replace(rows=rows, scores=scores)
+        return replace(record, validation_scores=scores, validation_error=scores["rmse"])
 
     def _predictor(self, data: Batch, shares: Array, background: Background) -> Predictor:
         predictor = super()._predictor(data, shares, background)

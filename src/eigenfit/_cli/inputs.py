@@ -60,6 +60,7 @@ class ModelInputs:
     def __init__(self, model: Any, file: TableFile, other_columns: list[str]) -> None:
         fit = FitSummary.of(model)
         self._file, self._encoder, self._novelty = file, fit.encoder, fit.novelty
+        self._forecast = fit.forecast
         self._unusual: Counter[str | None] = Counter()  # estimated from samples
         self._n_rows = 0
         self._unseen: Counter[str] = Counter()
@@ -109,6 +110,7 @@ class ModelInputs:
         self._n_rows += len(X)
         if self._novelty is not None and len(rows := judged_rows(len(X))):
             Z = self._encoder.transform(take_rows(X, rows), warn=False)
+            Z = self._forecast.without_future(Z) if self._forecast else Z
             for key, count in self._novelty.count_unusual(Z, self._encoder).items():
                 self._unusual[key] += count * len(X) // len(rows)
         for name, column in self._columns.items():

@@ -8,10 +8,12 @@ import numpy as np
 
 from eigenfit._additive.estimators import AdditiveModel
 from eigenfit._additive.posterior import FixedBands
+from eigenfit._auto.dated import DatedPredictor
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_count
 from eigenfit._compress import models
 from eigenfit._compress.distillation import distil
+from eigenfit._compress.forecast import dated_network, shared_forecast
 from eigenfit._compress.intervals import quantiles_for, sets_for
 from eigenfit._compress.losses import class_losses, full_scores, regression_losses
 from eigenfit._compress.tables import restated
@@ -45,7 +47,7 @@ def compress(model: Any, X: Any = None, *, n_centers: int = 256) -> Any:
     and words, rests on at least five rows, or five groups if the fit had `groups`. A rarer level
     counts as an unseen one. That is no formal privacy guarantee. It has no certificate, and cannot
     be refitted. An additive model keeps its own tables, with `terms_` and `effects`, and loses only
-    their rare levels, words and knots.
+    their rare levels, words and knots. A forecast is kept, with the last date of training.
 
     Parameters
     ----------
@@ -87,6 +89,8 @@ def compress(model: Any, X: Any = None, *, n_centers: int = 256) -> Any:
         teacher, function, bands = restated(model, X)
     else:
         teacher = teacher_of(model, X)
+    if forecast := teacher.fit.forecast:
+        forecast = shared_forecast(forecast, teacher.encoding, teacher.outline)
     backend = get_backend("cpu", model.n_jobs, model.verbose)
     with backend.running(), backend.progress.stage("Compressing"):
         encoder, hardware = deepcopy(teacher.encoding.encoder), Hardware("cpu", model.n_jobs)
@@ -95,7 +99,9 @@ def compress(model: Any, X: Any = None, *, n_centers: int = 256) -> Any:
         Z = teacher.tests if len(teacher.tests) else teacher.rows
         if bands is None:
             variation = Variation(teacher.rows, teacher.encoder, teacher.relevance(teacher.encoder))
-            function = distil(teacher, variation, int(n_centers), backend)
+            function = distil(teacher, variation, int(n_centers), forecast, backend)
+            if forecast:
+                function = dated_network(function, forecast, teacher, backend)
             Z = teacher.tests if len(teacher.tests) else variation.sample(_TESTED_ROWS)
         full, imitated = (
             teacher.label(Z, backend),
@@ -106,7 +112,9 @@ def compress(model: Any, X: Any = None, *, n_centers: int = 256) -> Any:
             if isinstance(teacher.calibration, ClassCalibration)
             else quantiles_for(teacher, Z, full, function, hardware, sample)
         )
-        predictor = Predictor(encoder, function, calibration, novelty)
+        predictor = (DatedPredictor if forecast else Predictor)(
+            encoder, function, calibration, novelty
+        )
         if bands is None:
             predictor.explainer = _explainer(predictor, teacher, backend)
         else:
@@ -174,12 +182,6 @@ def _warn_of_omissions(teacher: Teacher) -> None:
         for column in teacher.encoder.columns
         if column.kind == "text" and getattr(column.coding, "n_sources", None) is None
     ]
-    predictor = getattr(teacher.model, "_predictor_", None)
-    if predictor and getattr(predictor.function, "forecast", None):
-        messages.append(
-            "The compressed model does not carry the trend and the seasons beyond the last date of "
-            "training. To forecast, use or export the full model."
-        )
     if teacher.has_classes:
         messages += [
             f"Too few rows or groups are of the class {old!r}, so the compressed model calls it "

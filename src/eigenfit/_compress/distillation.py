@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from eigenfit._auto.contrasts import Contrasts
+from eigenfit._auto.forecast import Forecast
 from eigenfit._auto.maps import TargetMap
 from eigenfit._backends import Backend
 from eigenfit._common import Array
@@ -23,17 +24,29 @@ _FAR_SHARE, _LEAST_REAL_SHARE = 0.2, 0.15
 #: Up to twice as many steps follow the finer detail of a model of more rows.
 _STEPS, _MANY_ROWS = 1500, 10_000
 _MOST_CONTRASTS = 192
+_ANCHORED_STEP = 8  # One in so many made-up rows is moved to each of a forecast's anchors.
 #: How far a made-up row's score may lie beyond those of the known rows, as a share of their range.
 _HEADROOM = 1.0
 
 
-def distil(teacher: Teacher, variation: Variation, n_centers: int, backend: Backend) -> Network:
+def distil(
+    teacher: Teacher,
+    variation: Variation,
+    n_centers: int,
+    forecast: Forecast | None,
+    backend: Backend,
+) -> Network:
+    """`forecast` is the one that will ask the network about the rows at its anchors' dates."""
     real, encoding, outline = teacher.rows, teacher.encoding, teacher.outline
     n = int(min(np.clip(_WORK / teacher.scores.cost, *_MADE_UP_ROWS), _MOST_CELLS / real.shape[1]))
     n_far = int(_FAR_SHARE * n)
     rows = np.vstack([real, variation.close(n - n_far), variation.far(n_far)])
     # The full model is asked about what the small one sees: no rare level, word or outlier.
     rows = np.clip(encoding.to_shared(rows), *outline.bounds)
+    if forecast and forecast.uses_blend:
+        for j in range(len(forecast.anchors)):
+            some = rows[len(real) + j :: _ANCHORED_STEP]
+            some[:] = forecast.anchored(some)[j]
     scores = teacher.label(encoding.to_full(rows), backend)
     Y, W, targets = _goals(teacher, scores, len(real))
 

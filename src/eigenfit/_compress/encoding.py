@@ -65,6 +65,10 @@ class SharedEncoding:
                 shared[:, new.start : new.stop] = recoding.to_shared(Z[:, old.start : old.stop])
         return shared
 
+    def column_to_shared(self, column: int, block: Array) -> Array:
+        """The same for the encoded columns of one raw column."""
+        return self._recodings[column].to_shared(block)
+
     def to_full(self, Z: Array) -> Array:
         """The reverse. A level that was left out comes back as an unseen one."""
         full = np.zeros((len(Z), self.full.width))

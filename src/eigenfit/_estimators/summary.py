@@ -54,6 +54,7 @@ class FitSummary:
     encoder: Any = None
     explains: bool = False
     novelty: Any = None
+    forecast: Any = None  # of a model that carries a trend and seasons beyond its last date
     effects: tuple[dict[str, Any], ...] = ()
 
     def __post_init__(self) -> None:

@@ -163,6 +163,7 @@ class TableModel(Estimator):
             explains=bool(predictor.background or predictor.explainer),
             kept_rows=predictor.background.rows if predictor.background else None,
             novelty=predictor.novelty or None,
+            forecast=getattr(predictor.function, "forecast", None),
         )
 
     def __sklearn_is_fitted__(self) -> bool:

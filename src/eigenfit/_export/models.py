@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 
 from eigenfit._additive.function import AdditiveFunction
 from eigenfit._auto.function import Blend
+from eigenfit._compress.forecast import DatedNetwork
 from eigenfit._compress.network import Network
 from eigenfit._estimators.predictor import Predictor
 from eigenfit._estimators.table_model import TableModel, predictor_of
@@ -54,10 +55,12 @@ class TracedPredictor:
         """That of a regressor, or None with a warning."""
         if self._calibration:
             ends = quantile_ends(self._calibration, self._Z, self.scores, self._copied)
-            if not (isinstance(blend := self._function, Blend) and blend.forecast):
+            function: Any = self._function
+            if not getattr(function, "forecast", None):
                 return ends
-            parts = partial(_members, blend), self._calibration
-            return forecast_ends(blend.forecast, self._Z, self.scores, ends, *parts)
+            usual = partial(_members if isinstance(function, Blend) else _layers, function)
+            parts = self._Z, self.scores, ends, usual, self._calibration
+            return forecast_ends(function.forecast, *parts)
         if (calibrator := self._calibration.of_constant_width) is not None:
             return conformal_ends(calibrator, self.scores)
         warn_of_no_interval("the model has no quantiles", "For intervals, fit it again")
@@ -120,10 +123,18 @@ def _blend(blend: Blend, Z: Any) -> tuple[Any, Any]:
     return blend.clipped(scores + shifts), blend.repeats.copied_share(shifts)
 
 
-def _network(network: Any, Z: Any) -> tuple[Any, Any]:
+def _layers(network: Any, Z: Any) -> Any:
     features = replace(network.features, vectors=tensor(network.features.vectors))
     layers = replace(network, features=features).layers(features.contrasts.beside(Z))
-    return network.in_units(network.outputs(layers)), 0.0
+    return network.in_units(network.outputs(layers))
+
+
+def _network(network: Network, Z: Any) -> tuple[Any, Any]:
+    return _layers(network, Z), 0.0
+
+
+def _dated_network(network: DatedNetwork, Z: Any) -> tuple[Any, Any]:
+    return network.clipped(with_forecast(network.forecast, Z, partial(_layers, network))), 0.0
 
 
 def _additive(function: AdditiveFunction, Z: Any) -> tuple[Any, Any]:
@@ -131,4 +142,9 @@ def _additive(function: AdditiveFunction, Z: Any) -> tuple[Any, Any]:
 
 
 #: For each kind of function: its scores (n, k) in a graph, and its `copied_share`.
-_TRACERS: dict[type, Any] = {Blend: _blend, Network: _network, AdditiveFunction: _additive}
+_TRACERS: dict[type, Any] = {
+    Blend: _blend,
+    Network: _network,
+    DatedNetwork: _dated_network,
+    AdditiveFunction: _additive,
+}

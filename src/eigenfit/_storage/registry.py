@@ -32,6 +32,7 @@ _CLASSES = {
     "_columns.lists": "SummaryCoding VectorCoding",
     "_columns.text": "TextCoding",
     "_compress.features": "Features",
+    "_compress.forecast": "DatedNetwork",
     "_compress.models": "CompressedAdditiveClassifier CompressedAdditiveRegressor "
     "CompressedClassifier CompressedRegressor",
     "_compress.network": "Network",
