@@ -11,6 +11,7 @@ for library in ("OMP", "OPENBLAS", "MKL"):
 os.environ.update(POLARS_MAX_THREADS="1", OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
 
 import pytest  # noqa: E402
+import shortcuts  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=30)
@@ -79,37 +80,43 @@ def shrink(monkeypatch):
 
 
 @pytest.fixture
-def short_search(shrink):
-    """Every stage of the search for a length scale, on smaller samples."""
-    shrink(COARSE_ROWS=150, MOST_FINE_ROWS=400)
+def short_search(monkeypatch):
+    shortcuts.shorten_search(monkeypatch)
 
 
 @pytest.fixture
 def short_descent(monkeypatch):
-    """Every stage of Auto's learning of a kernel, with two steps in each."""
-    from eigenfit._inference.learner import Learner
-
-    def descend(learner, stages, *others, **options):
-        brief = [stage._replace(n_steps=min(stage.n_steps, 2)) for stage in stages]
-        whole_descent(learner, brief, *others, **options)
-
-    whole_descent = Learner.descend_on_blocks
-    monkeypatch.setattr(Learner, "descend_on_blocks", descend)
+    shortcuts.shorten_descent(monkeypatch)
 
 
 @pytest.fixture
 def short_averaging(monkeypatch):
-    """Every stage of a GP's fit to few rows, with few draws, folds and steps."""
-    for name, count in {"N_DRAWS": 2, "_WARM_UP": 0, "_LEAPS": 1}.items():
-        monkeypatch.setattr(f"eigenfit._inference.averaging.{name}", count)
-    for name, count in {"_FOLDS": 2, "_STEPS": 1}.items():
-        monkeypatch.setattr(f"eigenfit._inference.few_rows.{name}", count)
+    shortcuts.shorten_averaging(monkeypatch)
 
 
 @pytest.fixture
 def one_reweighting(monkeypatch):
-    """A model of the noise is fitted once, and not until its weights settle."""
-    monkeypatch.setattr("eigenfit._uncertainty.noise._MOST_ROUNDS", 1)
+    shortcuts.reweight_once(monkeypatch)
+
+
+@pytest.fixture
+def short_fit():
+    """For a test of anything but how well a model predicts, or how true its intervals are."""
+    with shortcuts.short_fit():
+        yield
+
+
+@pytest.fixture
+def blank_charts(monkeypatch):
+    """Charts are put together but not drawn, which would take most of a report's time."""
+    from matplotlib.text import Text
+
+    def savefig(figure, buffer, **options):
+        buffer.write('<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1 1"></svg>')
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", savefig)
+    monkeypatch.setattr("matplotlib.figure.Figure.tight_layout", lambda *_, **__: None)
+    monkeypatch.setattr("matplotlib.axes.Axes.get_xticklabels", lambda _: [Text()])
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,7 @@ def model():
     return AdditiveRegressor().fit(X, Y)
 
 
+@pytest.mark.usefixtures("short_fit")
 @parametrize_with_checks([AdditiveRegressor(interactions=0), AdditiveClassifier(interactions=0)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

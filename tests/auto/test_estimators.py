@@ -59,7 +59,7 @@ def one_round(monkeypatch):
     monkeypatch.setattr(design, "_ENOUGH_VALIDATION_ROWS", 1)
 
 
-@pytest.mark.usefixtures("one_round", "short_descent", "one_reweighting")
+@pytest.mark.usefixtures("short_fit", "one_round")
 @parametrize_with_checks(
     [AutoRegressor(), AutoClassifier(), AutoRegressor(effort="fast"), AutoClassifier(effort="fast")]
 )

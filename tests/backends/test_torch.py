@@ -255,6 +255,7 @@ def spy(monkeypatch, owner, name):
     return calls
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize(
     "model",
     [
@@ -350,7 +351,7 @@ def test_an_iteration_does_not_send_its_factor_in_each_step():
 
 
 @pytest.mark.parametrize(("kind", "effort"), [(AutoRegressor, "default"), (AutoClassifier, "fast")])
-@pytest.mark.usefixtures("short_descent")
+@pytest.mark.usefixtures("short_fit")
 def test_auto_estimators(card, kind, effort):
     X, y = make_data(80)
     table = pd.DataFrame(X, columns=list("abc")).assign(side=np.where(X[:, 1] > 0, "up", "down"))
@@ -393,7 +394,7 @@ SMALL_LIMITS = {
     ],
 )
 @pytest.mark.parametrize("family", ["Spectral", "GP", "Auto"])
-@pytest.mark.usefixtures("short_descent")
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_route_of_a_large_fit_runs_on_the_device(
     card, family, target, how, shrink, monkeypatch
@@ -431,7 +432,7 @@ def test_every_route_of_a_large_fit_runs_on_the_device(
 @pytest.mark.parametrize("where", [name.removeprefix("torch:") for name in DEVICES])
 @pytest.mark.parametrize("task", ["Regressor", "Classifier"])
 @pytest.mark.parametrize("family", ["Spectral", "SparseBasis", "Auto"])
-@pytest.mark.usefixtures("short_descent")
+@pytest.mark.usefixtures("short_fit")
 def test_tensors_are_accepted_as_input(family, task, where):
     X, y = make_data(60)
     arrays = X, y if task == "Regressor" else np.sign(y), 1.0 + np.arange(60) % 3, np.r_[:60.0] % 6
@@ -501,6 +502,7 @@ def test_the_back_end_pickles(card):
     assert (type(copy), copy.device) == (type(backend), backend.device)
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize(
     ("kind", "options"), [(SpectralRegressor, {}), (AutoRegressor, {"effort": "fast"})]
 )
@@ -625,6 +627,7 @@ for model, path, expected in saved:
 """
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_model_predicts_where_there_is_no_torch(card, tmp_path):
     X, y = make_data(50)
     models = [SpectralRegressor(device=card), AutoRegressor(effort="fast", device=card)]

@@ -116,6 +116,7 @@ def test_holdout_takes_a_precomputed_kernel():
     assert certify(SpectralClassifier("precomputed"), rbf_kernel(X), y).bound < 0.5
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_holdout_takes_raw_tables_and_many_classes():
     X, y = blobs()
     frame = pd.DataFrame({"size": X[:, 0], "kind": np.where(X[:, 1] > 0, "up", "down")})

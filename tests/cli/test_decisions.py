@@ -37,12 +37,14 @@ def test_a_rare_class_is_ranked_and_found_by_a_threshold(run):
     assert run.json("evaluate", "m", "t.csv", "--threshold", 1)["precision"] is None
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_class_of_a_few_rows_gets_a_caveat(run):
     pd.DataFrame({"x": np.arange(200) % 67, "y": np.arange(200) % 40 == 0}).to_csv("t.csv")
     result = run("fit", "t.csv", "--target", "y", *FAST)
     assert "has only 5 held-out rows" in result.stderr
 
 
+@pytest.mark.usefixtures("short_fit", "blank_charts")
 def test_the_positive_class_among_many(run, houses):
     options = ["--target", "rooms", "--drop", "price,band", *FAST]
     assert run.json("fit", "houses.csv", *options)["positive"] is None
@@ -57,6 +59,7 @@ def test_the_positive_class_among_many(run, houses):
     assert found["prediction"].tolist() == expected.tolist()
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_quantiles_and_novelty(run, houses):
     options = ["--quantiles", "0.95,.05", "--interval", 0.5, "--novelty"]
     found, model = run.table("predict", "price.model", "houses.csv", *options), load("price.model")
@@ -119,6 +122,7 @@ def test_a_typo_is_named_by_its_line(run, houses):
     assert run.json("fit", "t.csv", "--target", "price", *FAST)["outliers"] == [42]
 
 
+@pytest.mark.usefixtures("short_fit", "blank_charts")
 def test_counts_are_judged_by_the_deviance_and_the_total(run):
     random = np.random.default_rng(0)
     table = pd.DataFrame({"age": random.normal(size=300), "years": random.uniform(0.2, 2, 300)})

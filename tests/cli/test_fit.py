@@ -26,6 +26,7 @@ def test_the_models_are_those_of_the_library(houses):
     assert_allclose(load("band.model").predict_proba(houses), expected.predict_proba(houses), 1e-6)
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_summary_and_report(run, houses):
     gaps = houses.astype({"price": object})
     gaps.loc[[3, 4, 5], "price"] = ["", "NA", "#N/A"]
@@ -46,6 +47,7 @@ def test_summary_and_report(run, houses):
     assert Path("again.html").read_bytes() == Path("page.html").read_bytes()
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_single_model_with_weights_and_groups(run, houses):
     table = houses.assign(w=np.arange(120) % 4, agent=[f"a{i % 12}" for i in range(120)])
     table.to_csv("t.csv", index=False)
@@ -59,12 +61,14 @@ def test_a_single_model_with_weights_and_groups(run, houses):
     assert load("out.model").estimators_[0].selection_ == "cv"
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_named_likelihood_is_used(run, houses):
     run("fit", "houses.csv", *PRICE, *FAST, "--likelihood", "gamma")
     expected = AutoRegressor(effort="fast", likelihood="gamma")
     assert_same_model("out.model", expected.fit(houses[FEATURES], houses["price"]), houses)
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_time_sorts_the_rows_and_validates_on_later_ones(run, houses):
     run("fit", "houses.csv", *PRICE, *FAST, "--time", "sold")
     ordered = houses.sort_values("sold")
@@ -72,6 +76,7 @@ def test_time_sorts_the_rows_and_validates_on_later_ones(run, houses):
     assert_same_model("out.model", expected.fit(ordered[FEATURES], ordered["price"]), houses)
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize(
     ("values", "options", "classes"),
     [
@@ -108,6 +113,7 @@ def test_a_large_table_is_streamed(run, houses, monkeypatch):
     assert np.mean(load("m").predict(houses) == houses["band"]) > 0.9
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_certify_a_classifier(run, houses):
     options = ["--target", "band", "--drop", "price", "--delta", 0.1, "-o", "m", *FAST]
     found = run.json("certify", "houses.csv", *options)
@@ -117,6 +123,7 @@ def test_certify_a_classifier(run, houses):
     assert found["statement"].startswith("With 90% confidence")
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_certify_a_regression(run):
     arguments = ["certify", "houses.csv", "--target", "price", *FAST]
     assert "--y-range LOW HIGH" in run.error(*arguments)
@@ -124,6 +131,7 @@ def test_certify_a_regression(run):
     assert "RMSE of at most" in run(*arguments, "--y-range", -10, 600).stdout
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_certify_in_stages_and_use_the_model(run, houses):
     options = ["--target", "price", "--drop", "band", "--y-range", -10, 600, "--kernel", "linear"]
     found = run.json("certify", "houses.csv", *options, "--method", "progressive", "-o", "m")
@@ -154,6 +162,7 @@ def test_certify_a_fitted_model_by_class_and_by_group(run, houses):
     assert "Missing option '--target'" in run.error("certify", "new.csv")
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_names_and_cells_cannot_steer_the_terminal(run, houses):
     name = "[bold red]\x1b]0;title\x07\u202e"
     table = houses[["area", "price"]].assign(
@@ -165,6 +174,7 @@ def test_names_and_cells_cannot_steer_the_terminal(run, houses):
     assert all(line.isprintable() for line in output.split("\n"))
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_warning_is_one_line(run):
     Path("t.csv").write_text("a,y\n" + "".join(f"1,{i}.5\n" for i in range(9)))
     result = run("fit", "t.csv", "--target", "y", "-o", "m", *FAST)

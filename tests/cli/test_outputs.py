@@ -61,6 +61,7 @@ def test_a_file_of_another_kind_is_never_replaced(run, samples, line):
             assert "taken exists and is not" in refusal(run, f"{line} taken"), kind
 
 
+@pytest.mark.usefixtures("short_serving")
 @pytest.mark.parametrize("name", ["o.csv", "o.tsv", "o.csv.gz", "o.parquet", "o.xlsx"])
 def test_predictions_replace_earlier_predictions(run, name):
     Path(name).touch()
@@ -75,6 +76,7 @@ def test_predictions_replace_earlier_predictions(run, name):
         assert Path(name).read_bytes() != before
 
 
+@pytest.mark.usefixtures("short_fit", "blank_charts")
 def test_a_fit_may_be_repeated(run, samples):
     Path("page.html").write_bytes(samples["report"])
     run(*FIT.split(), "-o", "band.model", "--report", "page.html")
@@ -142,6 +144,7 @@ def test_the_python_writers_follow_the_rule(writer):
     assert stat.S_IMODE(os.stat("out").st_mode) == (0o644 if writer == "report" else 0o600)
 
 
+@pytest.mark.usefixtures("short_fit", "short_serving")
 @posix
 def test_a_compressed_model_and_its_graph_may_be_shared(run):
     pytest.importorskip("onnx")

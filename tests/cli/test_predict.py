@@ -96,6 +96,7 @@ def test_a_table_without_rows_gives_a_header(run, houses):
     assert result.stdout == "id,prediction,lower,upper\n"
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_models_that_were_fitted_in_python(run, houses):
     X, y = houses[["area", "rooms"]], houses["price"]
     houses[["id", "area", "rooms"]].to_csv("t.csv", index=False)

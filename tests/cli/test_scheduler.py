@@ -34,7 +34,7 @@ def address(quick_workers):
         ["--target", "band", "--drop", "price,w,agent", "--categorical", "rooms"],
     ],
 )
-@pytest.mark.usefixtures("short_descent")
+@pytest.mark.usefixtures("short_fit")
 def test_a_cluster_gives_the_local_result(run, parts, address, options):
     local = run.json("fit", parts, *options, "--effort", "fast", "-o", "local")
     remote = run.json("fit", parts, *options, "--effort", "fast", "-o", "m", "--scheduler", address)

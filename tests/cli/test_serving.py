@@ -75,6 +75,7 @@ def test_export(run, houses):
     assert_allclose(np.transpose(found), expected, 1e-5)
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_graph_knows_every_spelling_in_the_training_file(run):
     runtime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnx")
@@ -91,6 +92,7 @@ def test_a_graph_knows_every_spelling_in_the_training_file(run):
     assert_allclose(found, run.table("predict", "firms.model", "firms.csv")["prediction"], 1e-5)
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_fit_says_before_its_work_that_a_column_will_stop_an_export(run, houses, monkeypatch):
     def announced(*arguments):
         print("The work begins.", file=sys.stderr)
@@ -126,6 +128,7 @@ def test_reasons_name_the_largest_contributions_with_their_cells(run, houses, na
 ENDINGS = "", "_value", "_effect"
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize("positive", ["cheap", "dear"])
 def test_a_reason_speaks_for_the_positive_class(run, houses, positive):
     options = "--target", "band", "--drop", "price", "--effort", "fast", "--positive", positive

@@ -25,6 +25,7 @@ def kinds(summary):
     return [column["kind"] for column in summary["columns"]]
 
 
+@pytest.mark.usefixtures("blank_charts")
 def test_text_is_guessed_or_named(run, table):
     assert "--text 'tags'" in run(*FIT).stderr
     assert kinds(run.json(*FIT, "--categorical", "notes")) == ["dropped", "dropped", "list"]

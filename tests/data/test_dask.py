@@ -147,7 +147,7 @@ def test_lazy_input_is_computed_once(client, tmp_path):
     assert (tmp_path / "log").read_text() == "...."
 
 
-@pytest.mark.usefixtures("short_descent")
+@pytest.mark.usefixtures("short_fit")
 def test_predictions_are_lazy_and_equal_the_local_ones(client):
     def refuse(block):
         raise AssertionError("computed too early")
@@ -233,7 +233,7 @@ def test_auto_estimators_make_their_final_fit_on_the_cluster(client, monkeypatch
         assert list(model.classes_) == ["cheap", "dear", "rare"]
 
 
-@pytest.mark.usefixtures("short_descent")
+@pytest.mark.usefixtures("short_fit")
 def test_the_auto_recipe_refits_its_members_on_the_cluster(client, shrink):
     shrink(MOST_AUTO_ROWS=600, FEW_CENTERS=100, MANY_CENTERS=100)
     table = raw_table(N)
@@ -243,7 +243,7 @@ def test_the_auto_recipe_refits_its_members_on_the_cluster(client, shrink):
     assert model.score(table, table.price) > 0.93
 
 
-@pytest.mark.usefixtures("short_descent")
+@pytest.mark.usefixtures("short_fit")
 def test_small_raw_table_gives_the_model_of_an_ordinary_fit(client):
     table = raw_table(300)
     columns, frame = table.drop(columns="price"), dd.from_pandas(table, npartitions=3)

@@ -30,6 +30,7 @@ def test_a_steady_series_needs_no_warning():
         assert AutoRegressor(effort="fast", cv=cv).fit(X, y).validation_error_ < 1.4
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_time_series_split_needs_sorted_dates():
     X, y = hourly(200)
     order = np.random.default_rng(0).permutation(200)
@@ -37,6 +38,7 @@ def test_a_time_series_split_needs_sorted_dates():
         AutoRegressor(effort="fast", cv=TimeSeriesSplit()).fit(X.iloc[order], y.iloc[order])
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize(
     "model",
     [

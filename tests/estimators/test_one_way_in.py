@@ -48,6 +48,7 @@ def fit(model, X, y, way, monkeypatch):
     return clone(model).fit(X, y) if way == "array" else clone(model).fit_batches(batches)
 
 
+@pytest.mark.usefixtures("short_fit")
 @REGRESSORS
 @pytest.mark.parametrize("way", ["array", "batches", "stream"])
 @pytest.mark.parametrize("rows, subject", [([9], "One row's"), ([9, 150], "2 rows'")])
@@ -75,6 +76,7 @@ def test_codes_for_missing_targets_are_discounted_on_every_way_in(model, way, mo
         assert fitted.outliers_.tolist() == [9, 150]
 
 
+@pytest.mark.usefixtures("short_fit")
 @REGRESSORS
 def test_a_refused_refit_leaves_the_model_whole(model):
     model = clone(model).fit(X, y)

@@ -39,6 +39,7 @@ def widened(width):
 WIDE = widened(600)
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize(
     "model",
     [

@@ -11,7 +11,6 @@ from eigenfit import GPClassifier, GPRegressor, SpectralRegressor
 from eigenfit._backends import CpuBackend
 from eigenfit._data.rows import Rows
 from eigenfit._inference.evidence import Accuracy, Evidence
-from eigenfit._inference.learner import Learner
 from eigenfit._inference.likelihoods import NUMERIC, Logistic, Softmax
 from eigenfit._inference.parameters import KernelParameters
 from eigenfit._inference.process import Process
@@ -220,17 +219,11 @@ def test_copies_and_a_heavy_row_leave_the_stated_uncertainty_true(spoil):
 
 
 @pytest.mark.filterwarnings("default")
-@pytest.mark.usefixtures("brief_learning", "short_averaging", "one_reweighting")
+@pytest.mark.usefixtures("short_fit")
 @parametrize_with_checks([GPRegressor(), GPClassifier("rbf")])
-def test_estimator_checks(estimator, check):
-    check(estimator)
-
-
-@pytest.fixture
-def brief_learning(shrink, monkeypatch):
+def test_estimator_checks(estimator, check, shrink):
     shrink(MOST_LEARNING_ROWS=60)
-    descend = Learner.descend
-    monkeypatch.setattr(Learner, "descend", lambda learner, n: descend(learner, min(n, 5)))
+    check(estimator)
 
 
 def test_a_fit_without_noise_says_where_it_cannot_interpolate():

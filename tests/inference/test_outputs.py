@@ -78,6 +78,7 @@ def test_draws_move_together_and_slopes_are_those_of_the_mean(gapped):
     assert_allclose(np.einsum("iik->ik", covariance), model.predict(GRID[:3], True)[1] ** 2)
 
 
+@pytest.mark.usefixtures("blank_charts")
 @pytest.mark.filterwarnings("ignore:Compression raises")
 def test_it_is_stored_reported_and_compressed(gapped, tmp_path, briefly):
     model = gapped[2]

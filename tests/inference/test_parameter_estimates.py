@@ -73,6 +73,7 @@ def test_each_target_has_its_parameters_in_its_own_units():
     assert_frame_equal(apart.parameters_.loc[1], GPRegressor().fit(X, other).parameters_, rtol=1e-3)
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize(
     "model, rows, targets, last",
     [

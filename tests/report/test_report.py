@@ -91,6 +91,7 @@ def ridge():
     return SpectralRegressor("precomputed", reg=0.01).fit(GRAM, Y)
 
 
+@pytest.mark.usefixtures("blank_charts")
 def test_regression_figures_are_those_of_refits(tmp_path):
     model = SpectralRegressor(RBF(2.0), reg=0.01, cv=KFold(4)).fit(X, Y)
     predicted = cross_val_predict(SpectralRegressor(RBF(2.0), reg=0.01), X, Y, cv=KFold(4))
@@ -110,6 +111,7 @@ def test_regression_figures_are_those_of_refits(tmp_path):
     assert "not causes" in page.text and "This section is approximate" in page.text
 
 
+@pytest.mark.usefixtures("blank_charts")
 def test_classification_figures_are_those_of_refits(tmp_path):
     options = {"kernel": "precomputed", "reg": 0.01}
     model = SpectralClassifier(cv=KFold(4), **options).fit(GRAM, LABELS)
@@ -128,6 +130,7 @@ def test_classification_figures_are_those_of_refits(tmp_path):
     assert "columns" not in page.ids  # a precomputed kernel has none
 
 
+@pytest.mark.usefixtures("blank_charts")
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 def test_thresholds_of_a_rare_class_are_those_of_real_rows(class_weight, tmp_path):
     random = np.random.default_rng(1)
@@ -145,6 +148,7 @@ def test_thresholds_of_a_rare_class_are_those_of_real_rows(class_weight, tmp_pat
         assert shown[3] == pytest.approx(precision / is_bad.mean(), abs=0.051)
 
 
+@pytest.mark.usefixtures("blank_charts")
 def test_noise_is_called_no_better_than_chance(tmp_path):
     model = SpectralClassifier("linear").fit(X[:, 1:], np.arange(60) % 2)
     assert "no better than chance" in Page(model, tmp_path).text
@@ -214,6 +218,7 @@ def test_names_stay_text(tmp_path):
     assert "L" * 61 not in page.text and "smoothing" not in page.ids
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_auto_regressor_on_dates_durations_and_categories(tmp_path):
     table = pd.DataFrame(
         {
@@ -285,12 +290,14 @@ VARIANTS = {
 }
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize("name", VARIANTS)
 def test_variant(name, tmp_path):
     model, data, expected = VARIANTS[name]
     assert expected in Page(model.fit(*data), tmp_path).text
 
 
+@pytest.mark.usefixtures("blank_charts")
 def test_warnings_are_shown(tmp_path):
     with pytest.warns(UserWarning, match="No column of X varies"):
         model = SpectralRegressor().fit(np.ones((60, 1)), Y)
@@ -352,12 +359,15 @@ def test_rounding_never_claims_all_or_nothing():
     assert shown == ["0.0%", "<0.1%", "50.0%", ">99.9%", "100.0%"]
 
 
+@pytest.mark.usefixtures("blank_charts")
 def test_shuffling_that_would_take_too_long_is_declined(tmp_path, monkeypatch):
     monkeypatch.setattr(columns, "_MOST_SHUFFLING", 100)
     page = Page(SpectralRegressor(RBF(1.0), reg=0.01).fit(X, Y), tmp_path)
     assert "Not measured" in page.text and "effects" not in page.ids
 
 
+@pytest.mark.usefixtures("blank_charts")
+@pytest.mark.usefixtures("short_fit")
 def test_several_targets_go_by_their_names(tmp_path):
     X = np.random.default_rng(0).normal(size=(30, 2))
     model = AutoRegressor(effort="fast").fit(X, X**2)
@@ -367,6 +377,7 @@ def test_several_targets_go_by_their_names(tmp_path):
     assert page.count("&lt;weight&gt;") > 2 and "<weight>" not in page and "target 1" not in page
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize(
     "model, target",
     [

@@ -120,6 +120,7 @@ def test_files_and_pickles(panel, tmp_path):
         assert_allclose(twin.predict_interval(X[390:]), model.predict_interval(X[390:]))
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize("case", ["panel", "series", "process", "oscillator"])
 def test_graphs(case, panel, tmp_path):
     runtime = pytest.importorskip("onnxruntime")

@@ -80,6 +80,7 @@ def test_dates_are_days_in_any_type():
         assert_allclose(model.predict(convert(later)), expected)
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_what_cannot_be_read_is_refused():
     X, y = grades(20)
     X["day"] = pd.date_range("2020-01-01", periods=20)
@@ -100,6 +101,7 @@ def test_what_cannot_be_read_is_refused():
         GPRegressor(Oscillator(quality=0)).fit(np.eye(3)[:, :1], np.arange(3))
 
 
+@pytest.mark.usefixtures("blank_charts")
 @pytest.mark.parametrize("multiplies", [True, False])
 def test_auto_finds_trend_season_and_whether_they_multiply(multiplies, tmp_path):
     X, y, season = monthly(204, multiplies=multiplies)

@@ -43,6 +43,7 @@ def by_definition(model, background, X):
     return np.array(found)
 
 
+@pytest.mark.usefixtures("small")
 @pytest.mark.parametrize(
     ("form", "task"),
     [("models", "amounts"), ("models", "two"), ("models", "three"), ("small", "numbers")],
@@ -57,7 +58,7 @@ def test_it_is_close_to_the_definition(form, task, loans, request):
     assert np.linalg.norm(errors) < 0.05 * np.linalg.norm(expected[..., :-1])
 
 
-@pytest.mark.usefixtures("short_serving")
+@pytest.mark.usefixtures("small", "short_serving")
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("form", ["models", "small"])
 def test_a_row_adds_up_and_depends_on_no_other(form, task, loans, request, tmp_path):
@@ -72,7 +73,7 @@ def test_a_row_adds_up_and_depends_on_no_other(form, task, loans, request, tmp_p
     assert_array_equal(pickle.loads(pickle.dumps(model)).explain(X), found)
 
 
-@pytest.mark.usefixtures("short_serving")
+@pytest.mark.usefixtures("small", "short_serving")
 @pytest.mark.parametrize("task", ["two", "three"])
 @pytest.mark.parametrize("form", ["models", "small"])
 def test_a_classifiers_reasons_add_up_to_the_logits_of_its_probabilities(

@@ -32,7 +32,7 @@ from eigenfit import kernels as k
 from eigenfit._export.special import COMPOSED
 
 onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-pytestmark = pytest.mark.usefixtures("short_search", "short_descent", "short_averaging")
+pytestmark = pytest.mark.usefixtures("short_fit")
 
 RANDOM = np.random.default_rng(0)
 X, NEW = RANDOM.normal(size=(60, 3)), 2 * RANDOM.normal(size=(40, 3))
@@ -226,6 +226,7 @@ def test_the_distributions_behind_intervals_against_scipy():
     assert_allclose(COMPOSED["chndtr"](x, 2, shifts), special.chndtr(x, 2, shifts), atol=2e-6)
 
 
+@pytest.mark.usefixtures("small")
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("form", ["models", "small"])
 def test_raw_columns_with_gaps_and_new_levels(serve, loans, form, task, request):
@@ -444,6 +445,7 @@ def noisy_fits():
     }
 
 
+@pytest.mark.usefixtures("blank_charts")
 @pytest.mark.filterwarnings("ignore:Compression raises", "ignore:Most rows are unlike")
 @pytest.mark.usefixtures("short_serving")
 @pytest.mark.parametrize(

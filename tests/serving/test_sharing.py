@@ -33,7 +33,7 @@ from eigenfit._estimators.sources import FitSources
 from eigenfit._report import charts
 
 pytestmark = [
-    pytest.mark.usefixtures("short_search", "short_descent", "short_averaging", "short_serving"),
+    pytest.mark.usefixtures("short_fit", "short_serving"),
     pytest.mark.filterwarnings("ignore::UserWarning"),
 ]
 WORDS = ["mild", "pain", "fever", "cough", "rest", "advised", "stable", "review", "sleep", "diet"]

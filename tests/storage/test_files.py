@@ -112,6 +112,7 @@ def test_options(options, path):
     assert_same(clone(loaded).fit(X, Y).predict(NEW), clone(model).fit(X, Y).predict(NEW))
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_several_targets_single_precision_and_precomputed_kernels(path):
     both = np.column_stack([Y, X[:, 2] + Y])
     assert_survives(SpectralRegressor(per_target=True).fit(X, both), path)
@@ -124,6 +125,7 @@ def test_several_targets_single_precision_and_precomputed_kernels(path):
     assert_survives(SpectralRegressor("precomputed").fit(k(X), Y), path, k(NEW, X))
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize(
     "options",
     [{"likelihood": "tweedie"}, {"centers": 20, "trend": "linear"}, {"trend": None, "noise": 0}],
@@ -140,6 +142,7 @@ def test_gaussian_processes_rebuild_their_factor(options, path):
     )
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize("kind", [SpectralRegressor, GPRegressor])
 def test_the_file_of_a_linear_model_holds_no_rows(kind, path):
     model = kind("linear").fit(X, Y)
@@ -153,6 +156,7 @@ def test_the_file_of_a_linear_model_holds_no_rows(kind, path):
             loaded.predict_interval(NEW)
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize("counts", [False, True])
 def test_a_linear_process_keeps_the_rows_that_its_predictions_need(counts, path):
     model = GPRegressor("linear", likelihood="poisson") if counts else GPClassifier("linear")
@@ -160,6 +164,7 @@ def test_a_linear_process_keeps_the_rows_that_its_predictions_need(counts, path)
     assert_same(load(path).predict(NEW), model.predict(NEW))
 
 
+@pytest.mark.usefixtures("short_fit")
 def test_a_classifying_process_inside_an_auto_model(path):
     assert_survives(AutoClassifier(GPClassifier("rbf")).fit(X[:30], Y[:30] > 0), path)
 
@@ -334,6 +339,7 @@ def posterior_in(tree):
     return tree["fields"]["_fit_"]["fields"]["posterior"]["fields"]
 
 
+@pytest.mark.usefixtures("short_fit")
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 @pytest.mark.parametrize(("field", "value"), [("n_features_in_", 10**15), ("units", 1e300)])
 def test_numbers_that_would_exhaust_memory_or_overflow(kernel, field, value, path):

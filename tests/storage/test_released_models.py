@@ -19,10 +19,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from in_process import run_eigenfit
-from matplotlib.text import Text
 from models import catalogue, make, questions, release_1
 from models.questions import NO_ANSWER, answer, estimator_in, opened
 from numpy.testing import assert_allclose
+from shortcuts import short_fit
 from sklearn.base import clone, is_classifier
 
 from eigenfit import load, report, save
@@ -165,19 +165,7 @@ def test_the_command_prints_what_its_release_did(path, tmp_path):
     ask(asked, recorded_answers(path), tolerance_of(path))
 
 
-@pytest.fixture
-def blank_charts(monkeypatch):
-    """Charts are put together but not drawn, which would take most of a report's time."""
-
-    def savefig(figure, buffer, **options):
-        buffer.write('<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 1 1"></svg>')
-
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", savefig)
-    monkeypatch.setattr("matplotlib.figure.Figure.tight_layout", lambda *_, **__: None)
-    monkeypatch.setattr("matplotlib.axes.Axes.get_xticklabels", lambda _: [Text()])
-
-
-@pytest.mark.usefixtures("short_search", "short_descent", "blank_charts")
+@pytest.mark.usefixtures("blank_charts")
 @for_each([path for path in STORED if catalogue.is_first_form(path)])
 def test_it_serves_every_task_that_it_did(path, tmp_path, briefly):
     recorded = recorded_answers(path)
@@ -189,7 +177,10 @@ def test_it_serves_every_task_that_it_did(path, tmp_path, briefly):
     with briefly(n_steps=2):
         # Shapley values are estimates. The task itself checks that their sum is exact.
         shares = answer(tasks.pop("explain"))
-        ask(tasks, recorded, tolerance_of(path))
+        # The release's answer to this one comes from a whole fit.
+        ask({"partial_fit": tasks.pop("partial_fit")}, recorded, tolerance_of(path))
+        with short_fit():
+            ask(tasks, recorded, tolerance_of(path))
     if "explain" in recorded:
         assert shares["shape"] == recorded["explain"]["shape"]
         today, then = np.array(shares["entries"]), np.array(recorded["explain"]["entries"])
@@ -242,6 +233,7 @@ def test_it_predicts_what_it_did_before_it_was_stored(path):
     assert_agrees(outputs, expected, tolerance_of(path), "outputs")
 
 
+@pytest.mark.usefixtures("blank_charts")
 def test_a_model_from_the_command_keeps_its_units_weights_and_notes(tmp_path):
     model, new = FIRST / "command.eigenfit", tmp_path / "new.csv"
     rows = release_1.sales(12, start=1001)
