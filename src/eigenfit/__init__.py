@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from eigenfit._spectral.spectrum import Spectrum
     from eigenfit._storage.files import load, save
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 sys.meta_path.insert(0, _old_pickles.ReleasedModules())
 
