@@ -154,5 +154,6 @@ def quick_workers():
         libraries = ["distributed", "dask.array", "dask.dataframe", "sklearn.model_selection"]
         multiprocessing.set_forkserver_preload([*libraries, "numba.np.arraymath"])
         multiprocessing.forkserver.ensure_running()
-    with dask.config.set({"distributed.worker.multiprocessing-method": method}):
+    options = {"multiprocessing-method": method, "profile.enabled": False}
+    with dask.config.set({f"distributed.worker.{name}": value for name, value in options.items()}):
         yield

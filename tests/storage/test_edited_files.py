@@ -46,17 +46,21 @@ ARRAY_CHANGES = [
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 
 
-def slots(node):
-    """Every (container, key) of a JSON tree, but for the ends of long lists."""
+def paths_in(node, start=()):
+    """The keys that lead to each value of a JSON tree, but for the ends of long lists."""
     if isinstance(node, dict | list):
         for key in list(node) if isinstance(node, dict) else range(min(len(node), 9)):
-            yield node, key
-            yield from slots(node[key])
+            yield (*start, key)
+            yield from paths_in(node[key], (*start, key))
 
 
-def edited(original, step, pick):
-    tree, tensors = copy.deepcopy(original)
-    holder, key = pick(list(slots(tree)))
+def edited(original, paths, step, pick):
+    """It shares with the original whatever the edit does not lie in."""
+    (*parents, key), (tree, tensors) = pick(paths), map(copy.copy, original)
+    holder = tree
+    for parent in parents:
+        holder[parent] = copy.copy(holder[parent])
+        holder = holder[parent]
     if step % 3 == 0:
         key = pick(sorted(tensors))
         tensors[key] = np.ascontiguousarray(pick(ARRAY_CHANGES)(tensors[key]))
@@ -72,8 +76,9 @@ def test_an_edited_file_is_refused_or_still_predicts(fitted, name, path):
     save(fitted[name], path)
     original, pick, n_refused = read_file(path)[:2], random.Random(0).choice, 0
     rows = make.rich_table(3)[0][fitted[name].feature_names_in_].to_numpy()
+    paths = list(paths_in(original[0]))
     for step in range(60):
-        write_file(path, *edited(original, step, pick))
+        write_file(path, *edited(original, paths, step, pick))
         try:
             model = load(path)
         except ValueError as error:

@@ -1,10 +1,12 @@
 """From a model to the text of its page."""
 
 from dataclasses import replace
+from functools import cache
 from itertools import count
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from sklearn.base import is_classifier
 
 from eigenfit import __version__
@@ -21,7 +23,8 @@ from eigenfit._text import counted, printable
 from eigenfit._text import shown as quoted
 
 
-def render(model: Any, fit: FitSummary) -> str:
+@cache  # It keeps the compiled templates.
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("eigenfit._report"),
         autoescape=True,
@@ -29,7 +32,6 @@ def render(model: Any, fit: FitSummary) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    numbers = count()
     environment.filters.update(
         number=text.number,
         percent=text.percent,
@@ -37,8 +39,17 @@ def render(model: Any, fit: FitSummary) -> str:
         counted=counted,
         printable=printable,
         shortened=text.shortened,
-        inline=lambda svg, label: charts.inline(svg, label, f"chart{next(numbers)}-"),
+        inline=_inline,
     )
+    return environment
+
+
+@pass_context
+def _inline(context: Context, svg: str, label: str) -> str:
+    return charts.inline(svg, label, f"chart{next(context['chart_numbers'])}-")
+
+
+def render(model: Any, fit: FitSummary) -> str:
     classifier, target = is_classifier(model), fit.target_name
     shown = model.estimators_[-1] if isinstance(model, Stages) else model
     weighs_classes = getattr(shown, "class_weight", None) is not None
@@ -73,20 +84,25 @@ def render(model: Any, fit: FitSummary) -> str:
                 sections["terms"] = terms.describe(
                     shown, replace(fit, encoder=stage_sources.fit.encoder)
                 )
-    return environment.get_template("page.html").render(
-        sections,
-        estimator=fit.estimator,
-        classifier=classifier,
-        n_classes=len(labels),
-        certificate=_certificate(model, labels),
-        is_staged=shown is not model,
-        target=", ".join(target) if isinstance(target, list) else target,
-        n_rows=fit.n_rows,
-        n_columns=None if fit.precomputed else fit.n_columns,
-        validation=accuracy.validation(fit),
-        warnings=[redacted(message, names) for message in fit.warnings + fit.notes],
-        colours=charts.COLOURS,
-        version=__version__,
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            sections,
+            estimator=fit.estimator,
+            classifier=classifier,
+            n_classes=len(labels),
+            certificate=_certificate(model, labels),
+            is_staged=shown is not model,
+            target=", ".join(target) if isinstance(target, list) else target,
+            n_rows=fit.n_rows,
+            n_columns=None if fit.precomputed else fit.n_columns,
+            validation=accuracy.validation(fit),
+            warnings=[redacted(message, names) for message in fit.warnings + fit.notes],
+            chart_numbers=count(),
+            colours=charts.COLOURS,
+            version=__version__,
+        )
     )
 
 
