@@ -65,11 +65,20 @@ class Tensor(NDArrayOperatorsMixin):
                 axis += 1
             elif isinstance(part, slice):
                 if part != slice(None):
-                    result = result.take(np.arange(result.shape[axis])[part], axis)
+                    result = result._sliced(range(result.shape[axis])[part], axis)
                 axis += 1
             else:
                 result, axis = result.take(part, axis), axis + np.ndim(_sample(part))
         return result
+
+    def _sliced(self, positions: range, axis: int) -> "Tensor":
+        if positions.step != 1 or not positions:
+            return self.take(np.array(positions), axis)
+        sample = self.sample.take(positions, axis)
+        return Tensor(sample, "Slice", self, [positions.start], [positions.stop], [axis])
+
+    def transpose(self, *axes: int) -> "Tensor":
+        return Tensor(self.sample.transpose(axes), "Transpose", self, perm=axes)
 
     def take(self, positions: Any, axis: int) -> "Tensor":
         positions = tensor(positions).astype(np.int64)
@@ -166,6 +175,20 @@ def row_by_row(function: Callable[[Tensor], Tensor], X: Any) -> Any:
     return Tensor(result.sample, "Scan", X, body=Body((row,), result[0]), num_scan_inputs=1)
 
 
+def in_blocks(function: Callable[[Tensor], Tensor], X: Any, most_rows: int) -> Any:
+    """As `row_by_row`, for a function from (n, d) to (n, k) that has many operators to call."""
+    n = _shape(X)[0]
+    n_blocks = n // most_rows + 1
+    size = np.maximum((n + n_blocks - 1) // n_blocks, 1)
+    # The last block is filled up with a row of zeros.
+    positions = np.minimum(_range(n_blocks)[:, None] * size + _range(size), n)
+    blocks = np.concatenate([X, np.zeros((1, X.shape[1]))])[positions]
+    result = function(block := Tensor(X.sample, "Input"))
+    body = Body((block,), result, "block")
+    results = Tensor(result.sample[None], "Scan", blocks, body=body, num_scan_inputs=1)
+    return shaped(results, -1, result.shape[1])[_range(n)]
+
+
 def folded(function: Callable[[Tensor, Tensor], Tensor], start: Any, parts: Any) -> Any:
     """As `functools.reduce`, for a start (m,) and any number of parts (n_parts, m)."""
     arguments = Tensor(start.sample, "Input"), Tensor(parts.sample[0], "Input")
@@ -191,7 +214,8 @@ def checked(values: Any, is_invalid: Any, message: str) -> Any:
 
 def smallest(values: Any, count: int) -> Tensor:
     """The positions of so many of the smallest along the last axis, in ascending order."""
-    return Tensor(np.argsort(values.sample)[..., :count], "TopK", values, [count], largest=0)
+    sample = np.zeros((*values.shape[:-1], count), np.int64)
+    return Tensor(sample, "TopK", values, [count], largest=0)
 
 
 def softmax(logits: Any) -> Tensor:
@@ -221,6 +245,10 @@ def _where(condition: Any, *values: Any) -> Tensor:
 
 def _shape(values: Tensor) -> Tensor:
     return Tensor(values.shape, "Shape", values)
+
+
+def _range(count: Tensor) -> Any:
+    return Tensor(np.zeros(1, np.int64), "Range", 0, count, 1)
 
 
 def _filled(like: Tensor, value: Any) -> Tensor:
@@ -261,7 +289,7 @@ _ATTRIBUTES: dict[str, dict[str, Any]] = {
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clip": Tensor.clip,
     "column_stack": lambda parts: _joined([p[:, None] if p.ndim == 1 else p for p in parts], 1),
-    "concatenate": lambda parts: _joined(parts, 0),
+    "concatenate": lambda parts, axis=0: _joined(parts, axis),
     "cumsum": _cumsum,
     "diff": lambda values: values[..., 1:] - values[..., :-1],
     "flatnonzero": lambda mask: Tensor(np.zeros((1, 1), np.int64), "NonZero", mask)[0],
