@@ -144,6 +144,24 @@ def test_a_map_with_a_gap(serve, shrink, kernel, centers):
     assert_agrees(serve, model, 60 * places[is_gap])
 
 
+@pytest.mark.parametrize("n_columns", [1, 2, 6])
+def test_the_search_is_exact_among_clusters_and_far_from_them(serve, shrink, n_columns):
+    shrink(NEIGHBORS=25, MOST_LEARNING_ROWS=100, NEAREST_SAMPLE=100)
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(900, n_columns)) * random.choice([0.01, 1, 30], (900, 1))
+    y = random.normal(size=700)
+    model = GPRegressor(1 * k.Matern(20.0, nu=0.5), noise=0.1, centers="nearest").fit(rows[200:], y)
+    found = assert_agrees(serve, model, np.vstack([rows[:200], 1e3 * rows[:9]]))["prediction"]
+    for n in 0, 1, 64:
+        assert_allclose(serve(None, rows[:n])["prediction"], found[:n], atol=1e-9)
+
+
+def test_the_nearest_rows_of_a_smooth_function_without_noise(serve):
+    rows = np.random.default_rng(0).random((330, 2))
+    model = GPRegressor(1 * k.RBF(0.5), noise=0, centers="nearest")
+    assert_agrees(serve, model.fit(rows[30:], np.sin(3 * rows[30:]).prod(axis=1)), rows[:30])
+
+
 def test_an_auto_model_that_predicts_from_the_nearest_rows(serve, shrink):
     shrink(FEWEST_NEAREST_ROWS=1000, PILOT_ROWS=200, NEIGHBORS=12)
     shrink(MOST_LEARNING_ROWS=600, NEAREST_SAMPLE=1000)

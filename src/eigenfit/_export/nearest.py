@@ -9,7 +9,7 @@ from eigenfit._backends import CpuBackend
 from eigenfit._backends.base import blocks, origin_of
 from eigenfit._export.kernels import cartesian, kernel_row
 from eigenfit._export.search import nearest
-from eigenfit._export.tensor import in_blocks, shaped, tensor
+from eigenfit._export.tensor import in_blocks, row_by_row, shaped, tensor
 
 #: So many rows share each call of an operator, and their matrices still fit in the cache.
 _BLOCK_ROWS = 64
@@ -34,7 +34,8 @@ def nearest_marginals(posterior: Any, X: Any) -> tuple[Any, Any]:
         weights, explained = _kriging(embedding.kernel, points, tensor(places.ridges)[near])
         variance = np.maximum(embedding.kernel._diagonal(np.zeros((1, d))) - explained, 0)
         if root.size:
-            trend_errors = trend(x) @ root.T - (weights @ tensor(terms @ root.T)[near])[:, 0]
+            own = row_by_row(trend, x) if len(trend.columns) else trend(x)
+            trend_errors = own @ root.T - (weights @ tensor(terms @ root.T)[near])[:, 0]
             variance = variance + (trend_errors * trend_errors).sum(axis=1, keepdims=True)
         if places.knots:
             covariance, which = np.pad(places.knots.covariance, (1, 0)), np.maximum(near - m + 1, 0)
@@ -52,7 +53,8 @@ def _kriging(kernel: Any, points: Any, ridges: Any) -> tuple[Any, Any]:
     In `points` (d, n, count + 1), each row comes after its neighbours. ONNX has no solver, so this
     is a blocked Cholesky factorization ``Uᵀ U``, with each row's covariances as a last column.
     """
-    d, count, factor, panels = len(points), ridges.shape[1], None, []
+    d, count, panels = len(points), ridges.shape[1], []
+    factor: Any = None
     for block in blocks(count, _PANEL_WIDTH):
         ridge = ridges[:, block]
         size, width = ridge.shape[1], count + 1 - block.start
@@ -60,14 +62,14 @@ def _kriging(kernel: Any, points: Any, ridges: Any) -> tuple[Any, Any]:
         panel = kernel_row(kernel, np.zeros((1, d)), shaped(gaps, d, -1).T)
         panel = shaped(panel, -1, size, width)
         if factor is not None:  # It holds the earlier rows of U, from this block's columns on.
-            panel = panel - factor[:, :, :size].transpose(0, 2, 1) @ factor
+            panel = panel - _moved(factor[:, :, :size], 0, 2, 1) @ factor
         inverse = _inverse_factor(panel[:, :, :size], ridge)
         panels.append((inverse, rest := inverse @ panel[:, :, size:]))
         factor = rest if factor is None else np.hstack([factor[:, :, size:], rest])
 
     weights = -np.ones_like(factor[:, :1])  # It starts with the entry for the last column.
     for inverse, rest in reversed(panels):
-        solved = -(weights @ rest.transpose(0, 2, 1)) @ inverse
+        solved = -(weights @ _moved(rest, 0, 2, 1)) @ inverse
         weights = np.concatenate([solved, weights], axis=2)
     return weights[:, :, :count], (factor * factor).sum(axis=1)
 
@@ -86,4 +88,10 @@ def _inverse_factor(matrices: Any, ridges: Any) -> Any:
         rows.append(row[:, -size:])
         if j < size - 1:
             system = system[1:, 1:] - row[:, 1 : size - j].transpose(1, 0, 2) * row[:, 1:]
-    return np.concatenate(rows).transpose(2, 0, 1)
+    return _moved(np.concatenate(rows), 2, 0, 1)
+
+
+def _moved(matrices: Any, *axes: int) -> Any:
+    """The transpose, reshaped so that older runtimes do not fuse it into a product in float64."""
+    moved = matrices.transpose(*axes)
+    return shaped(moved, -1, *moved.shape[1:])

@@ -27,7 +27,7 @@ def nearest(points: Array, queries: Any, count: int) -> Any:
         [np.linalg.norm(points[c] - x, axis=1).max() for c, x in zip(cells, centers, strict=True)]
     )
     reaches = KDTree(points).query(centers, [count])[0][:, 0]
-    positions = np.array([np.pad(cell, (0, size - len(cell)), constant_values=-1) for cell in cells])
+    positions = np.array([np.pad(c, (0, size - len(c)), constant_values=-1) for c in cells])
     members = np.where(positions[..., None] < 0, _FAR, points[positions]).transpose(0, 2, 1)
     ones = np.ones((1, points.shape[1]))
 
