@@ -26,6 +26,9 @@ class Moderated(Likelihood):
         curvature = (probabilities * (1 - probabilities)).max(
             axis=1, keepdims=True
         ) / temperature**2
+        # A shift of all k functions changes nothing, so k - 1 directions share their curvature.
+        # With any less, noisy labels would always seem to call for a larger and rougher kernel.
+        curvature *= mean.shape[1] / max(mean.shape[1] - 1, 1)
         slope = (truth - probabilities) / temperature
         return Tilted(strength[:, 0] * log_integral, strength * slope, strength * curvature)
 
