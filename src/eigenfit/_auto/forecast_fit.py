@@ -23,6 +23,8 @@ from eigenfit._estimators.series_kernel import (
     series_kernel,
     series_keys,
 )
+from eigenfit._estimators.training_set import Observations
+from eigenfit._explain.effects import importances
 from eigenfit._input.batch import Batch
 from eigenfit._input.sources import Arrays
 from eigenfit._solvers.state_space.model import expand
@@ -106,6 +108,17 @@ def fit_forecast(data: Batch, encoder: TableEncoder, evaluation: Evaluation) -> 
             outlook.calibrated = float(np.median(outlook.rises[:, 0]))
             outlook.keeps_skew = evaluation.holds_out_single_rows
     return forecast
+
+
+def follows_a_date(
+    Z: Array, encoder: TableEncoder, blend: Callable[[Array], Array], held_out: Observations
+) -> bool:
+    """Whether a blend's targets move so much with a date that a forecast needs the latest rows."""
+    if not any(isinstance(column.coding, DateCoding) for column in encoder.columns):
+        return False
+    shares = importances(blend, np.random.default_rng(0).permutation(Z), encoder)
+    found, error = _leading_date(encoder, shares), (held_out.Y - held_out.predictions).var(axis=0)
+    return bool(found and found[1] * held_out.Y.var(axis=0).sum() > _LEAST_EFFECT * error.sum())
 
 
 def _leading_date(encoder: TableEncoder, importances: Array) -> tuple[EncodedColumn, float] | None:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eigenfit import _thresholds as thresholds
 from eigenfit._auto.design import LearnedKernels
 from eigenfit._auto.fitting import Fitter
 from eigenfit._auto.maps import ColumnMap
@@ -19,7 +18,6 @@ from eigenfit._estimators.training_set import Observations, TrainingSet
 from eigenfit._inference.nearest_route import fit_nearest
 from eigenfit._inference.neighborhoods import NeighborhoodLearner, coarse_learner
 from eigenfit._input.batch import Batch
-from eigenfit._input.census import Census
 from eigenfit._input.targets import Targets
 from eigenfit._solvers import roughness
 from eigenfit._solvers.trend import Trend
@@ -81,12 +79,9 @@ def fit_nearest_member(
     )
 
 
-def is_dense_stream(
-    sample: Batch, census: Census, targets: Targets, pilot: Observations, is_number: Array
-) -> bool:
-    """Whether a stream is narrow enough to gather for that member, and rough enough to gain."""
-    n_cells = census.n_given * (census.n_columns + targets.n_targets)
-    if n_cells > thresholds.MOST_COLLECTED_CELLS or not is_number.any():
+def is_dense_stream(sample: Batch, targets: Targets, pilot: Observations, is_number: Array) -> bool:
+    """Whether a stream is rough enough to gain from that member."""
+    if not is_number.any():
         return False
     error = mean_square(pilot.Y - pilot.predictions, pilot.w)
     rows = ArrayDataset(sample.X, *targets.encode(sample.y, sample.w)[1:])

@@ -12,7 +12,7 @@ from eigenfit._auto.candidates import Candidates, GivenEstimator, LearnedMembers
 from eigenfit._auto.dated import DatedPredictor
 from eigenfit._auto.design import learn_kernels
 from eigenfit._auto.fitting import Fitter
-from eigenfit._auto.forecast_fit import Evaluation, fit_forecast
+from eigenfit._auto.forecast_fit import Evaluation, fit_forecast, follows_a_date
 from eigenfit._auto.function import Blend
 from eigenfit._auto.maps import TargetMap
 from eigenfit._auto.nearby import fit_nearest_member, is_dense_stream
@@ -190,8 +190,11 @@ class AutoFit(TableFit):
     def _gathers_stream(self, sample: Batch, census: Census) -> bool:
         if not self._learns_members or self._has_classes:
             return False
-        is_number = count_codes(self._encoder) == 0
-        return is_dense_stream(sample, census, self._targets, self._fitted.held_out, is_number)
+        pilot, is_number = self._fitted.held_out, count_codes(self._encoder) == 0
+        if follows_a_date(sample.X, self._encoder, self._fitted, pilot):
+            return True
+        is_independent = self._options.cv is None and not census.grouped
+        return is_independent and is_dense_stream(sample, self._targets, pilot, is_number)
 
     def _complete(self, data: Batch, census: Census, is_whole: bool) -> None:
         """Learn how to answer for copies of the rows, and for levels that they lack."""

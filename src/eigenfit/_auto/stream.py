@@ -11,7 +11,9 @@ from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
 from eigenfit._data.stream import hash_rows
 from eigenfit._input.batch import Batch
+from eigenfit._input.census import Census
 from eigenfit._input.checks import is_count
+from eigenfit._input.targets import Targets
 
 _MOST_HELD_BACK, _FEWEST_HELD_BACK = 4000, 1000
 
@@ -27,6 +29,12 @@ def check_estimator(estimator: Any, n_rows: int) -> None:
 def check_cv(cv: Any) -> None:
     if not (cv is None or is_count(cv) or hasattr(cv, "split")):
         raise ValueError("Streamed rows have no fixed positions. Give cv as a splitter.")
+
+
+def can_be_gathered(census: Census, targets: Targets) -> bool:
+    """Whether the encoded rows are so narrow that all of them fit in one array."""
+    n_cells = census.n_given * (census.n_columns + targets.n_targets)
+    return n_cells <= thresholds.MOST_COLLECTED_CELLS
 
 
 def divide(sample: Batch, classes: bool, hold_back: bool, seed: int) -> tuple[Array, Array, Array]:

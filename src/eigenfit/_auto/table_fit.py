@@ -128,9 +128,12 @@ class TableFit(ABC):
         for note in export_notes(encoder.columns):
             displays.note(note)
         is_whole = len(data) >= census.n_rows
-        fingerprint = Fingerprint.of_source(Arrays(raw) if is_whole else source, encoder)
         census = replace(census, n_columns=data.X.shape[1], is_sparse=False, sample=None)
-        (self._fit_table if is_whole else partial(self._fit_stream, source))(data, census)
+        if is_whole:
+            self._fit_table(data, census)
+        elif not self._fit_stream(source, data, census):
+            return self.run(Arrays(source.collect(census.n_given)), census, earlier_warnings)
+        fingerprint = Fingerprint.of_source(Arrays(raw) if is_whole else source, encoder)
 
         record, held_out = self._record(data, Y, w, census), self._fitted.held_out
         background = Background.of(data.X, data.w, seed)
@@ -161,23 +164,21 @@ class TableFit(ABC):
         self._validate(data, trial.is_outlier, trial.used is not data)
         self._complete(trial.used, census, is_whole=True)
 
-    def _fit_stream(self, source: Source, sample: Batch, census: Census) -> None:
-        """Fit the function on a pilot sample, and then refit it on all rows."""
+    def _fit_stream(self, source: Source, sample: Batch, census: Census) -> bool:
+        """Fit the function on a pilot sample, and then refit it on all rows.
+
+        Returns False, and stops, if the pilot shows that the rows are better gathered.
+        """
         self._check_stream(census)
         # Single rows held back say nothing about new groups or a later time. The pilot's errors
         # then stand, which overstate those of the larger fit.
         is_independent, seed = self._options.cv is None and not census.grouped, self._seed
         pilot, spare, hashes = stream.divide(sample, self._has_classes, is_independent, seed)
         trial = self._fit_rows(sample[pilot], census)
-        encode = partial(stream.encode, self._encoder)
-        if is_independent and self._gathers_stream(sample, census):
-            rows = source.map(partial(encode, hashes[:0], seed))
-            return self._fit_table(rows.collect(census.n_given), census)
-        rows, held_back, is_outlier = (
-            source.map(partial(encode, hashes, seed)),
-            sample[spare],
-            trial.is_outlier,
-        )
+        if stream.can_be_gathered(census, self._targets) and self._gathers_stream(sample, census):
+            return False
+        rows = source.map(partial(stream.encode, self._encoder, hashes, seed))
+        held_back, is_outlier = sample[spare], trial.is_outlier
         if len(spare):
             is_outlier = np.zeros(len(spare), bool)
         for step in trial.steps:
@@ -192,7 +193,8 @@ class TableFit(ABC):
         if self._fitted.power:
             self._balance(rows)
         self._validate(sample[spare if len(spare) else pilot], is_outlier, bool(trial.steps))
-        return self._complete(sample, census, is_whole=False)
+        self._complete(sample, census, is_whole=False)
+        return True
 
     def _fit_rows(self, data: Batch, census: Census) -> TableTrial:
         def fit(rows: Batch, likelihood: str | None) -> FittedFunction:

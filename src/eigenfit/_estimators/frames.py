@@ -11,6 +11,8 @@ from eigenfit._estimators.expansion import KernelModel
 from eigenfit._estimators.series_kernel import ColumnKinds, kernels_for_columns
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._input.batch import Batch
+from eigenfit._input.census import Census
+from eigenfit._input.sources import Batches, Source
 from eigenfit._state import Size, Sizes, Stored, require
 from eigenfit.kernels import Kernel
 
@@ -166,8 +168,13 @@ class FrameModel(KernelModel):
             )
         return given
 
+    def _fit(self, source: Source, census: Census | None = None, is_checked: bool = False) -> Any:
+        if isinstance(source, Batches) and not (source.in_memory or is_checked):
+            self._frame_ = FrameCoding.of(source.frames_of_all_types())
+        return super()._fit(source, census, is_checked)
+
     def _check_batch(self, batch: Batch) -> Batch:
-        if not hasattr(self, "n_features_in_"):
+        if not (hasattr(self, "n_features_in_") or self._frame_):
             self._frame_ = FrameCoding.of(batch.X)
         if self._frame_:
             self._check_names(batch.X)

@@ -11,6 +11,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from eigenfit import _thresholds as thresholds
 from eigenfit._backends import Backend
 from eigenfit._common import Array, check_choice, check_count
 from eigenfit._estimators.components import Components
@@ -35,6 +36,7 @@ from eigenfit._input.targets import Extremes, Targets
 from eigenfit._solvers.nearest.kriging import is_stationary
 from eigenfit._solvers.posterior import central_differences
 from eigenfit._solvers.problem import HeldOut
+from eigenfit._solvers.roughness import MOST_COLUMNS
 from eigenfit._state import Size, Sizes, require
 from eigenfit._uncertainty.conformal import central_levels, check_quantiles
 from eigenfit._uncertainty.predictive import Predictive
@@ -118,7 +120,7 @@ class GPRegressor(ProcessModel, NoisyRegression, Components, Growing):
 
     _routes = ("auto", "all", "nearest")
     _predictives_: Annotated[list[Predictive], Size("k")]
-    _kept_rows_: KeptRows | None = None  # while they are few enough to learn from
+    _kept_rows_: KeptRows | None = None  # from which `partial_fit` learns again
 
     def __init__(
         self,
@@ -415,7 +417,11 @@ class GPRegressor(ProcessModel, NoisyRegression, Components, Growing):
         return keeps
 
     def _collects(self, source: Source, n_rows: int, width: int) -> bool:
-        return self._asks_for_nearest or super()._collects(source, n_rows, width)
+        # The nearest-neighbour and state-space solvers need an array, and centres can blur much.
+        is_narrow = 1 < width <= MOST_COLUMNS and n_rows * width <= thresholds.MOST_COLLECTED_CELLS
+        is_free = isinstance(self.centers, str) and self._likelihood().is_gaussian
+        wants_array = self._asks_for_nearest or (is_narrow and is_free)
+        return wants_array or super()._collects(source, n_rows, width)
 
     def _target_units(self, census: Census) -> Array | float:
         totals = census.totals

@@ -10,14 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from eigenfit._estimators.kept_rows import KeptRows
+from eigenfit import _thresholds as thresholds
+from eigenfit._backends.memory import require_memory
+from eigenfit._estimators.kept_rows import KeptRows, dense
 from eigenfit._estimators.noisy_regression import refuse_known_errors
 from eigenfit._estimators.process_gaps import with_gaps_marked
 from eigenfit._inference.update import add_rows
 from eigenfit._input.batch import Batch
 from eigenfit._input.sources import Arrays
+from eigenfit._solvers.nearest.solver import Nearest
 from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._solvers.stacked import StackedPosteriors
+from eigenfit._solvers.state_space.solver import Kalman
 from eigenfit._uncertainty.predictive import is_discounted
 from eigenfit._uncertainty.row_variances import NewRows
 
@@ -38,10 +42,11 @@ class Growing:
     ) -> Any:
         """Add rows as new centres, in O(m²) each. On a model that is not fitted yet, this is `fit`.
 
-        The kernel and the noise are learnt again whenever the rows have grown by half, and once in
-        between if a row is far from its prediction. That stops at 3,000 rows, and where the fit is
-        not exact. After a fit by the nearest rows, each call sorts all rows anew. With gaps in y,
-        each call learns again.
+        The model is fitted again on all rows whenever they have grown by half, when the centres
+        pass 10,000, and when new rows lie far from their predictions, as after a drift. It keeps
+        the rows for that, unless `fit` had more than 10,000 or made fewer centres than rows. After
+        a fit by the nearest rows, each call sorts all rows anew. With gaps in y, each call learns
+        again.
 
         Parameters
         ----------
@@ -105,13 +110,20 @@ class Growing:
             for j, each in enumerate(self._predictives_)
         ]
         observed, noises, scores = (np.hstack(each) for each in zip(*parts, strict=True))
+        is_dense = self.solver_ not in (Nearest.name, Kalman.name)
+        is_large = is_dense and centers[-1] >= thresholds.MOST_EXACT_ROWS
         if kept := self._kept_rows_:
-            kept = kept.with_rows(batch, centers)
+            kept = kept.with_rows(batch, centers).with_scores(scores)
             is_due = kept.has_multiplied or not np.isfinite(observed).all()
+            is_due |= is_large and centers[0] <= thresholds.MOST_EXACT_ROWS
             if is_due or kept.is_surprised(scores):
                 self._learn_again(kept, X, is_due)
                 return
-            self._kept_rows_ = kept.unless_too_many()
+            self._kept_rows_ = kept
+        if is_large:  # The old factor stays until the new one is complete.
+            job, remedy = f"A model of {centers[-1] + 1:,} centres", "Call fit on all rows."
+            needed = 8.0 * (centers[0] ** 2 + centers[-1] ** 2)
+            require_memory(needed, self._backend.free_memory(), job, remedy)
         if not np.isfinite(observed).all():
             raise ValueError(
                 "This model has found y to be lognormal, but a new target is 0 or less or has a "
@@ -150,9 +162,11 @@ class Growing:
         stack = (
             partial(sparse.vstack, format="csr") if sparse.issparse(self.centers_) else np.vstack
         )
-        X = X.toarray() if sparse.issparse(X) and not sparse.issparse(self.centers_) else X
-        self._fit(
-            Arrays(kept.as_batch(stack([self.centers_, X]), self._one_target_)), is_checked=True
-        )
+        X = X if sparse.issparse(self.centers_) else dense(X)
+        rows = kept.as_batch(stack([self.centers_, X]), self._one_target_)
+        self._fit(Arrays(rows), is_checked=True)
+        if not (self._kept_rows_ or sparse.issparse(rows.X)):  # A stream goes on at any length.
+            self._kept_rows_ = replace(KeptRows.of(rows, np.zeros(len(rows), np.intp)), X=rows.X)
         if self._kept_rows_ and not is_due:
-            self._kept_rows_ = replace(self._kept_rows_, n_learnt=kept.n_learnt, was_surprised=True)
+            counts = {"n_learnt": kept.n_learnt, "n_surprises": kept.n_surprises + 1}
+            self._kept_rows_ = replace(self._kept_rows_, **counts)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._common import Array
@@ -14,21 +15,28 @@ from eigenfit._state import NOT_NEGATIVE, Bounds, Floats, Integers, Stored
 
 # Each learning then costs a fixed share of the next, so all of them cost little more than the last.
 _GROWTH = 1.5
-_SURPRISING_DEVIATIONS = 6.0
+_SURPRISING_DEVIATIONS, _MISSING_DEVIATIONS = 6.0, 3.0
+#: The share of new rows that may miss their predictions, and the share of all rows that may miss
+#: beyond that before the kernel is learnt again.
+_USUAL_MISSES, _MOST_MISSES, _FEWEST_MISSES = 0.05, 0.005, 3
 
 
 @dataclass
 class KeptRows(Stored):
-    """The training rows as they were given. Their X is among the centres.
+    """The training rows as they were given.
 
     Attributes
     ----------
     centers : ndarray of int, of shape (n,)
-        The position of each row's centre.
+        The position of each row's centre, unless there is an X.
     n_learnt : int
         The rows at the last learning that their growth called for.
-    was_surprised : bool
-        Whether a surprising row has called for another since then. Only one may.
+    n_surprises : int
+        How often surprising rows have called for another since then.
+    misses : float
+        Page's cumulative sum of the new rows that were far from their predictions.
+    X : ndarray of shape (n, d), or None
+        The rows, once they are too many for all to be centres.
     """
 
     centers: Annotated[Array, Integers("n_given"), NOT_NEGATIVE]
@@ -37,7 +45,9 @@ class KeptRows(Stored):
     groups: Annotated[Array | None, Integers("n_given")]
     y_std: Annotated[Array | None, Floats("n_given", "k"), NOT_NEGATIVE]
     n_learnt: Annotated[int, Bounds(at_least=0)]
-    was_surprised: bool = False
+    n_surprises: Annotated[int, Bounds(at_least=0, below=64)] = 0
+    misses: Annotated[float, NOT_NEGATIVE] = 0.0
+    X: Annotated[Array | None, Floats("n_given", "n_columns")] = None
 
     @classmethod
     def of(cls, batch: Batch, centers: Array) -> Self:
@@ -49,7 +59,7 @@ class KeptRows(Stored):
 
     @classmethod
     def of_training(cls, training: TrainingSet) -> Self | None:
-        """Its rows must all be centres. None if they are more than a kernel is learnt from."""
+        """Its rows must all be centres. None if they would make a large model larger still."""
         batch, positions = training.batch, training.positions
         if batch is None or positions is None:
             return None
@@ -58,7 +68,7 @@ class KeptRows(Stored):
         return cls.of(batch, centers).unless_too_many()
 
     def unless_too_many(self) -> Self | None:
-        return self if len(self.w) <= thresholds.MOST_LEARNING_ROWS else None
+        return self if len(self.w) <= thresholds.MOST_EXACT_ROWS else None
 
     def with_rows(self, batch: Batch, centers: Array) -> Self:
         """Each further row is a group of its own."""
@@ -79,7 +89,14 @@ class KeptRows(Stored):
             w=np.append(self.w, new.w),
             groups=None if groups is None else np.append(groups, groups.max() + 1 + np.arange(n)),
             y_std=y_std,
+            X=None if self.X is None else np.vstack([self.X, dense(batch.X)]),
         )
+
+    def with_scores(self, scores: Array) -> Self:
+        """After rows whose errors over their deviations are `scores` (n, k)."""
+        shares = (np.abs(scores) > _MISSING_DEVIATIONS).mean(axis=1)
+        sums = self.misses + np.cumsum(shares - _USUAL_MISSES)
+        return replace(self, misses=float(sums[-1] - min(sums.min(), 0)))
 
     @property
     def has_multiplied(self) -> bool:
@@ -90,10 +107,16 @@ class KeptRows(Stored):
         was_flat = not np.ptp(self.Y[: -len(scores)], axis=0).any()
         if was_flat and np.ptp(self.Y, axis=0).any():
             return True
-        return not self.was_surprised and bool(np.abs(scores).max() > _SURPRISING_DEVIATIONS)
+        if not self.n_surprises and np.abs(scores).max() > _SURPRISING_DEVIATIONS:
+            return True
+        # The limit doubles each time, since learning may not help a model that cannot fit.
+        return self.misses > (_FEWEST_MISSES + _MOST_MISSES * len(self.w)) * 2**self.n_surprises
 
     def as_batch(self, centers: Any, is_single: bool) -> Batch:
         y = self.Y[:, 0] if is_single else self.Y
-        return with_gaps_marked(
-            Batch(centers[self.centers], y, self.w, self.groups, y_std=self.y_std)
-        )
+        X = centers[self.centers] if self.X is None else self.X
+        return with_gaps_marked(Batch(X, y, self.w, self.groups, y_std=self.y_std))
+
+
+def dense(X: Any) -> Array:
+    return X.toarray() if sparse.issparse(X) else X

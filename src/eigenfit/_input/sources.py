@@ -73,6 +73,22 @@ class Batches(Source):
     def dataset(self, as_rows: Callable[[Batch], Rows], backend: Backend) -> Scattered:
         return Stream(lambda: map(as_rows, self._read()))
 
+    def frames_of_all_types(self) -> Any:
+        """The first pandas frame with each set of column types, as one. None for other batches.
+
+        A reader infers the types of each batch, so a column of words can start as one of numbers.
+        """
+        firsts: dict[tuple, Any] = {}
+        for batch in self._read():
+            if not hasattr(batch.X, "iloc") or batch.X.ndim != 2:
+                return None
+            firsts.setdefault(tuple(map(str, batch.X.dtypes)), batch.X)
+        if len(firsts) < 2 or len({tuple(X.columns) for X in firsts.values()}) > 1:
+            return None
+        from eigenfit._columns import concat_rows  # loads pandas
+
+        return concat_rows(list(firsts.values()))
+
 
 class Arrays(Batches):
     """One batch, which may be memory-mapped and is never copied."""
