@@ -42,13 +42,13 @@ def reweight_once(patch):
 
 def shorten_learning(patch):
     """A GP takes two steps from each start, and an additive model two with each set of terms."""
-    from eigenfit._additive.learning import Learner as AdditiveLearner
+    from eigenfit._additive.learning import TermLearner
     from eigenfit._inference.learner import Learner
 
-    descend, learn = Learner.descend, AdditiveLearner.learn
+    descend, learn = Learner.descend, TermLearner.learn
     patch.setattr(Learner, "descend", lambda learner, n: descend(learner, min(n, 2)))
     patch.setattr(
-        AdditiveLearner, "learn", lambda learner, n, **rest: learn(learner, min(n, 2), **rest)
+        TermLearner, "learn", lambda learner, n, **rest: learn(learner, min(n, 2), **rest)
     )
 
 
