@@ -54,18 +54,22 @@ def fit_process(task: Task, centers: object) -> ProcessFit:
             return fit_nearest(task, NeighborhoodLearner(task, coarse_learner(task).process))
     request, problem = _request(task, centers), task.problem(task.candidates[0])
     make_plan(problem, request)  # It refuses before any work.
-    rival = coarse = None
+    trial = coarse = None
     is_dense = roughness.can_use_neighbors(task.data) and not Nearest().obstacle(problem, NEAREST)
     if is_word and centers == "auto" and is_dense and not task.is_flat:
         with stage("Learning from the nearest rows"), CpuBackend().running():
             plain, affords_exact = _for_neighbors(task), can_take_all_rows(problem, request)
             coarse = coarse_learner(plain)
-            rival, stands_alone = try_nearest(plain, coarse.process, affords_exact)
+            trial = try_nearest(plain, coarse.process, affords_exact)
             coarse = coarse if plain is task else None
-        if rival and stands_alone:
-            return rival
+            if trial and trial.stands_alone:
+                return trial.finish()
     fit = _fit_expansion(task, request, coarse)
-    return rival if rival and beats_centers(task, rival, fit) else fit
+    if trial is None or trial.is_outdone_by(fit):
+        return fit
+    with stage("Learning from the nearest rows"), CpuBackend().running():
+        rival = trial.finish()
+    return rival if beats_centers(task, rival, fit) else fit
 
 
 def _for_neighbors(task: Task) -> Task:
@@ -102,7 +106,7 @@ def _fit_expansion(task: Task, request: Request, coarse: Learner | None) -> Proc
         fit = _fit_exactly(task, learner, process, plan)
         fit = replace(fit, learners=tuple(learners) if learner is learners[0] else ())
     else:
-        fit = _fit_approximately(task, process, plan, pilot, start)
+        fit = _fit_approximately(task, process, request, plan, pilot, start)
     return replace(fit, n_steps=learners[0].descent.n_steps, learner=learner)
 
 
@@ -125,17 +129,24 @@ def _pilot(task: Task, learner: Learner, process: Process) -> tuple[Pilot, Fit]:
     rows, regs = task.sample, task.problem(process).regs
     assert regs is not None
     evidence = condition(process, rows, task.backend, learner.sites_for(rows))
-    return Pilot(regs[0], evidence.dimension(task.data.n_rows)), evidence.fit
+    m, n = task.data.n_rows, len(rows)
+    dimension = evidence.dimension(m)
+    if process.likelihood.is_gaussian and n >= 400:  # A quarter of it shows how fast they grow.
+        on_sample = evidence.dimension(n)
+        on_quarter = condition(process, rows[: n // 4], task.backend, None).dimension(n // 4)
+        growth = np.log((1 + on_sample) / (1 + on_quarter)) / np.log(4)
+        dimension = min(dimension, on_sample * (m / n) ** max(growth, on_sample / n))
+    return Pilot(regs[0], dimension), evidence.fit
 
 
 def _fit_approximately(
-    task: Task, process: Process, plan: Plan, pilot: Pilot, start: Fit
+    task: Task, process: Process, request: Request, plan: Plan, pilot: Pilot, start: Fit
 ) -> ProcessFit:
     """These solvers take independent noise in inverse proportion to the weights."""
     plain_task, plain = with_known_as_weights(task, process)
     plain_task, plain = without_group_effects(plain_task, plain, start)
     fit = _fit_by_solver(plain_task, plain, plan) or fit_by_newton(
-        plain_task, plain, plan, pilot, start
+        plain_task, plain, request, plan, pilot, start
     )
     if plain is process:
         return fit

@@ -18,6 +18,8 @@ from eigenfit._inference.propagation import least_precision
 from eigenfit._inference.task import ProcessFit, Task
 from eigenfit._solvers.centers import choose_centers, ridges_at_centers
 from eigenfit._solvers.features import CenterFeatures
+from eigenfit._solvers.growth import solve_on_enough_centers
+from eigenfit._solvers.plan import Request
 from eigenfit._solvers.posterior import ExpansionPosterior
 from eigenfit._solvers.problem import Expansion, Fit, Problem, Solution
 from eigenfit._solvers.solver import Pilot, Plan
@@ -26,25 +28,27 @@ from eigenfit._solvers.validation import with_hold_out
 _MOST_STEPS, _MOST_HALVINGS = 20, 8
 
 
-def fit_by_newton(task: Task, process: Process, plan: Plan, pilot: Pilot, start: Fit) -> ProcessFit:
+def fit_by_newton(task: Task, process: Process, request: Request, plan: Plan, pilot: Pilot, start: Fit) -> ProcessFit:
     """`start` is the fit to a sample."""
     problem, backend = with_hold_out(task.problem(process)), task.backend
-    if plan.n_centers is None:
-        centers = problem.array.rows().X
-    else:
-        centers = choose_centers(problem, plan.centers, pilot.reg).points
-        plan = replace(plan, centers=centers)
     if process.likelihood.is_gaussian:
         unresolved = 100 * EPS * problem.kappa2 * task.data.targets.weight / task.unit_weight
         process = replace(process, noise=max(process.noise, unresolved))
         problems = [replace(task.problem(process), folds=problem.folds)]
-        solutions = [plan.solver.solve(problems[0], plan, pilot)]
+        plan, solution = solve_on_enough_centers(problems[0], request, plan, pilot, _solve)
+        solutions, centers = [solution], solution.fit.expansion.centers
+        assert centers is not None
         state = _State.at(solutions[0].fit, process, task)
     else:
+        if plan.n_centers is None:
+            centers = problem.array.rows().X
+        else:
+            centers = choose_centers(problem, plan.centers, pilot.reg).points
+            plan = replace(plan, centers=centers)
         state = _State.at(_projected(start, problem, centers), process, task)
         for _ in range(_MOST_STEPS):
             problems = state.working_problems(problem)
-            solutions = [plan.solver.solve(each, plan, pilot) for each in problems]
+            solutions = [_solve(each, plan, pilot) for each in problems]
             previous, state = state, state.step_toward(_joined(solutions), task)
             if state.value - previous.value < 1e-2 + 1e-5 * task.data.n_rows:
                 break
@@ -143,6 +147,10 @@ class _State:
             if (state := _State.at(fit, self.linearization.process, task)).value >= self.value:
                 return state
         return self
+
+
+def _solve(problem: Problem, plan: Plan, pilot: Pilot) -> Solution:
+    return plan.solver.solve(problem, plan, pilot)
 
 
 def _only_reg(problem: Problem) -> float:

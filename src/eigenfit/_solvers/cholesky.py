@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +34,10 @@ SMALLEST_REFINED_ALPHA = 2e-4
 SMALLEST_ALPHA = 1e-9
 # The mean leverage that a low-rank factor may leave out, with and without refinement.
 _REFINED_TOLERANCE = 0.02
-_ROUGH_TOLERANCE = 0.002
+_ROUGH_TOLERANCE = 0.01
+# With fewer rows for each column of such a factor, a full one is about as fast. Refinement adds
+# to the cost of the first, and a score's inverse to that of the second.
+_REFINED_ROWS_PER_RANK, _ROUGH_ROWS_PER_RANK = 6, 3.5
 # The relative residual at which refinement stops. It bounds the error of the fitted values.
 _RESIDUAL = 1e-9
 
@@ -57,7 +62,8 @@ class Ridge:
         self._factor: Factor | LowRankFactor
         if factor == "low_rank":
             tolerance = _REFINED_TOLERANCE if refined else _ROUGH_TOLERANCE
-            self._factor = LowRankFactor(problem, rows, self._ridge, tolerance)
+            most = int(len(rows) / (_REFINED_ROWS_PER_RANK if refined else _ROUGH_ROWS_PER_RANK))
+            self._factor = LowRankFactor(problem, rows, self._ridge, tolerance, most)
         else:
             dtype = np.float64 if factor == "double" else np.float32
             tiles = problem.kernel._tiles(rows.X, self._backend, dtype)
@@ -114,7 +120,7 @@ def solve_ridge(
         has_many_rows = (
             m > thresholds.REFINED_ROWS if rough else refines and m > thresholds.LOW_RANK_ROWS
         )
-        if has_many_rows and dimension < m / 16:
+        if has_many_rows and dimension < m / (6 if rough else 16):
             shortcuts.append(("low_rank", not rough))
         if rough and alpha >= _SMALLEST_SINGLE_ALPHA:
             shortcuts.append(("single", False))
@@ -179,8 +185,10 @@ def search_reg(
 
     `curvature` is as in `descend`.
     """
+    # Only samples are small enough for several factors at once.
+    apply: Any = problem.backend.map if accuracy == "rough" else map
     if problem.regs is not None:
-        return [try_reg(problem, reg, accuracy, dimension=dimension) for reg in problem.regs]
+        return list(apply(partial(try_reg, problem, accuracy=accuracy, dimension=dimension), problem.regs))
     unit = problem.kappa2 / problem.data.n_distinct
     trials: dict[int, Trial] = {}
 
@@ -188,14 +196,15 @@ def search_reg(
         try:
             trials[step] = try_reg(problem, unit * ratio**step, accuracy, dimension=dimension)
         except NotDefinite:
-            if not trials:
+            if step == start:
                 raise
             return np.inf
         return trials[step].score
 
     limits = np.log([guess / unit, SMALLEST_ALPHA, 100 * problem.data.n_distinct]) / np.log(ratio)
     start, low, high = limits.round().astype(int).tolist()
-    descend(score, start, low, high, curvature=curvature)
+    start = min(max(start, low), high)
+    descend(score, start, low, high, curvature, apply)
     return [trials[step] for step in sorted(trials, reverse=True)]
 
 

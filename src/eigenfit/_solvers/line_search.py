@@ -1,6 +1,6 @@
 """Minimising a costly function of one whole number."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 
 _LEAST_GAIN = 3e-4  # as a share of the value
@@ -12,22 +12,26 @@ def descend(
     low: int,
     high: int,
     curvature: float = 0.0,
+    map: Callable[[Callable[[int], float], list[int]], Iterable[float]] = map,
 ) -> tuple[int, dict[int, float]]:
     """Walk downhill from `start` until a step gains next to nothing.
 
     With a `curvature`, the second difference that is expected near the minimum, a step is not
-    taken if it would clearly lead uphill.
+    taken if it would clearly lead uphill. The first two points are always tried, so a `map` may
+    try them at once.
 
     Returns the best point, and the value at each point that was tried.
     """
     start = min(max(start, low), high)
-    values = {start: function(start)}
+    first_points = [start, start - 1] if start > low else [start]
+    values = dict(zip(first_points, map(function, first_points), strict=True))
     for direction in (-1, 1):
         here = start
         while low <= here + direction <= high:
             if 0 <= values.get(here - direction, inf) - values[here] < 0.7 * curvature:
                 break
-            values[here + direction] = function(here + direction)
+            if here + direction not in values:
+                values[here + direction] = function(here + direction)
             if not values[here + direction] < values[here] * (1 - _LEAST_GAIN):
                 break
             here += direction

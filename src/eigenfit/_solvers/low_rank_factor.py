@@ -8,8 +8,6 @@ from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.pivoting import Pivoting
 from eigenfit._solvers.problem import Problem
 
-_ROWS_PER_RANK = 6  # With fewer, a full factor in float32 is about as fast.
-
 
 class RankTooHigh(Exception):
     """A full factor would be cheaper."""
@@ -22,12 +20,13 @@ class LowRankFactor:
     the ridge. That also bounds the mean leverage of what is left out.
     """
 
-    def __init__(self, problem: Problem, rows: Rows, ridge: Array, tolerance: float) -> None:
+    def __init__(self, problem: Problem, rows: Rows, ridge: Array, tolerance: float, max_rank: int) -> None:
         self._backend = backend = problem.backend
-        pivoting = _pivot(problem, rows, ridge, tolerance)
+        pivoting = _pivot(problem, rows, ridge, tolerance, max_rank)
         self._root = np.sqrt(ridge + np.maximum(pivoting.unexplained, 0))
         self._scaled = pivoting.factor / backend.asarray(self._root[:, None])
-        self._lower = backend.zeros((len(pivoting.chosen),) * 2)
+        del pivoting
+        self._lower = backend.zeros((self._scaled.shape[1],) * 2)
         backend.add_gram(self._lower, self._scaled)
         backend.add_to_diagonal(self._lower, 1.0, np.float64)
         if not backend.cholesky(self._lower):
@@ -47,8 +46,7 @@ class LowRankFactor:
         return (1 - backend.to_numpy((whitened * whitened).sum(1))) / self._root[last] ** 2
 
 
-def _pivot(problem: Problem, rows: Rows, ridge: Array, tolerance: float) -> Pivoting:
-    max_rank = len(rows) // _ROWS_PER_RANK
+def _pivot(problem: Problem, rows: Rows, ridge: Array, tolerance: float, max_rank: int) -> Pivoting:
     pivoting = Pivoting(problem, rows, max_rank)
     rank = 0
     excess = np.inf

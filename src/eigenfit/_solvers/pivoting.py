@@ -3,6 +3,8 @@
 import numpy as np
 
 from eigenfit._backends import DeviceArray
+from eigenfit._backends.base import blocks
+from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._solvers.features import NEGLIGIBLE, pivoted_cholesky
 from eigenfit._solvers.problem import Problem
@@ -40,14 +42,28 @@ class Pivoting:
             return False
         size = min(n_remaining, max(8, min(rank // 2, 256)))
         draws = self._random.choice(len(rows), size, replace=False, p=odds / odds.sum())
-        columns = problem.kernel._tiles(rows.X[draws], backend, np.float64).matrix(rows.X)
-        backend.subtract_product(columns, self.factor, self.factor[draws])
-        kept, corner = pivoted_cholesky(backend.to_numpy(columns[draws]), negligible)
+        corner = problem.kernel._tiles(rows.X[draws], backend, np.float64).matrix(rows.X[draws])
+        backend.subtract_product(corner, at_draws := self.factor[draws], at_draws)
+        kept, corner = pivoted_cholesky(backend.to_numpy(corner), negligible)
         if len(kept):
-            new = self._storage[:, rank : rank + len(kept)]
-            new[:] = columns[:, kept]
-            backend.solve_lower(backend.asarray(corner), new)
-            self.unexplained -= backend.to_numpy((new * new).sum(1))
+            self._add_columns(draws[kept], backend.asarray(corner))
         self.unexplained[draws] = 0
         self.chosen = np.append(self.chosen, draws[kept])
         return True
+
+    def _add_columns(self, pivots: Array, corner: DeviceArray) -> None:
+        """`corner` is the factor of what the earlier columns leave among the pivots."""
+        backend, X, rank = self._problem.backend, self._rows.X, len(self.chosen)
+        tiles = self._problem.kernel._tiles(X[pivots], backend, np.float64)
+        at_pivots = self.factor[pivots]
+
+        def add(block: slice) -> None:
+            columns = tiles(X[block])
+            backend.subtract_product(columns, self.factor[block], at_pivots)
+            backend.solve_lower(corner, columns)
+            self._storage[block, rank : rank + len(pivots)] = columns
+            columns *= columns
+            self.unexplained[block] -= backend.to_numpy(columns.sum(1))
+
+        size = max(500, backend.tile_entries // (2 * len(pivots)))
+        backend.map(add, blocks(len(X), size))

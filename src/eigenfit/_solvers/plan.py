@@ -68,10 +68,28 @@ def solver_names() -> tuple[str, ...]:
 def make_plan(problem: Problem, request: Request, pilot: Pilot | None = None) -> Plan:
     """Settle every "auto", or refuse with the options that would work."""
     plan = _choose(problem, request, pilot or Pilot())
+    _check_memory(problem, plan, pilot or Pilot())
+    return _with_selection(problem, plan)
+
+
+def smaller_plans(problem: Problem, request: Request, pilot: Pilot, counts: list[int]) -> list[Plan]:
+    """A plan for each count, all by one solver. There are none if the options leave no choice."""
+    if request.solver != "auto" or len(_choices(problem, request)) == 1:
+        return []
+    offered = _feasible_plans(problem, replace(request, centers=thresholds.FEW_CENTERS))
+    ladders = [[Plan(plan.solver, count) for count in counts] for plan in offered]
+    # Few fits get beyond the third count.
+    seconds = np.array(
+        [sum(p.solver.cost(problem, p, pilot).seconds for p in plans[:3]) for plans in ladders]
+    )
+    chosen = ladders[int(np.argmax(seconds <= _PRICE_OF_EXACTNESS * seconds.min()))]
+    return [_with_selection(problem, plan) for plan in chosen]
+
+
+def _with_selection(problem: Problem, plan: Plan) -> Plan:
     selection = _named_selection(problem)
     if selection == "auto":
         selection = plan.solver.default_selection(problem, plan)
-    _check_memory(problem, plan, pilot or Pilot())
     return replace(plan, selection=selection)
 
 

@@ -56,7 +56,7 @@ class Eigh(Solver):
             seconds = (1 + n_folds / 2) * eigh_seconds(m)
             matrices = 3
         else:
-            seconds = _moment_seconds(problem, plan) + (1 + n_folds) * 1.4 * eigh_seconds(n)
+            seconds = _moment_seconds(problem, plan, pilot) + (1 + n_folds) * 1.4 * eigh_seconds(n)
             matrices = 7 + 2 * min(n_folds, MOST_STORED_FOLDS)
         # Eigenvectors and moments come back to the host. The three matrices counted for the
         # decomposition are LAPACK's, and a device may take more.
@@ -158,7 +158,7 @@ class CholeskyOnCenters(Solver):
     def cost(self, problem: Problem, plan: Plan, pilot: Pilot) -> Cost:
         n, n_folds = _width(problem, plan), _n_folds(problem)
         choice = _choice_seconds(plan)
-        each = _moment_seconds(problem, plan) - choice + algebra_seconds(2.5 * (2 + n_folds) * n**3)
+        each = _moment_seconds(problem, plan, pilot) - choice + algebra_seconds(2.5 * (2 + n_folds) * n**3)
         numbers = (7 + min(n_folds, MOST_STORED_FOLDS)) * n**2 + _vectors(problem, n)
         return Cost(choice + problem.n_solves * each, numbers)
 
@@ -209,6 +209,8 @@ class Iterative(Solver):
         # The iterations must find the others, which takes longer with a smaller ridge.
         unresolved = max(1 - rank / np.clip(pilot.dimension, 1, m), 0)
         n_passes = 8 + 9 * unresolved * min(_alpha(problem, pilot) ** -0.25, 6)
+        if rank == np.inf:  # Under a tiny ridge, directions that the sample misses count too.
+            n_passes = 5 + np.clip(-np.log10(_alpha(problem, pilot) / 1e-4), 0, 4)
         bytes_each = 4 if _alpha(problem, pilot) >= 2e-3 else 8  # A fair ridge allows float32.
         one_pass = kernel_seconds(problem, entries * bytes_each / 8)
         if (size := bytes_each * entries) < _MOST_STORED_BYTES and gains_from_storing(
@@ -291,7 +293,9 @@ def _choice_seconds(plan: Plan) -> float:
     return algebra_seconds(4.5 * plan.centers**3) if is_pivoted else 0.0
 
 
-def _moment_seconds(problem: Problem, plan: Plan) -> float:
+def _moment_seconds(problem: Problem, plan: Plan, pilot: Pilot) -> float:
     m, n = problem.data.n_rows, _width(problem, plan)
-    one_pass = algebra_seconds(1.2 * m * n**2) + kernel_seconds(problem, m * n)
+    # The smaller the ridge, the more of the whitening must be done row by row.
+    products = np.interp(np.log10(_alpha(problem, pilot)), [-5, -2], [2.0, 1.2])
+    one_pass = algebra_seconds(products * m * n**2) + kernel_seconds(problem, 2 * m * n)
     return _choice_seconds(plan) + one_pass + _reading_seconds(problem)

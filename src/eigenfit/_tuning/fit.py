@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from eigenfit import _thresholds as thresholds
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._solvers.dual import is_indefinite
 from eigenfit._solvers.early_stopping import MAX_STEPS
+from eigenfit._solvers.growth import solve_on_enough_centers
 from eigenfit._solvers.plan import Request, can_take_all_rows, carry_out, make_plan
 from eigenfit._solvers.problem import Problem, Solution, largest_diagonal
 from eigenfit._solvers.solver import Pilot, Plan, algebra_seconds
@@ -64,6 +66,8 @@ def _fit(problem: Problem, request: Request) -> tuple[Problem, Plan, Solution]:
 
     planned_by_size = plan.n_centers is not None and isinstance(request.centers, str)
     needs_reg = planned_by_size or (problem.regs is None and plan.solver.name != "eigh")
+    # Only a factor of all rows takes the sample's reg unchecked.
+    needs_reg &= plan.solver.is_dense or problem.data.n_rows <= thresholds.MOST_CHOLESKY_ROWS
     exact = can_take_all_rows(problem, request)
     with problem.backend.progress.stage("Searching scale and reg"):
         provisional = replace(plan, centers="all") if planned_by_size else plan
@@ -72,7 +76,7 @@ def _fit(problem: Problem, request: Request) -> tuple[Problem, Plan, Solution]:
         raise ValueError("The kernel is indefinite, which needs centers='all'.")
     problem = replace(problem, kernel=tuned.kernel)
     plan = make_plan(problem, request, tuned.pilot)
-    solution = carry_out(problem, plan, tuned.pilot)
+    plan, solution = solve_on_enough_centers(problem, request, plan, tuned.pilot)
     return problem, plan, replace(solution, spectrum=solution.spectrum or tuned.spectrum)
 
 

@@ -229,6 +229,12 @@ class _Search:
         growth = np.log((1 + dimension) / (1 + smaller)) / np.log(max(n / spectrum.n_samples, 2))
         return dimension * (self.problem.data.n_distinct / n) ** np.clip(growth, 0, 1)
 
+    def _coarse_dimension(self, octave: float, alpha: float) -> float:
+        """A low guess at the degrees of freedom on the fine sample."""
+        if self._dimensions or self._dense:
+            return np.inf
+        return self.coarse(octave)[2].effective_dimension(alpha / self._fine_sample().data.n_distinct)
+
     def _fine(self, octave: float, ratio: float) -> tuple[float, Curve]:
         """The best score over reg, and the curve."""
         sample = replace(self._fine_sample(), kernel=self.kernel(octave))
@@ -240,7 +246,7 @@ class _Search:
             usable = np.maximum(sample.regs, SMALLEST_ALPHA * sample.kappa2 / n)
             nearest = np.argsort(np.abs(np.log(usable * n / guess)))[:3]
             sample = replace(sample, regs=np.unique(usable[nearest])[::-1])
-        dimension = min(self._dimensions.values(), default=np.inf)
+        dimension = min(self._dimensions.values(), default=self._coarse_dimension(octave, guess))
         # Nearby scales have similar curves, so two regs usually locate the best one.
         expected = self._curvatures.get(ratio, 0.0)
         curve = curve_of(search_reg(sample, guess / n, "rough", ratio, dimension, expected), n)

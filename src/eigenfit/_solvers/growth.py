@@ -1,0 +1,69 @@
+"""Fits on ever more centres, until held-out rows gain nothing from them.
+
+A plan allows for the most centres that a target of its degrees of freedom may need. A smooth target
+needs far fewer, and the fits that show this cost a fraction of the plan.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from eigenfit import _thresholds as thresholds
+from eigenfit._solvers.plan import Request, carry_out, smaller_plans
+from eigenfit._solvers.problem import Problem, Solution
+from eigenfit._solvers.solver import Pilot, Plan
+
+_RATIO = 1.5  # between successive counts
+# Fewer centres than this share of the degrees of freedom are not worth trying.
+_LEAST_CENTERS_PER_DIMENSION = 0.6
+_MOST_SHARE_OF_PLAN = 0.6  # of its time, that all the smaller fits may take
+# Bounds on the share of the squared error that counts as no gain. Between them it is the share
+# that the fit's own variance makes up, so that more rows still give a closer fit.
+_NO_GAIN = 0.001, 0.005
+_STEEPEST_FALL = 8  # At best, each step gains so many times less than the one before.
+
+
+def solve_on_enough_centers(
+    problem: Problem,
+    request: Request,
+    plan: Plan,
+    pilot: Pilot,
+    solve: Callable[[Problem, Plan, Pilot], Solution] = carry_out,
+) -> tuple[Plan, Solution]:
+    """The better of the first two fits that hardly differ or, with no such pair, the plan's."""
+    steps = _affordable_steps(problem, request, plan, pilot)
+    no_gain = np.clip(pilot.dimension / problem.data.n_distinct, *_NO_GAIN)
+    guess, last = pilot, None
+    for number, step in enumerate(steps, 1):
+        solution = solve(problem, step, guess)
+        if np.count_nonzero(solution.fit.coef.any(axis=1)) < len(solution.fit.coef) / 1.1:
+            return step, solution  # The kernel's rank is used up, so more centres would be dropped.
+        if last is not None:
+            before, after = (each.curve.scores.min(axis=0) for each in (last[1], solution))
+            gain = np.mean((before - after) / np.maximum(before, 1e-300))
+            if gain < no_gain:
+                return (step, solution) if gain > 0 else last
+            if gain > no_gain * _STEEPEST_FALL ** (len(steps) - number):
+                break
+        best_reg = solution.curve.regs[solution.curve.best].min() ** problem.filter._alpha
+        guess, last = pilot._replace(reg=best_reg), (step, solution)
+    return plan, solve(problem, plan, pilot)
+
+
+def _affordable_steps(problem: Problem, request: Request, plan: Plan, pilot: Pilot) -> list[Plan]:
+    """Plans of one solver, so that their scores are from the same rows. None, or at least two."""
+    most = min((plan.n_centers or problem.data.n_rows) / _RATIO**0.5, thresholds.MOST_EIGH_CENTERS)
+    least = max(_LEAST_CENTERS_PER_DIMENSION * pilot.dimension, thresholds.FEW_CENTERS / 10)
+    counts = (thresholds.MOST_EIGH_CENTERS / _RATIO ** np.arange(8)[::-1]).astype(int)
+    counts = counts[(least <= counts) & (counts <= most)]
+    # With all rows and a given reg, the exact model has been asked for.
+    if len(counts) < 2 or (
+        plan.takes_all_rows and (plan.solver.is_dense or problem.regs is not None)
+    ):
+        return []
+    steps = smaller_plans(problem, request, pilot, counts.tolist())
+    spent = np.cumsum([step.solver.cost(problem, step, pilot).seconds for step in steps])
+    budget = _MOST_SHARE_OF_PLAN * plan.solver.cost(problem, plan, pilot).seconds
+    steps = steps[: np.count_nonzero(spent <= budget)]
+    # Other criteria do not estimate the squared error.
+    return steps if len(steps) > 1 and steps[0].selection in ("gcv", "loo", "cv") else []
