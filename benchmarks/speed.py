@@ -2,8 +2,9 @@
 
     python benchmarks/speed.py --data FOLDER [WORKLOAD ...]
 
-Each workload runs in a process of its own, after a warm-up. With OMP_NUM_THREADS=1 the times are
-CPU seconds, which other work on the machine hardly changes.
+Each workload runs in a process of its own, after a warm-up. Calls are timed by the clock, on one
+thread and on all, so the machine should be idle. A call's serial share is the part of its time that
+Amdahl's law gives to one thread, if the rest gains as much as a matrix product does in that run.
 """
 
 import argparse
@@ -14,28 +15,71 @@ import sys
 import tempfile
 import threading
 import time
-from functools import partial
+import warnings
+from functools import cache, partial
 from pathlib import Path
 
-import common
 import numpy as np
 import psutil
-from common import geometric_mean, machine, numeric_split, rmse
-from sklearn.datasets import make_friedman1
+from common import geometric_mean, machine, numeric_split, rmse, timed
+from scipy.ndimage import gaussian_filter
+from sklearn.datasets import make_friedman1, make_friedman3
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process import kernels as their_kernels
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_limits
 
-from eigenfit import SpectralClassifier, SpectralRegressor
+from eigenfit import AutoRegressor, GPRegressor, SpectralClassifier, SpectralRegressor
 from eigenfit.kernels import RBF, Laplacian
 
-CLOCK = time.process_time if os.environ.get("OMP_NUM_THREADS") == "1" else time.perf_counter
-timed = partial(common.timed, clock=CLOCK)
+LIMITS = {"one thread": 1, "all threads": None}
 
 
-def in_turns(*calls, repeats=3):
-    """Each call's median time and last result. Turns even out a machine's changes of speed."""
-    rounds = [[timed(call) for call in calls] for _ in range(repeats)]
-    return [(np.median([t for t, _ in own]), own[-1][1]) for own in zip(*rounds, strict=True)]
+def in_turns(options, *calls, repeats=None):
+    """Median seconds (n_calls, n_limits), and each call's last result.
+
+    Turns even out a machine's changes of speed.
+    """
+    seconds = np.zeros((repeats or options.repeats, len(calls), len(options.limits)))
+    results = [None] * len(calls)
+    for turn, limit, call in np.ndindex(seconds.transpose(0, 2, 1).shape):
+        with threadpool_limits(LIMITS[options.limits[limit]]):
+            seconds[turn, call, limit], results[call] = timed(calls[call])
+        time.sleep(0.15)  # BLAS's threads spin for a while after a call.
+    return np.median(seconds, axis=0), results
+
+
+@cache
+def product_gain():
+    """How many times as fast a large matrix product is on all threads as on one."""
+    A = np.random.default_rng(0).random((2000, 2000))
+    both = argparse.Namespace(limits=list(LIMITS), repeats=3)
+    one, every = in_turns(both, lambda: A @ A)[0][0]
+    return one / every
+
+
+def report(options, title, seconds, baseline=None, note=""):
+    """Print a call's seconds for each limit, and return their ratios to the baseline's."""
+    cells = [f"{limit} {each:.3g} s" for limit, each in zip(options.limits, seconds, strict=True)]
+    ratios = None if baseline is None else seconds / baseline
+    if baseline is not None:
+        pairs = zip(cells, baseline, ratios, strict=True)
+        cells = [
+            f"{cell} against {other:.3g} s, {described(ratio)}" for cell, other, ratio in pairs
+        ]
+    if len(seconds) == 2 and (best := product_gain()) > 1.2:
+        gain = seconds[0] / seconds[1]
+        serial = np.clip((1 / gain - 1 / best) / (1 - 1 / best), 0, 1)
+        cells.append(
+            f"gain {gain:.2f}, {gain / best:.2f} of a product's; serial share {serial:.0%}"
+        )
+    print(f"  {title}: {'; '.join(filter(None, [*cells, note]))}", flush=True)
+    return ratios
+
+
+def described(ratio):
+    return f"{1 / ratio:.1f}x faster" if ratio < 0.13 else f"{ratio:.2f}x the time"
 
 
 def peak_memory(call):
@@ -66,39 +110,90 @@ def centred_split(options, name, n_train):
     return X, y - y.mean(), X_test, y_test - y.mean()
 
 
-def against(peer_for, peer_repeats, options, names, n_train):
-    """The default fit beside a peer that is made for each table's count of columns."""
-    ratios = []
-    for name in names:
+def against(options, peer_for, names, n_train, peer_repeats=None, share=1.0):
+    """The default fit beside a peer that is made for each table's count of columns.
+
+    A peer that does only a `share` of its work has its time scaled up, and its error left out.
+    """
+    ratios, errors = [], []
+    for name in filter(options.is_chosen, names):
         X, y, X_test, y_test = centred_split(options, name, n_train)
         theirs, ours = (partial(m.fit, X, y) for m in (peer_for(X.shape[1]), SpectralRegressor()))
-        if peer_repeats == 1:
-            (peer_time, peer), (seconds, model) = timed(theirs), timed(ours, 3)
-        else:
-            (peer_time, peer), (seconds, model) = in_turns(theirs, ours)
-        error = rmse(model.predict(X_test), y_test) / rmse(peer.predict(X_test), y_test)
-        ratios.append((seconds / peer_time, error))
-        print(f"  {name}: {seconds:.2f} s against {peer_time:.2f} s, {described(*ratios[-1])}")
-    print(f"  geometric mean: {described(*map(geometric_mean, np.transpose(ratios)))}")
-
-
-def described(time_ratio, error_ratio):
-    speed = f"{1 / time_ratio:.0f}x faster" if time_ratio < 0.1 else f"{time_ratio:.2f}x the time"
-    return f"{speed}, at {error_ratio:.3f}x the error"
+        (peer_time,), (peer,) = in_turns(options, theirs, repeats=peer_repeats)
+        (seconds,), (model,) = in_turns(options, ours)
+        error = rmse(model.predict(X_test), y_test)
+        note = f"RMSE {error:.5g}"
+        if share == 1:
+            errors.append(error / rmse(peer.predict(X_test), y_test))
+            note += f", {errors[-1]:.3f}x the peer's"
+        ratios.append(report(options, name, seconds, peer_time / share, note))
+    means = zip(options.limits, map(geometric_mean, np.transpose(ratios)), strict=True)
+    cells = [f"{limit} {described(ratio)}" for limit, ratio in means]
+    cells += [f"{geometric_mean(errors):.3f}x the error"] if errors else []
+    print(f"  geometric mean: {'; '.join(cells)}")
 
 
 def tune(options):
     def search(d):
         grid = {"gamma": np.array([0.1, 0.3, 1, 3, 10]) / d, "alpha": np.geomspace(1e-5, 10, 10)}
+        if options.quick:  # Every point of the grid takes about as long.
+            return GridSearchCV(KernelRidge(kernel="rbf"), {"gamma": [1 / d]}, refit=False)
         return GridSearchCV(KernelRidge(kernel="rbf"), grid)
 
+    names = "kin8nm", "protein", "california", "friedman"
     # One search is already 251 fits.
-    against(search, 1, options, ("kin8nm", "protein", "california", "friedman"), 3000)
+    against(options, search, names, 3000, peer_repeats=1, share=0.02 if options.quick else 1)
 
 
 def one_fit(options):
     names = "protein", "california", "diamonds", "friedman"
-    against(lambda _: KernelRidge(kernel="rbf"), 3, options, names, 10_000)
+    against(options, lambda _: KernelRidge(kernel="rbf"), names, 10_000)
+
+
+def gram_seconds(options):
+    """Those of the float64 product FᵀF for 200,000 rows and 2,000 centres."""
+    F = np.random.default_rng(0).random((10_000, 2000))  # BLAS runs at the same rate on these.
+    return 20 * in_turns(options, lambda: F.T @ F, repeats=3)[0][0]
+
+
+def default(options):
+    baseline = gram_seconds(options)
+    for name in filter(options.is_chosen, FUNCTIONS):
+        (X, y), (X_test, y_test) = FUNCTIONS[name](200_000), FUNCTIONS[name](20_000, 1)
+        (seconds,), (model,) = in_turns(options, partial(SpectralRegressor().fit, X, y))
+        note = f"RMSE {rmse(model.predict(X_test), y_test):.5g}, {route(model)}"
+        report(options, name, seconds, baseline, note)
+
+
+def route(model):
+    fits = getattr(model, "estimators_", [model])
+    return ", ".join(f"{fit.solver_} on {len(fit.centers_):,} centres" for fit in fits)
+
+
+def threads(options):
+    families = {"spectral": SpectralRegressor, "gp": GPRegressor, "auto": AutoRegressor}
+    sizes = {"spectral": (3000, 200_000), "gp": (1500, 6000), "auto": (1000, 5000)}
+    for family, estimator in families.items():
+        chosen = [m for m in sizes[family] if options.is_chosen(family, f"{family}-{m}")]
+        if chosen:
+            estimator().fit(*friedman(350))  # This loads the compiled loops.
+        for m in chosen:
+            (seconds,), (model,) = in_turns(options, partial(estimator().fit, *friedman(m)))
+            report(options, f"{family}-{m}", seconds, note=route(model))
+
+
+def gp(options):
+    """Friedman's function on 1,500 rows, with a scale for each of ten columns."""
+    X, y = make_friedman1(4500, noise=1.0, random_state=0)
+    (X, X_test), (y, y_test) = np.split(X, [1500]), np.split(y, [1500])
+    kernel = their_kernels.ConstantKernel() * their_kernels.RBF(np.ones(10))
+    peer = GaussianProcessRegressor(kernel + their_kernels.WhiteKernel(), normalize_y=True)
+    peer_time = in_turns(options, partial(peer.fit, X, y), repeats=1)[0][0]
+    GPRegressor().fit(X[:350], y[:350])
+    for name in ("auto", "rbf"):
+        (seconds,), (model,) = in_turns(options, partial(GPRegressor(name).fit, X, y))
+        error = rmse(model.predict(X_test), y_test) / rmse(peer.predict(X_test), y_test)
+        report(options, f"kernel={name!r}", seconds, peer_time, f"{error:.3f}x the error")
 
 
 def memory(options):
@@ -114,22 +209,35 @@ def friedman(n, seed=0):
     return (X - 0.5) * np.sqrt(12), y
 
 
+def phase(n, seed=0):
+    """Friedman's third function, whose slope is unbounded in one corner."""
+    return make_friedman3(n, noise=0.1, random_state=seed)
+
+
+def waves(n, seed=0):
+    """A wave and a product, of normal columns with long tails."""
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((n, 8))
+    return X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + 0.3 * random.standard_normal(n)
+
+
+FUNCTIONS = {"friedman": friedman, "phase": phase, "waves": waves}
+
+
 def predict(options):
     (X, y), (X_new, _) = friedman(4000), friedman(100_000, 1)
     peer = KernelRidge(kernel="rbf", gamma=0.1, alpha=0.1).fit(X, y)
     model = SpectralRegressor(RBF(np.sqrt(5)), reg=0.1 / 4000, fit_intercept=False).fit(X, y)
     parts = np.split(X_new, 5)  # The peer would hold a matrix of 3.2 GB.
     inputs = X_new, X_new.astype(np.float32)
-    (peer_time, expected), *ours = in_turns(
+    (peer_time, *times), (expected, *predictions) = in_turns(
+        options,
         lambda: np.hstack([peer.predict(part) for part in parts]),
         *(partial(model.predict, rows) for rows in inputs),
-        repeats=5,
     )
-    for rows, (seconds, found) in zip(inputs, ours, strict=True):
-        print(
-            f"  {rows.dtype}: {seconds:.3f} s against {peer_time:.2f} s, "
-            f"{peer_time / seconds:.1f}x faster; largest gap {np.abs(found - expected).max():.1e}"
-        )
+    for rows, seconds, found in zip(inputs, times, predictions, strict=True):
+        gap = np.abs(found - expected).max()
+        report(options, rows.dtype, seconds, peer_time, f"largest gap {gap:.1e}")
 
 
 def sums(options):
@@ -145,25 +253,34 @@ def sums(options):
     print(f"  RBF + Laplacian: {seconds(RBF(4.0) + Laplacian(9.0)) / (rbf + laplacian):.2f}x both")
 
 
-def on_friedman(**options):
+def on_friedman(options, **settings):
     (X, y), (X_test, y_test) = friedman(200_000), friedman(20_000, 1)
-    model = SpectralRegressor(RBF(4.08), centers=2000, **options)
-    _, peak, _ = peak_memory(lambda: model.fit(X, y))
-    F = np.random.default_rng(0).random((len(X) // 8, 2000))  # BLAS runs at the same rate on these
-    (seconds, _), (eighth, _) = in_turns(lambda: model.fit(X, y), lambda: F.T @ F)
-    baseline = 8 * eighth
-    print(
-        f"  {seconds:.2f} s against {baseline:.2f} s: {seconds / baseline:.2f}x the baseline; "
-        f"RMSE {rmse(model.predict(X_test), y_test):.4f}; process peak {peak / 1e9:.2f} GB"
-    )
+    fit = partial(SpectralRegressor(RBF(4.08), centers=2000, **settings).fit, X, y)
+    _, peak, ((seconds,), (model,)) = peak_memory(lambda: in_turns(options, fit))
+    note = f"RMSE {rmse(model.predict(X_test), y_test):.4f}; process peak {peak / 1e9:.2f} GB"
+    report(options, "friedman", seconds, gram_seconds(options), note)
 
 
 def path(options):
-    on_friedman(solver="eigh")
+    on_friedman(options, solver="eigh")
 
 
 def iterate(options):
-    on_friedman(solver="iterative", reg=5e-8)
+    on_friedman(options, solver="iterative", reg=5e-8)
+
+
+def generated_images():
+    """Ten overlapping classes of blurred shapes, with the size and spread of Fashion-MNIST."""
+    random = np.random.default_rng(0)
+    shapes = gaussian_filter(random.standard_normal((60, 28, 28)), (0, 1.5, 1.5)).reshape(60, -1)
+    shapes *= (np.arange(1, 61) ** -0.6 / shapes.std(axis=1))[:, None]
+    styles = 0.6 * random.standard_normal((50, 60))
+    for n in (60_000, 10_000):
+        style = random.integers(50, size=n)
+        X = (styles[style] + 0.8 * random.standard_normal((n, 60))) @ shapes
+        X = X.astype(np.float32) / 4 + 0.1 * random.standard_normal(X.shape, np.float32)
+        yield np.clip(X + 0.2, 0, 1)
+        yield style % 10
 
 
 def fashion(folder):
@@ -171,6 +288,10 @@ def fashion(folder):
         with gzip.open(Path(folder) / f"{name}-ubyte.gz") as file:
             return np.frombuffer(file.read(), np.uint8, offset=header)
 
+    if not Path(folder).exists():
+        print(f"  {folder} is missing, so the images are generated")
+        yield from generated_images()
+        return
     for part in ("train", "t10k"):
         yield read(f"{part}-images-idx3", 16).reshape(-1, 784).astype(np.float32) / 255
         yield read(f"{part}-labels-idx1", 8)
@@ -180,14 +301,12 @@ def images(options):
     X, y, X_test, y_test = fashion(options.images)
     X, y = X[: options.image_rows].copy(), y[: options.image_rows]
     model = SpectralClassifier(RBF(5.5), centers=10_000, reg=1e-7)
-    (seconds, _), (quarter, _) = in_turns(
-        lambda: model.fit(X, y), lambda: (X[: len(X) // 4] @ X[:10_000].copy().T).shape
+    centers = X[:10_000].copy()
+    (seconds, eighth), _ = in_turns(
+        options, lambda: model.fit(X, y), lambda: (X[: len(X) // 8] @ centers.T).shape
     )
-    baseline = 4 * quarter
-    print(
-        f"  {seconds:.1f} s against {baseline:.1f} s: {seconds / baseline:.2f}x the baseline; "
-        f"accuracy {model.score(X_test, y_test):.2%} after {model.n_iter_} iterations"
-    )
+    note = f"accuracy {model.score(X_test, y_test):.2%} after {model.n_iter_} iterations"
+    report(options, f"{len(X):,} images", seconds, 8 * eighth, note)
 
 
 def images_untuned(options):
@@ -290,7 +409,7 @@ def small(options):
 WORKLOADS = {
     function.__name__.replace("_", "-"): function
     for function in (
-        *(tune, one_fit, memory, predict, sums, small, many_targets),
+        *(default, threads, tune, one_fit, gp, memory, predict, sums, small, many_targets),
         *(path, iterate, images, images_untuned, growth, stream),
     )
 }
@@ -299,7 +418,9 @@ WORKLOADS = {
 def warm_up():
     for n, d, dtype in ((1200, 10, np.float64), (1200, 10, np.float32), (1200, 40, np.float32)):
         X = np.random.default_rng(0).random((n, d)).astype(dtype)
-        SpectralRegressor().fit(X, X[:, 0] + np.cos(1000 * X[:, 1])).predict(X)
+        y = X[:, 0] + np.cos(1000 * X[:, 1])
+        SpectralRegressor().fit(X, y).predict(X)
+        SpectralRegressor(RBF(1.0), reg=1e-4, centers=100, solver="iterative").fit(X, y)
     time.sleep(0.2)
 
 
@@ -309,18 +430,26 @@ def main():
     parser.add_argument("--data", required=True, help="the folder with datasets.json")
     parser.add_argument("--images", default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--image-rows", type=int, default=60_000, help="fewer save memory")
+    parser.add_argument("--repeats", type=int, default=3, help="of each timing; the median counts")
+    parser.add_argument("--threads", choices=["one", "all", "both"], default="both")
+    parser.add_argument("--only", help="some rows of a workload, as in friedman,waves or gp-1500")
+    parser.add_argument("--quick", action="store_true", help="time a fiftieth of tune's grid")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
-    if len(options.workloads) == 1:
-        print(f"{options.workloads[0]}: {machine()}", flush=True)
-        warm_up()
-        WORKLOADS[options.workloads[0]](options)
+    if len(options.workloads) != 1:
+        flags = [word for word in sys.argv[1:] if word not in options.workloads]
+        for name in options.workloads or WORKLOADS:
+            subprocess.run([sys.executable, __file__, name, *flags], check=False)
         return
-    for name in options.workloads or WORKLOADS:
-        shared = [f"--data={options.data}", f"--images={options.images}"]
-        shared.append(f"--image-rows={options.image_rows}")
-        subprocess.run([sys.executable, __file__, name, *shared], check=False)
+    options.limits = [each for each in LIMITS if options.threads in ("both", each.split()[0])]
+    options.is_chosen = lambda *names: not options.only or set(names) & {*options.only.split(",")}
+    warnings.simplefilter("ignore")
+    print(f"{options.workloads[0]}: {machine()}", flush=True)
+    warm_up()
+    if options.threads == "both":
+        print(f"  a matrix product gains {product_gain():.2f} from all threads")
+    WORKLOADS[options.workloads[0]](options)
 
 
 if __name__ == "__main__":
