@@ -20,3 +20,10 @@ def shown(text: str) -> str:
 
 def counted(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
+def time_span(days: float) -> str:
+    """In the largest unit of which it has two."""
+    units = {"year": 365.25, "month": 30.44, "day": 1, "hour": 1 / 24, "minute": 1 / 1440}
+    unit = next((unit for unit, size in units.items() if days >= 1.95 * size), "second")
+    return counted(round(days / units.get(unit, 1 / 86_400)), unit)

@@ -11,9 +11,10 @@ import eigenfit
 from eigenfit._cli.evaluating import LabelledTable
 from eigenfit._cli.examples import Examples, require_cells
 from eigenfit._cli.files import open_table
-from eigenfit._cli.fitting import Options, check_settings, new_estimator
+from eigenfit._cli.fitting import Options, check_settings, new_estimator, with_implied_task
 from eigenfit._cli.inputs import load_model
 from eigenfit._cli.terminal import note, show, show_json
+from eigenfit._options import option
 from eigenfit._storage.classes import models_in
 from eigenfit._text import counted
 
@@ -66,7 +67,7 @@ def _to_fit(table: str, roles: Options, settings: Options, reading: Options) -> 
     if roles["target"] is None:
         raise click.UsageError("Missing option '--target'.", click.get_current_context())
     check_settings(settings)
-    examples = Examples(open_table(table, reading), **roles)
+    examples = Examples(open_table(table, reading), **with_implied_task(roles, settings))
     X, y, extras = examples.whole()
     about = _about(examples.task, examples.target, len(y), examples.skipped)
     return new_estimator(examples, settings), X, y, extras.get("groups"), about
@@ -75,9 +76,16 @@ def _to_fit(table: str, roles: Options, settings: Options, reading: Options) -> 
 def _fitted(path: str, table: str, roles: Options, settings: Options, reading: Options) -> Job:
     for name, value in ({key: roles[key] for key in ("task", "drop", "text")} | settings).items():
         if value not in (None, ()) and name not in ("seed", "device"):
-            raise ValueError(f"--{name} is for a new fit, and --prefit makes none. Leave it out.")
+            raise ValueError(
+                f"{option(name)} is for a new fit, and --prefit makes none. Leave it out."
+            )
     model = load_model(path, settings["device"])
     known = LabelledTable(model, path, table, roles["target"], reading, group=roles["group"])
+    if known.is_rate:
+        raise ValueError(
+            f"No bound holds for a rate such as {known.name!r}, whose rows differ in exposure. "
+            "Use eigenfit evaluate."
+        )
     frame = known.rows.read()
     values, present = known.tally.read(frame[known.target])
     frame, values = frame[present], values[present]

@@ -13,7 +13,6 @@ from eigenfit._cells.convert import without
 from eigenfit._cells.lists import is_list_type
 from eigenfit._cells.names import match_labels
 from eigenfit._cli.examples import Examples
-from eigenfit._cli.inputs import ModelInputs
 from eigenfit._files import TableFile
 from eigenfit._files.parquet import ParquetSource
 
@@ -60,19 +59,19 @@ def usable_rows(examples: Examples) -> Any:
     else:
         frame[target] = frame[target].astype(np.float64)
     frame = frame[frame[target].notnull()]
-    return frame[frame[examples.roles["weight"]] != 0] if "weight" in examples.roles else frame
+    return frame[frame[examples.weight] != 0] if examples.weight else frame
 
 
 def predictions(
-    file: TableFile, features: ModelInputs, kept: list[str], results: Callable
+    file: TableFile, names: list[str], kept: list[str], results: Callable
 ) -> Iterator[pd.DataFrame]:
-    """``results(X, kept columns)`` of each partition in order, a few partitions at a time."""
+    """``results(named columns, kept columns)`` of each partition in order, a few at a time."""
     from dask import delayed
     from dask.distributed import get_client
 
     client = get_client()
-    read = partial(_read, file.source, file.options.na_values, list(features.readings))
-    work = client.scatter(partial(_predict, read, file.source, features.select, kept, results))
+    read = partial(_read, file.source, file.options.na_values, names)
+    work = client.scatter(partial(_predict, read, file.source, kept, results))
     tasks = [delayed(_call)(work, part) for part in _parts(file)]
     size = 2 * sum(client.nthreads().values())
     for start in range(0, len(tasks), size):
@@ -117,10 +116,8 @@ def _call(function: Callable, part: int) -> Any:
 
 
 def _predict(
-    read: Callable, source: Any, select: Callable, kept: list[str], results: Callable, part: int
+    read: Callable, source: Any, kept: list[str], results: Callable, part: int
 ) -> pd.DataFrame | None:
     if not len(frame := read(part)):
         return None
-    return results(
-        select(frame), _columns(source, kept, part).to_pandas(types_mapper=pd.ArrowDtype)
-    )
+    return results(frame, _columns(source, kept, part).to_pandas(types_mapper=pd.ArrowDtype))

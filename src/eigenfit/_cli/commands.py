@@ -28,7 +28,7 @@ _RENAMED_FLAGS = {
 def flags() -> dict[str, str]:
     """The flag that sets each of the library's arguments."""
     return _RENAMED_FLAGS | {
-        parameter.name or "": parameter.opts[-1]
+        parameter.name or "": next(flag for flag in parameter.opts if flag.startswith("--"))
         for subcommand in command.commands.values()
         for parameter in subcommand.params
         if isinstance(parameter, click.Option)
@@ -118,6 +118,9 @@ _columns: dict[str, dict[str, Any]] = {
     "text": dict(multiple=True, metavar="COLUMN", help="Read as free text. Repeatable."),
 }
 _weight: dict[str, Any] = dict(metavar="COLUMN", help="The rows' weights.")
+_y_std: dict[str, Any] = dict(
+    metavar="COLUMN", help="The known error of each row's target, as a standard deviation."
+)
 _threshold: dict[str, Any] = dict(
     type=click.FloatRange(0, 1),
     metavar="SHARE",
@@ -144,6 +147,11 @@ _settings = _bundle(
     effort=dict(
         type=click.Choice(["fast", "default", "best"]),
         help="fast learns one kernel briefly; best takes up to ten times as long as default.",
+    ),
+    time_limit=dict(
+        type=click.FloatRange(0, min_open=True),
+        metavar="SECONDS",
+        help="End the automatic model's fit after about this time, with the best model so far.",
     ),
     likelihood=dict(
         metavar="NAME",
@@ -203,6 +211,11 @@ def command() -> None:
     **_columns,
     positive=dict(metavar="CLASS", help="The class to find, for the report and --threshold."),
     weight=_weight,
+    exposure=dict(
+        metavar="COLUMN",
+        help="The time or volume over which the target was counted. The model predicts the rate.",
+    ),
+    y_std=_y_std,
     group=dict(metavar="COLUMN", help="Hold out rows of one group together."),
     time=dict(metavar="COLUMN", help="Validate on rows later than those fitted."),
 )
@@ -239,6 +252,14 @@ def fit(**options: Any) -> None:
     metavar="N",
     help="Add the N columns that count most, in the target's unit or, for classes, in log odds.",
 )
+@click.option(
+    "--weight",
+    "--exposure",
+    "weight",
+    metavar="COLUMN",
+    help="The rows' weights or exposures, for intervals. By default the fit's, if TABLE has it.",
+)
+@click.option("--y-std", **_y_std)
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column along. Repeatable.")
 @click.option("--device", **_device)
 @_scheduler
@@ -255,6 +276,7 @@ def predict(**options: Any) -> None:
 @_table
 @click.option("--target", metavar="COLUMN", help="The true values, if not named as in training.")
 @click.option("--weight", **_weight)
+@click.option("--y-std", **_y_std)
 @click.option("--threshold", **_threshold)
 @click.option("--device", **_device)
 @_json

@@ -10,10 +10,16 @@ from sklearn.base import is_classifier
 from eigenfit._cells.names import TRUTH, category_key, match_labels
 from eigenfit._cells.reading import Reading
 from eigenfit._certify.overlap import count_training_rows
-from eigenfit._cli.examples import require_cells
-from eigenfit._cli.files import open_table, scan
+from eigenfit._cli.examples import rate_name, require_cells
+from eigenfit._cli.files import find_if_present, open_table, scan
 from eigenfit._cli.inputs import ANY_NUMBER, ModelInputs, load_model, trained_markers
-from eigenfit._cli.scoring import Threshold, with_intervals, with_probabilities
+from eigenfit._cli.scoring import (
+    Precisions,
+    Threshold,
+    takes_precisions,
+    with_intervals,
+    with_probabilities,
+)
 from eigenfit._cli.summary import rows_text
 from eigenfit._cli.terminal import error_text, note, progress, show, show_json, show_rows
 from eigenfit._common import Array
@@ -33,6 +39,7 @@ def evaluate(
     table: str,
     target: str | None,
     weight: str | None,
+    y_std: str | None,
     threshold: float | None,
     device: str,
     as_json: bool,
@@ -41,9 +48,16 @@ def evaluate(
     model = load_model(model_path, device)
     fit = FitSummary.of(model)
     chosen = Threshold.of(model, threshold)
-    known = LabelledTable(model, model_path, table, target, reading, chosen, weight=weight)
+    if y_std and not takes_precisions(model):
+        raise ValueError("--y-std is for an Auto, additive or GP regressor. Leave it out.")
+    known = LabelledTable(
+        model, model_path, table, target, reading, chosen, weight=weight, y_std=y_std
+    )
     file, rows, features, tally = known.file, known.rows, known.features, known.tally
     target, weight = known.target, known.roles.get("weight")
+    precisions = Precisions()
+    if takes_precisions(model):  # To a fit without weights, they say only how much a row counts.
+        precisions = Precisions(weight if fit.weight_name else None, known.roles.get("y_std"))
 
     n_used, skipped = 0, {"empty": rows.n_empty_rows, "no_target": 0, "zero_weight": 0}
     n_trained = 0
@@ -59,9 +73,10 @@ def evaluate(
             skipped["zero_weight"] += int((present & ~used).sum())
             if used.any():
                 n_used += int(used.sum())
-                X = features(frame[used])
-                tally.add(X, y[used], w.to_numpy()[used])
-                n_trained += count_training_rows(model, X, tally.as_fitted(y[used]))
+                frame, y, w = frame[used], y[used], w.to_numpy()[used]
+                X, y = features(frame), y / w if known.is_rate else y
+                tally.add(X, y, w, precisions, frame)
+                n_trained += count_training_rows(model, X, tally.as_fitted(y))
     if not n_used:
         raise ValueError(f"No row of {table} has a value of {target!r} to compare with.")
     features.note_surprises()
@@ -73,26 +88,32 @@ def evaluate(
     if fit.weight_name and not weight:
         note(f"The fit was weighted, and these errors are not (see --weight {fit.weight_name!r}).")
 
-    result: dict[str, Any] = {"task": tally.task, "target": target}
+    result: dict[str, Any] = {"task": tally.task, "target": known.name}
     result |= {"rows_used": n_used, "rows_skipped": skipped, "rows_in_training": n_trained}
     result |= tally.finish() | {"validation_error": fit.validation_error}
     if as_json:
         show_json(result)
         return
-    show(f"{tally.task.capitalize()} of {target!r}")
+    show(f"{tally.task.capitalize()} of {known.name!r}")
     show(rows_text(n_used, skipped))
     show()
     lines = tally.lines(result)
     lines.insert(1, ("  of the best constant", error_text(result["baseline_error"], tally.task)))
     if result["validation_error"] is not None and chosen is None:
         lines.insert(2, ("  held out in the fit", error_text(model.validation_error_, tally.task)))
+    if "forecast_rmse" in (scores := fit.validation_scores or {}):
+        lines.insert(
+            3, ("  of forecasts in the fit", error_text(scores["forecast_rmse"], tally.task))
+        )
     show_rows(lines)
 
 
 class LabelledTable:
     """A table with a model's inputs and its target, to be read as they were in training.
 
-    `others` name the columns of the weight or the group, if there are any.
+    `others` name the columns of the weight, the known error or the group, if there are any. The
+    weights of counts and amounts are exposures, so they default to the fit's. Where `is_rate`, the
+    file's `target` has to be divided by them, to give what the model calls `name`.
     """
 
     def __init__(
@@ -107,17 +128,28 @@ class LabelledTable:
     ) -> None:
         fit = FitSummary.of(model)
         self.tally = _Classes(model, threshold) if is_classifier(model) else _Numbers(model)
-        target = target or str(fit.target_name or "")
-        if not target:
+        fitted = str(fit.target_name or "")
+        if not (target or fitted):
             raise ValueError(f"{model_path} does not know the name of its target. Pass --target.")
         self.file = file = open_table(table, reading, trained_markers(model))
-        self.target = target = file.find(target)
+        total = fitted.removesuffix(rate_name("", fit.weight_name))
+        # A fit's own column of that name holds the rate already.
+        self.is_rate = total != fitted and not find_if_present(file, fitted)
+        self.target = target = file.find(target or (total if self.is_rate else fitted))
+        self.name = rate_name(target, fit.weight_name) if self.is_rate else target
+        has_log_link = NUMERIC[getattr(model, "likelihood_", "gaussian")].has_log_link
+        if self.is_rate:
+            others["weight"] = others.get("weight") or fit.weight_name
+        elif has_log_link and others.get("weight", "") is None:
+            if weight := find_if_present(file, fit.weight_name):
+                note(f"Rows count by their {weight!r}, as they did in the fit.")
+            others["weight"] = weight
         present = {role: file.find(name) for role, name in others.items() if name}
         self.roles = {"target": target} | present
         self.features = features = ModelInputs(model, file, list(self.roles.values()))
         if target in features.readings or target in present.values():
             raise ValueError(
-                f"{target!r} is an input of the model or the {' or '.join(others)}, not the target."
+                f"{target!r} is an input of the model, or has another part, and is not the target."
             )
         numbers = replace(ANY_NUMBER, unit=fit.target_unit)
         kinds: dict[str, str | Reading] = {
@@ -147,8 +179,10 @@ class _Numbers:
     def as_fitted(self, y: Array) -> Array:
         return y
 
-    def add(self, X: Any, y: Array, w: Array) -> None:
-        predicted, lower, upper = with_intervals(self._model, X, _COVERAGE)[:, 0].T
+    def add(self, X: Any, y: Array, w: Array, precisions: Precisions, frame: pd.DataFrame) -> None:
+        predicted, lower, upper = with_intervals(self._model, X, _COVERAGE, precisions, frame)[
+            :, 0
+        ].T
         errors = predicted - y
         # Squares about a typical value keep their digits when y is far from zero.
         self._origin = np.average(y, weights=w) if self._origin is None else self._origin
@@ -236,7 +270,7 @@ class _Classes:
         """The labels at these positions in ``classes_``, and None for a new class."""
         return np.where(y < 0, np.array(None), self._classes.astype(object)[np.maximum(y, 0)])
 
-    def add(self, X: Any, y: Array, w: Array) -> None:
+    def add(self, X: Any, y: Array, w: Array, precisions: Precisions, frame: pd.DataFrame) -> None:
         predicted, shares = with_probabilities(self._model, X, self._threshold)
         known = y >= 0
         self._total += w.sum()

@@ -14,6 +14,7 @@ from eigenfit._cli.terminal import note, progress
 from eigenfit._common import is_dask
 from eigenfit._files import TableFile
 from eigenfit._input.batch import Provenance
+from eigenfit._options import option
 from eigenfit._text import counted, shown
 
 #: Whole numbers with up to this many values are taken for classes.
@@ -29,15 +30,20 @@ class Examples:
     Parameters
     ----------
     file : TableFile
-    target, task, drop, text, positive, weight, group, time
+    target, task, drop, text, positive, weight, exposure, y_std, group, time
         As the options of the same names.
+    numeric_option : str, optional
+        One that was given and takes a numeric target.
     read_features : bool
         False where others will read the features.
 
     Attributes
     ----------
     roles : dict
-        The file's column for each of "target", "weight", "group" and "time" that was given.
+        The file's column for each of "target", "weight", "exposure", "y_std", "group" and "time"
+        that was given.
+    weight : str or None
+        The column of the weights or the exposures.
     features, dropped : list of str
     task : {"regression", "classification"}
     labels : ndarray
@@ -58,12 +64,14 @@ class Examples:
         text: Sequence[str] = (),
         positive: str | None = None,
         read_features: bool = True,
+        numeric_option: str | None = None,
         **others: str | None,
     ) -> None:
         self.file = file
         given = {"target": target, **others}
         self.roles = {role: file.find(name) for role, name in given.items() if name is not None}
         self.target, self.dropped = self.roles["target"], find_all(file, drop)
+        self.weight = self.roles.get("weight", self.roles.get("exposure"))
         self._check_roles()
         not_features = {name for role, name in self.roles.items() if role != "time"} | set(
             self.dropped
@@ -73,7 +81,7 @@ class Examples:
         if taken := set(texts) & {*not_features, *self.roles.values(), *file.options.categorical}:
             raise ValueError(f"--text and another option both name {min(taken)!r}. Give only one.")
 
-        kinds = {"weight": "number", "group": "group"}
+        kinds = {"weight": "number", "exposure": "number", "y_std": "number", "group": "group"}
         kinds |= {"target": "number"} if task == "regression" else {}
         known = {name: kinds[role] for role, name in self.roles.items() if role in kinds}
         known |= dict.fromkeys(texts, "text")
@@ -87,7 +95,8 @@ class Examples:
             )
         self._check_kinds()
 
-        small = self.table.n_cells <= MOST_CELLS
+        # A stream cannot carry known errors.
+        small = self.table.n_cells <= MOST_CELLS or "y_std" in self.roles
         self._whole = self.table.read() if small and read_features else None
         with progress("Counting the rows"):
             self._count()
@@ -96,7 +105,7 @@ class Examples:
                 f"Read {shown(words[0])} in {self.target!r} as no target (--categorical "
                 f"{self.target!r} makes it a class)."
             )
-        self.task = task or self._infer_task()
+        self.task = task or self._infer_task(numeric_option)
         if self.task == "classification":
             self._check_classes()
         self._positive = None if positive is None else self._find_class(positive)
@@ -134,8 +143,11 @@ class Examples:
         y = frame[self.target]
         if self.task == "classification":
             y = y.astype(np.int64 if self._numbered else str)
-        names = {"weight": "sample_weight", "group": "groups"}
-        extras = {names[role]: frame[name] for role, name in self.roles.items() if role in names}
+        if "exposure" in self.roles:
+            y = y / frame[self.weight]
+        columns = {"sample_weight": self.weight, "groups": self.roles.get("group")}
+        columns["y_std"] = self.roles.get("y_std")
+        extras = {argument: frame[name] for argument, name in columns.items() if name}
         X, mark = (
             frame[self.features],
             partial(_with_provenance, self._provenance(), self.table.readings),
@@ -146,13 +158,16 @@ class Examples:
         count = self.skipped["no_target"]
         skipped = f"The fit skipped {counted(count, 'row')} without a value of {self.target!r}."
         notes = (skipped,) if count else ()
-        weight = self.roles.get("weight", "")
-        return Provenance(self.target, weight, self.table.units, notes, self._positive)
+        target, units = self.target, self.table.units
+        if exposure := self.roles.get("exposure"):
+            target = rate_name(target, exposure)
+            units = units | {target: units.get(self.target, "")}
+        return Provenance(target, self.weight or "", units, notes, self._positive)
 
     def _usable(self, frame: pd.DataFrame) -> pd.DataFrame:
         usable = frame[self.target].notna()
-        if "weight" in self.roles:
-            usable &= frame[self.roles["weight"]] != 0
+        if self.weight:
+            usable &= frame[self.weight] != 0
         return frame if usable.all() else frame[usable]
 
     def _check_roles(self) -> None:
@@ -160,8 +175,12 @@ class Examples:
             raise ValueError(f"{self.target!r} is the target, so it cannot be dropped.")
         if {"group", "time"} <= set(self.roles):
             raise ValueError("--group and --time are two ways to hold rows out. Give only one.")
+        if "exposure" in self.roles and (others := {"weight", "y_std"} & set(self.roles)):
+            raise ValueError(
+                f"--exposure weighs the rows, as {option(min(others))} does. Give only one."
+            )
         if len(set(self.roles.values())) < len(self.roles):
-            options = " and ".join(f"--{role} {name!r}" for role, name in self.roles.items())
+            options = " and ".join(f"{option(role)} {name!r}" for role, name in self.roles.items())
             raise ValueError(f"{options} must be different columns.")
 
     def _check_kinds(self) -> None:
@@ -169,7 +188,9 @@ class Examples:
             if name not in self.table.kinds:
                 raise ValueError(f"{self.file.path}: the column {name!r} is empty.")
             if self.table.kinds[name] == "list":
-                raise ValueError(f"--{role} needs one value in a row, but {name!r} has lists.")
+                raise ValueError(
+                    f"{option(role)} needs one value in a row, but {name!r} has lists."
+                )
         if not self.table.n_rows:
             raise ValueError(f"{self.file.path} has a header but no rows.")
         if (kind := self.table.kinds[self.target]) in ("date", "duration"):
@@ -212,7 +233,14 @@ class Examples:
         self._is_text = self.table.kinds[self.target] == "category"
         self._numbered = not self._is_text and all(v % 1 == 0 and abs(v) < 2**53 for v in values)
 
-    def _infer_task(self) -> str:
+    def _infer_task(self, numeric_option: str | None) -> str:
+        if numeric_option and self._is_text:
+            raise ValueError(
+                f"{numeric_option} is for numbers, and {self.target!r} holds labels such as "
+                f"{shown(str(self.labels[0]))}. Leave it out, or correct the cells."
+            )
+        if numeric_option:
+            return "regression"
         count = len(self.labels)
         # In a small table, a few whole numbers that seldom repeat are measurements.
         repeats = count == 2 or 5 * count <= self.n_used
@@ -256,6 +284,11 @@ class Examples:
         return labels[position]
 
 
+def rate_name(target: str, exposure: str) -> str:
+    """What a model calls a target that ``--exposure`` has divided. `evaluate` reads it back."""
+    return f"{target} per {exposure}"
+
+
 def _with_provenance(provenance: Provenance, readings: Readings, X: pd.DataFrame) -> pd.DataFrame:
     X = X.copy(deep=False)
     X.attrs["eigenfit"], X.attrs[Readings.KEY] = provenance, readings
@@ -272,11 +305,12 @@ def _is_consecutive(cells: pd.Series) -> bool:
 def require_cells(file: TableFile, cells: pd.Series, role: str) -> None:
     """Refuse the first cell that cannot play this role."""
     faults = {"missing": cells.isna()}
-    if role == "weight":
+    if role in ("weight", "exposure", "y_std"):
         faults["negative"] = cells < 0
     if role == "target" and cells.dtype == np.float64:
         faults["too large to be squared"] = cells.abs() > 1e150
     for fault, bad in faults.items():
         if bad.any():
             where = file.source.where(str(cells.name), bad.idxmax())
+            role = "known error" if role == "y_std" else role
             raise ValueError(f"{where}: the {role} is {fault}. Correct the cell or remove the row.")

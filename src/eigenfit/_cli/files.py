@@ -21,6 +21,13 @@ def open_table(path: str, reading: Mapping[str, Any], trained: Sequence[str] = (
     return file
 
 
+def find_if_present(file: TableFile, name: str) -> str | None:
+    try:
+        return file.find(name) if name else None
+    except ValueError:
+        return None
+
+
 def find_all(file: TableFile, names: Iterable[str]) -> list[str]:
     """The file's spellings. "a,b" stands for two columns, unless one has that name."""
     spellings = []

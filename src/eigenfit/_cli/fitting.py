@@ -10,6 +10,7 @@ from eigenfit._cli.examples import Examples
 from eigenfit._cli.files import open_table
 from eigenfit._cli.summary import advice, show_summary, summarise
 from eigenfit._cli.terminal import note, on_terminal, show_json
+from eigenfit._options import option
 from eigenfit._text import shown
 
 Options = dict[str, Any]
@@ -29,6 +30,9 @@ def fit(
     reading: Options,
 ) -> None:
     check_settings(settings)
+    roles = with_implied_task(roles, settings)
+    if scheduler and roles["y_std"]:
+        raise ValueError("--y-std needs the table in memory. Leave out --scheduler.")
     file = open_table(table, reading)
     if scheduler:
         with cluster.connected(scheduler, file):
@@ -58,14 +62,30 @@ def fit(
     note(f"Wrote {output}{f' and {page}' if page else ''}.")
 
 
+def with_implied_task(roles: Options, settings: Options) -> Options:
+    """Some options are for numbers only, so a count of 0, 1 or 2 is then no class."""
+    given = {name: roles.get(name) for name in ("exposure", "y_std")}
+    given["likelihood"] = settings["likelihood"] not in (None, "auto")
+    flags = [option(name) for name, value in given.items() if value]
+    if flags and roles["task"] == "classification":
+        raise ValueError(f"{flags[0]} is for numbers, and --task says classes. Give only one.")
+    return roles | {"numeric_option": flags[0] if flags else None}
+
+
 def check_settings(settings: Options) -> None:
+    single = [name for name in _SINGLE_MODEL if settings[name] is not None]
+    if settings["time_limit"] is not None and (single or settings["model"] == "additive"):
+        other = f"--{single[0]}" if single else "--model additive"
+        raise ValueError(
+            f"--time-limit is for the automatic model, which {other} replaces. Use --model auto "
+            f"without {other}, or leave out --time-limit."
+        )
     if settings["model"] == "additive":
         unused = [name for name in ("effort", *_SINGLE_MODEL) if settings[name] is not None]
         if unused := unused + ["device"] * (settings["device"] != "cpu"):
             raise ValueError(f"--model additive has no use for --{unused[0]}. Give only one.")
     elif given := [name for name in ("monotone", "interactions") if settings[name] is not None]:
         raise ValueError(f"--{given[0]} is for an additive model. Add --model additive.")
-    single = [name for name in _SINGLE_MODEL if settings[name] is not None]
     for name in ("effort", "likelihood"):
         if single and settings[name]:
             raise ValueError(
@@ -82,11 +102,6 @@ def new_estimator(examples: Examples, settings: Options) -> Any:
     likelihood = (
         {} if settings["likelihood"] in (None, "auto") else {"likelihood": settings["likelihood"]}
     )
-    if likelihood and examples.task == "classification":
-        raise ValueError(
-            "--likelihood is for numbers, and the target is taken for classes. Leave it out, or "
-            "add --task regression."
-        )
     shared: Options = {
         "cv": _time_splits(examples) if "time" in examples.roles else None,
         "random_state": settings["seed"],
@@ -104,6 +119,7 @@ def new_estimator(examples: Examples, settings: Options) -> Any:
         spectral(**single) if single else None,
         effort=settings["effort"] or "default",
         device=settings["device"],
+        **({} if settings["time_limit"] is None else {"time_limit": settings["time_limit"]}),
         **shared,
     )
 

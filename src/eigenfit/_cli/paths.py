@@ -9,7 +9,7 @@ from eigenfit._outputs import OutputKind, check_outputs
 
 #: The columns that ``eigenfit predict`` writes after those that it keeps.
 _RESULT_COLUMN = re.compile(
-    r"(prediction|lower|upper)(_\d+)?|(probability|quantile|reason)_.*|novelty", re.DOTALL
+    r"(prediction|lower|upper)(_\d+)?|(probability|in_set|quantile|reason)_.*|novelty", re.DOTALL
 )
 
 

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 
 from eigenfit._cli.terminal import note
 from eigenfit._common import Array
+from eigenfit._estimators.noisy_regression import NoisyRegression
 from eigenfit._estimators.quality import positive_class
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._text import shown
+from eigenfit._uncertainty.row_variances import NewRows
 
 
 def without_uncertainty(regressor: Any, X: Any) -> Array:
@@ -18,20 +21,55 @@ def without_uncertainty(regressor: Any, X: Any) -> Array:
     return _finite(regressor.predict(X)).reshape(len(X), -1, 1)
 
 
-def with_intervals(regressor: Any, X: Any, coverage: float) -> Array:
+class Precisions(NamedTuple):
+    """The columns of a file that say how precise each row's target is, if any do."""
+
+    weight: str | None = None
+    y_std: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self if name]
+
+    def beside(self, predict: Any, X: Any, frame: pd.DataFrame, n_targets: int) -> Array:
+        """The predictions and the further values of ``predict(X, new_rows)``, side by side.
+
+        A row without a weight above 0, or without a known error, counts as a typical one.
+        """
+        cells = np.full((len(X), 2), np.nan)
+        for j, name in enumerate(self):
+            cells[:, j] = frame[name].to_numpy(np.float64, na_value=np.nan) if name else np.nan
+        kinds, parts = (cells[:, 0] > 0) + 2 * (cells[:, 1] >= 0), []
+        for kind in np.unique(kinds).tolist():
+            w, y_std = np.hsplit(cells[rows := kinds == kind], 2)
+            new = NewRows(
+                w if kind & 1 else None, y_std.repeat(n_targets, 1) ** 2 if kind & 2 else None
+            )
+            predicted, more = predict(X if rows.all() else X[rows], *[new] * bool(kind))
+            parts.append(np.concatenate([_finite(predicted)[..., None], more], axis=2))
+        return np.concatenate(parts)[np.argsort(np.argsort(kinds, kind="stable"))]
+
+
+def with_intervals(
+    regressor: Any, X: Any, coverage: float, precisions: Precisions, frame: pd.DataFrame
+) -> Array:
     """The prediction and its interval's two ends, of shape (n, n_targets, 3)."""
-    predict = FitSummary.of(regressor).predict_with_interval
-    assert predict is not None
-    predicted, ends = predict(X, coverage)
-    return np.concatenate([_finite(predicted)[..., None], ends], axis=2)
+    fit = FitSummary.of(regressor)
+    predict: Any = fit.predict_with_interval
+    return precisions.beside(lambda X, *new: predict(X, coverage, *new), X, frame, fit.n_targets)
 
 
-def with_quantiles(regressor: Any, X: Any, levels: Sequence[float]) -> Array:
+def with_quantiles(
+    regressor: Any, X: Any, levels: Sequence[float], precisions: Precisions, frame: pd.DataFrame
+) -> Array:
     """The prediction and its quantiles, of shape (n, n_targets, 1 + n_levels)."""
-    predict = FitSummary.of(regressor).predict_with_quantiles
-    assert predict is not None
-    predicted, quantiles = predict(X, levels)
-    return np.concatenate([_finite(predicted)[..., None], quantiles], axis=2)
+    fit = FitSummary.of(regressor)
+    predict: Any = fit.predict_with_quantiles
+    return precisions.beside(lambda X, *new: predict(X, levels, *new), X, frame, fit.n_targets)
+
+
+def takes_precisions(model: Any) -> bool:
+    return isinstance(model, NoisyRegression)
 
 
 class Threshold(NamedTuple):

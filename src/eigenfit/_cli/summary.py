@@ -9,14 +9,16 @@ from eigenfit._cli.examples import Examples
 from eigenfit._cli.terminal import error_text, show, show_rows
 from eigenfit._estimators.quality import MOST_LOSS_LEFT, Verdict
 from eigenfit._estimators.summary import FitSummary
+from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input.targets import winning_codes
-from eigenfit._text import counted, shown
+from eigenfit._text import counted, shown, time_span
 
 _REASONS = {"empty": "empty", "no_target": "without a target", "zero_weight": "of weight zero"}
 _MOST_LISTED, _MOST_NAMED_OUTLIERS = 40, 10
 #: With fewer rows, a column can count them or predict them perfectly by chance.
 _FEW_ROWS = 20
 _LOW_RECALL = 0.3
+_CLEAR_DEVIANCE = 4.0  # summed over the held-out rows and scaled: two standard errors
 
 
 def summarise(model: Any, examples: Examples) -> dict[str, Any]:
@@ -26,7 +28,7 @@ def summarise(model: Any, examples: Examples) -> dict[str, Any]:
     outlier_lines = _outlier_lines(model, examples)
     return {
         "task": examples.task,
-        "target": examples.target,
+        "target": fit.target_name,
         "classes": classes,
         "positive": None if classes is None or fit.positive is None else classes[fit.positive],
         "rows_used": examples.n_used,
@@ -74,6 +76,11 @@ def show_summary(summary: dict[str, Any]) -> None:
         f"(on {counted(summary['validation_rows'], 'row')})."
     )
     scores = summary["validation_scores"]
+    if "forecast_rmse" in scores:
+        show(
+            f"That is between known dates. Forecasts of up to {time_span(scores['forecast_days'])} "
+            f"ahead had an RMSE of {error_text(scores['forecast_rmse'], task)}."
+        )
     if "deviance" in scores:
         show(
             f"Held-out deviance: {scores['deviance']:.4g}, against "
@@ -103,9 +110,10 @@ def advice(model: Any, examples: Examples, outlier_lines: list[int] | None) -> l
             f"{top!r} alone predicts {examples.target!r} almost perfectly. If it is derived from "
             f"the target, or is known only afterwards, pass --drop {top!r}."
         )
-    if constant := (scores := model.validation_scores_).get("baseline_deviance"):
-        unexplained = scores["deviance"] / constant
     is_weak = unexplained > MOST_LOSS_LEFT
+    if "deviance" in model.validation_scores_:
+        is_weak = not _lowers_deviance(fit, NUMERIC[model.likelihood_].power)
+        notes += _advice_on_exposure(fit, examples)
     if examples.task == "classification":
         is_weak = not Verdict.of(fit).is_useful
         notes += _advice_on_rare_class(fit) + ([] if is_weak else _advice_on_threshold(fit))
@@ -118,6 +126,27 @@ def advice(model: Any, examples: Examples, outlier_lines: list[int] | None) -> l
         f"{name!r} numbers the rows. Unless it stands for time or the like, pass --drop {name!r}."
         for name in examples.counters
         if name in used and name != examples.roles.get("time")
+    ]
+
+
+def _lowers_deviance(fit: FitSummary, power: float) -> bool:
+    """By a clear share, or beyond chance. Rare events leave even the best model most of it."""
+    scores: Any = fit.validation_scores
+    gain = scores["baseline_deviance"] - scores["deviance"]
+    y, w = fit.held_out["targets"][:, 0], fit.held_out["weights"]
+    mean = np.average(y, weights=w)
+    dispersion = np.mean(w / w.mean() * (y - mean) ** 2) / (mean**power or 1)
+    is_clear = gain * fit.n_validation_rows > _CLEAR_DEVIANCE * dispersion
+    return bool(is_clear or scores["deviance"] < MOST_LOSS_LEFT * scores["baseline_deviance"])
+
+
+def _advice_on_exposure(fit: FitSummary, examples: Examples) -> list[str]:
+    y, w = fit.held_out["targets"], fit.held_out["weights"]
+    if "weight" not in examples.roles or (y % 1).any() or y.min() > 0 or not np.ptp(w):
+        return []
+    return [
+        f"{examples.target!r} holds counts. If they were counted over {examples.weight!r}, pass "
+        f"--exposure {examples.weight!r} in the place of --weight, which takes them for rates."
     ]
 
 
@@ -185,7 +214,7 @@ def _columns(model: Any, examples: Examples) -> list[dict[str, Any]]:
     details = {name: ("dropped", "dropped by --drop", 0.0) for name in examples.dropped}
     for role, name in examples.roles.items():
         if role != "target":
-            details[name] = (role, f"the rows' {role}s", 0.0)
+            details[name] = (role, f"the rows' {'known error' if role == 'y_std' else role}s", 0.0)
     uses = model.columns_
     for column, share in zip(fit.encoder.columns, model.feature_importances_, strict=True):
         text = uses[column.name]

@@ -60,19 +60,23 @@ def effects(
 
     Each entry has the column's "name", "kind" and "importance"; the "values" that it was set to
     (a list of labels, or floats: seconds for a duration, and seconds since 1970 for a date); and
-    the "means" (n_values, n_outputs) of the predictions. A text is set to single words, of which
-    those that raise and lower the predictions most are kept. Lists have no entry.
+    the "means" (n_values, n_outputs) of the predictions. A date's cycles are averaged over. A text
+    is set to single words, of which those that raise and lower the predictions most are kept.
+    Lists have no entry.
     """
     Z, curves = Z[:_EFFECT_ROWS], []
     for j in largest(shares, _MOST_EFFECTS):
         column = encoder.columns[j]
+        coding: Any = column.coding
         values, encoded = column.grid()
         if not len(values):
             continue
         if isinstance(values, np.ndarray):
             values = values.astype(np.float64)
         rows = np.repeat(Z[None], len(encoded), axis=0)
-        rows[:, :, column.start : column.stop] = encoded[:, None]
+        # A few dates would meet the cycles at random, so only the trend is set.
+        width = coding.trend.width if column.kind == "date" else encoded.shape[1]
+        rows[:, :, column.start : column.start + width] = encoded[:, None, :width]
         means = predict(rows.reshape(-1, Z.shape[1])).reshape(len(encoded), len(Z), -1).mean(axis=1)
         if column.kind == "text":
             # Of two classes, the second is followed.

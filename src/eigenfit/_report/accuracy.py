@@ -20,8 +20,9 @@ from eigenfit._input.targets import winning_codes
 from eigenfit._report import charts
 from eigenfit._report.text import output_names
 from eigenfit._spectral.leave_one_out import has_exact_leave_one_out
+from eigenfit._text import time_span
 
-_MOST_DOTS, _MOST_TARGETS = 40, 6
+_FEWEST_DOTS, _AMOUNT_DOTS, _MOST_DOTS, _MOST_TARGETS = 2, 10, 40, 6
 _MOST_MATRIX_CLASSES, _MOST_MISTAKES = 30, 8
 _FEWEST_FLAGGED, _FLAGGED_SHARES = 10, np.array([0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7])
 
@@ -50,12 +51,18 @@ def regression(fit: FitSummary, sources: Sources) -> dict[str, Any]:
     deviations = Y - Y[0] - np.average(Y - Y[0], axis=0, weights=w)
     error = _known(fit.validation_error, _root_mean_square(errors, w))
     baseline = _known(fit.baseline_error, _root_mean_square(deviations, w))
+    scores = fit.validation_scores or {}
+    has_amounts = "deviance" in scores
+    dots = [
+        _pooled_means(*pair, w, sources, has_amounts)
+        for pair in zip(predicted.T[:_MOST_TARGETS], Y.T, strict=False)
+    ]
     targets = [
         {
             "name": name,
             "error": _root_mean_square(errors[:, [j]], w),
             "baseline": _root_mean_square(deviations[:, [j]], w),
-            "chart": charts.against_truth(*_pooled_means(predicted[:, j], Y[:, j], w, sources)),
+            "chart": charts.against_truth(*dots[j]),
         }
         for j, name in enumerate(output_names(fit)[:_MOST_TARGETS])
     ]
@@ -64,7 +71,14 @@ def regression(fit: FitSummary, sources: Sources) -> dict[str, Any]:
         "error": error,
         "baseline": baseline,
         "explained": 1 - min(error / baseline, 1) ** 2 if deviations.any() and baseline else None,
-        "amounts": scores if "deviance" in (scores := fit.validation_scores or {}) else None,
+        "amounts": scores if has_amounts else None,
+        "total_error": _error_of_mean(errors[:, 0], w)
+        / (np.average(predicted[:, 0], weights=w) or 1)
+        * np.sqrt(len(w) / fit.n_validation_rows),
+        "forecast": (scores["forecast_rmse"], time_span(scores["forecast_days"]))
+        if "forecast_rmse" in scores
+        else None,
+        "has_charts": dots[0].shape[1] >= _FEWEST_DOTS,
         "n_targets": Y.shape[1],
         "targets": targets,
         # A blurred quantile can be far from its level, so each comes with its true share.
@@ -72,9 +86,7 @@ def regression(fit: FitSummary, sources: Sources) -> dict[str, Any]:
             (size, np.average(np.abs(errors[:, 0]) <= size, weights=w))
             for size in np.unique(np.quantile(sizes, [0.5, 0.9], weights=w, method="inverted_cdf"))
         ],
-        "misses": charts.misses(*_histogram(errors[:, 0], sizes, w, sources))
-        if Y.shape[1] == 1
-        else None,
+        "misses": charts.misses(*_histogram(errors[:, 0], w, sources)) if Y.shape[1] == 1 else None,
     }
 
 
@@ -107,30 +119,47 @@ def classification(fit: FitSummary, sources: Sources, weighs_classes: bool) -> d
     }
 
 
-def _pooled_means(predicted: Array, y: Array, w: Array, sources: Sources) -> Array:
-    """Shape (3, n_pools): the mean prediction and target of rows, and their errors' deviation."""
-    pools = sources.pools(predicted, len(y) // _MOST_DOTS)
+def _pooled_means(
+    predicted: Array, y: Array, w: Array, sources: Sources, has_amounts: bool = False
+) -> Array:
+    """Shape (3, n_pools): the mean prediction and target of rows, and their errors' deviation.
+
+    Single counts and amounts scatter far more than their predictions. So they get larger pools,
+    and two standard errors of the mean in the place of the deviation.
+    """
+    pools = sources.pools(predicted, len(y) // (_AMOUNT_DOTS if has_amounts else _MOST_DOTS))
     # An outlier or a heavy weight would make a mean speak of one row.
-    predicted, y, w = (np.clip(v, *sources.blur_with_bounds(v)[1]) for v in (predicted, y, w))
+    units = np.where(w > 0, w / w.max(), 1) if has_amounts else 1  # A short exposure is no outlier.
+    predicted, totals, w = (
+        np.clip(v, *sources.blur_with_bounds(v)[1]) for v in (predicted, y * units, w)
+    )
+    y = totals / units
     means = []
     for rows in pools:
         weights = w[rows] if w[rows].any() else np.ones(len(rows))
         errors = y[rows] - predicted[rows]
         errors -= np.average(errors, weights=weights)
         centre = np.average([predicted[rows], y[rows]], axis=1, weights=weights)
-        means.append([*centre, _root_mean_square(errors[:, None], weights)])
+        spread = _root_mean_square(errors[:, None], weights)
+        means.append([*centre, 2 * _error_of_mean(errors, weights) if has_amounts else spread])
     return np.transpose(means)
 
 
-def _histogram(errors: Array, sizes: Array, w: Array, sources: Sources) -> tuple[Array, Array]:
+def _error_of_mean(errors: Array, w: Array) -> float:
+    """The standard error of their weighted mean, if the rows are independent."""
+    terms = w / w.sum() * (errors - np.average(errors, weights=w))
+    return _root_mean_square(terms[:, None], np.ones(len(w))) * float(np.sqrt(len(w)))
+
+
+def _histogram(errors: Array, w: Array, sources: Sources) -> tuple[Array, Array]:
     """The edges of bars, and the share of the rows for each usual width of a bar.
 
-    `sizes` are those of the errors, blurred. The outermost bars take all that lies beyond them, and
-    a bar of too few sources is joined to the next.
+    The outermost bars take all that lies beyond them, and a bar of too few sources is joined to the
+    next.
     """
     n_bars = 2 * int(np.clip(np.sqrt(len(errors)) / 2, 3, 15)) + 1
-    limit = np.quantile(sizes, 0.99, method="higher") or sizes.max() or 1
-    edges = np.linspace(-limit, limit, n_bars + 1)
+    low, high = np.quantile(sources.blur(errors), [0.005, 0.995], method="nearest")
+    edges = np.linspace(*charts.padded(np.array([low, high])), n_bars + 1)
     bars, firsts = _joined_bins(np.searchsorted(edges[1:-1], errors), sources)
     widths = np.diff(np.append(firsts, n_bars))
     return edges[np.append(firsts, n_bars)], np.bincount(bars, w) / w.sum() / widths

@@ -159,7 +159,7 @@ def band(
         axes.plot(x, line, color=colour, marker="o" if len(x) < 8 else "", markersize=4)
     ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
     if multiplies:
-        factors = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(*np.exp(limits)))
+        factors = np.asarray(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(*np.exp(limits)))
         if high - low > 1.5:
             steps = [1, 2, 5] if high - low < 4.5 else [1]
             factors = np.outer(10.0 ** np.arange(-12, 13), steps).ravel()

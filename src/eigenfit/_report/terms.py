@@ -38,8 +38,10 @@ def describe(model: AdditiveModel, fit: FitSummary) -> dict[str, Any] | None:
         each[..., term.is_shareable[:, 0]] for each, (term, _) in zip(curves, columns, strict=False)
     ]
     limits = _limits(shown) if shown else (-1.0, 1.0)
+    base = sign * np.ravel(model.intercept_)[0]
     return {
         "multiplies": multiplies,
+        "base": None if len(names) > 1 else np.exp(base) if multiplies else base,
         "outputs": names,
         "coverage": COVERAGE,
         "ends": [_figure(end, multiplies) for end in limits],
