@@ -80,6 +80,15 @@ def test_pairings_that_cannot_work(run, arguments, message):
     assert message in run.error(*arguments.split())
 
 
+def test_a_process_of_dates_and_categories_reads_a_file(run, houses):
+    X = houses[["area", "town", "sold"]]
+    model = eigenfit.GPRegressor(eigenfit.kernels.RBF(100.0), likelihood="gaussian", noise=150)
+    eigenfit.save(model.fit(X[:60], houses["price"][:60]), "m")
+    table = run.table("predict", "m", "houses.csv", "--interval", 0.9, "--y-std", "rooms")
+    assert_allclose(table[["lower", "upper"]], model.predict_interval(X, y_std=houses["rooms"]))
+    assert run.json("evaluate", "m", "houses.csv", "--target", "price")["rows_in_training"] == 60
+
+
 def test_sets_replace_earlier_sets(run):
     for _ in range(2):
         run("predict", "band.model", "houses.csv", "--set", 0.9, "-o", "sets.csv")

@@ -91,9 +91,19 @@ def test_it_is_stored_reported_and_compressed(gapped, tmp_path, briefly):
     with briefly(400):
         small = compress(model, n_centers=32)
     assert (rmse(small.predict(GRID), related(GRID)) < [0.25, 0.8]).all()
-    pytest.importorskip("onnx")
-    with pytest.raises(ValueError, match="share a process"):
-        to_onnx(model, tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("trend", ["constant", "linear", None])
+def test_a_graph_follows_the_shared_process(gapped, trend, tmp_path):
+    runtime, (X, Y, model) = pytest.importorskip("onnxruntime"), gapped
+    if trend != "constant":
+        model = GPRegressor("rbf", trend=trend, likelihood="gaussian").fit(X, Y - np.nanmean(Y, 0))
+    assert any("loadings" in name for name in model.parameters_.loc[1].index)
+    to_onnx(model, tmp_path / "model.onnx")
+    session = runtime.InferenceSession(tmp_path / "model.onnx")
+    predicted, *ends = session.run(["prediction", "lower", "upper"], {"x0": GRID[:, 0]})
+    assert_allclose(predicted, model.predict(GRID), atol=1e-5)
+    assert_allclose(np.dstack(ends), model.predict_interval(GRID), atol=1e-4)
 
 
 def test_a_cheap_simulator_helps_a_dear_one():

@@ -20,6 +20,7 @@ from eigenfit._certify.pac_bayes import certify_pac_bayes
 from eigenfit._certify.progressive import certify_progressive
 from eigenfit._common import check_flag
 from eigenfit._estimators.base import Estimator
+from eigenfit._estimators.frames import FrameCoding, FrameModel
 from eigenfit._estimators.model import Model
 from eigenfit._input.checks import as_seed, check_rows, on_host, require_target
 from eigenfit.theory._assumptions import check_delta
@@ -120,7 +121,10 @@ def certify(
     options.check_data(X, y)
     metric = options.checked_metric(estimator, metric, method, y, y_range)
     by_margin = method in options.MARGIN_METHODS
-    if isinstance(estimator, Model) or (by_margin and not isinstance(estimator, Pipeline)):
+    takes_numbers = isinstance(estimator, Model) and not (
+        isinstance(estimator, FrameModel) and FrameCoding.of(X)
+    )
+    if takes_numbers or (by_margin and not isinstance(estimator, Pipeline)):
         # Check before the split, so that errors name rows by their positions in X.
         check_rows(BaseEstimator(), X, reset=True, keep_sparse=True)
     options.check_splitters(estimator, method, prefit, groups is not None)

@@ -132,6 +132,8 @@ def _readable(model: Any, X: Any, encoder: Any) -> Any:
                 "cannot be recognised. Give all columns of the fit."
             )
         X = X.set_axis(given, axis=1)[names]
+    if frame := getattr(model, "_frame_", None):
+        X = frame(X)
     return check_array(
         X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False
     )

@@ -89,6 +89,8 @@ class ModelInputs:
             s: c.reading if c.coding else Reading("category")
             for s, c in columns_by_spelling.items()
         }
+        coded = zip(spellings, fit.coded_columns, strict=False)
+        self.readings |= {spelling: column.reading for spelling, column in coded if column}
         self._columns = columns_by_spelling
         labels = (
             label

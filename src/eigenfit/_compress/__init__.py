@@ -139,7 +139,9 @@ def _estimator(
         small.feature_names_in_ = model.feature_names_in_.copy()
     if teacher.has_classes:
         small.classes_, small._set_calibrator_ = teacher.sources.class_labels, sets_for(teacher)
-    small._fingerprint_ = model._fingerprint_.for_sharing() if model._fingerprint_ else None
+    # That of a process with categories covers their codes, which the small model numbers anew.
+    is_readable = model._fingerprint_ and not fit.coded_columns
+    small._fingerprint_ = model._fingerprint_.for_sharing() if is_readable else None
     small._held_out_, small._warnings_ = models.no_held_out_rows(fit.n_targets), []
     small._predictor_ = predictor
     small._record_ = FitRecord(

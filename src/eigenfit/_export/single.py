@@ -17,7 +17,7 @@ from eigenfit._solvers.mixture import MixturePosterior, mixed_moments
 from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit._solvers.outputs import SeparatePosteriors
 from eigenfit._solvers.posterior import ExpansionPosterior, as_linear
-from eigenfit._solvers.stacked import StackedPosteriors
+from eigenfit._solvers.stacked import SharedOutput
 from eigenfit._uncertainty.probabilities import class_logits
 
 #: An interval alone does not justify a variance of more than 200 MB, and as much work for each row.
@@ -80,10 +80,10 @@ class SingleModel:
 def latent_mean(posterior: Any, X: Any) -> tuple[Any, Any]:
     """The means (n, k), and the variances if they come at no further cost."""
     variance = None
-    if isinstance(posterior, StackedPosteriors) and len(posterior.shared):
-        raise refusal("targets with gaps that share a process", compresses=True)
+    if isinstance(posterior, SharedOutput):
+        return posterior.in_units(latent_mean(posterior.joint, _joint_rows(posterior, X))[0]), None
     if isinstance(posterior, SeparatePosteriors):
-        return np.hstack([latent_mean(part, X)[0] for part in posterior.parts]), None
+        return np.hstack([latent_mean(part, X)[0] for part in posterior.functions]), None
     if isinstance(posterior, MixturePosterior):
         return sum(latent_mean(draw, X)[0] for draw in posterior.draws) / len(posterior.draws), None
     if isinstance(posterior, NearestPosterior):
@@ -103,13 +103,27 @@ def latent_mean(posterior: Any, X: Any) -> tuple[Any, Any]:
 def _variance(posterior: Any, X: Any) -> Any:
     """The latent variances (n, k)."""
     if isinstance(posterior, SeparatePosteriors):
-        return np.hstack([_variance(part, X) for part in posterior.parts])
+        return np.hstack([_variance(part, X) for part in posterior.functions])
+    if isinstance(posterior, SharedOutput):
+        return _variance(posterior.joint, _joint_rows(posterior, X)) * posterior.units**2
     if isinstance(posterior, MixturePosterior):
         moments = [(latent_mean(draw, X)[0], _variance(draw, X)) for draw in posterior.draws]
         return mixed_moments(moments)[1]
     if isinstance(posterior, ExpansionPosterior):
         return _in_units(posterior, latent_variance(posterior, X))
     return latent_mean(posterior, X)[1]
+
+
+def _joint_rows(output: SharedOutput, X: Any) -> Any:
+    """As `Stacking.rows`."""
+    trend, zeros = output.stacking.trend, np.zeros_like(X[:, :1])
+    columns, terms = [X, zeros + output.number], [zeros + 1] * trend.has_constant
+    if len(trend.columns):
+        terms.append(trend.standardised(X))
+    if terms:
+        is_own = np.arange(len(output.stacking.units)) == output.number
+        columns.append(np.hstack([term * float(own) for own in is_own for term in terms])[:, 1:])
+    return np.hstack(columns)
 
 
 def _in_units(posterior: Any, variance: Any) -> Any:

@@ -38,7 +38,7 @@ class Stacking(Stored):
         return Trend(self.trend.has_constant, n_columns + 1 + np.arange(n), np.zeros(n), np.ones(n))
 
 
-class _Output(NamedTuple):
+class SharedOutput(NamedTuple):
     """One output of the joint process, with the methods of a posterior."""
 
     joint: Posterior
@@ -54,11 +54,11 @@ class _Output(NamedTuple):
         return float(self.stacking.units[self.number])
 
     def mean(self, X: Any, backend: Backend) -> Array:
-        return self._in_units(self.joint.mean(self.stacking.rows(X, self.number), backend))
+        return self.in_units(self.joint.mean(self.stacking.rows(X, self.number), backend))
 
     def marginals(self, X: Any, backend: Backend) -> tuple[Array, Array]:
         mean, variance = self.joint.marginals(self.stacking.rows(X, self.number), backend)
-        return self._in_units(mean), variance * self.units**2
+        return self.in_units(mean), variance * self.units**2
 
     def covariance(self, X: Any, backend: Backend) -> Array:
         return self.joint.covariance(self.stacking.rows(X, self.number), backend)
@@ -69,7 +69,7 @@ class _Output(NamedTuple):
         steps = 1e-5 * np.where(spread > 0, spread, 1)
         return central_differences(lambda rows: self.mean(rows, backend), X, steps)
 
-    def _in_units(self, mean: Array) -> Array:
+    def in_units(self, mean: Array) -> Array:
         return self.stacking.origins[self.number] + self.units * mean
 
 
@@ -94,9 +94,11 @@ class StackedPosteriors(SeparatePosteriors):
             yield "joint", self.joint, {"n_columns": sizes["n_columns"] + 1 + n_terms, "k": 1}
 
     @cached_property
-    def _functions(self) -> list[Any]:
+    def functions(self) -> list[Any]:
         return [
-            _Output(self.joint, self.stacking, j) if self.stacking and j in self.shared else part
+            SharedOutput(self.joint, self.stacking, j)
+            if self.stacking and j in self.shared
+            else part
             for j, part in enumerate(self.parts)
         ]
 
