@@ -115,6 +115,7 @@ def fit_all():
         "repeats": regressor(effort="fast").fit(two.iloc[twice], (step * 47 % 11)[twice]),
     }
     models["CompressedRegressor"] = eigenfit.compress(models["amounts"], n_centers=8)
+    models["compressed forecast"] = eigenfit.compress(models["forecast"], n_centers=8)
     models["CompressedClassifier"] = eigenfit.compress(models["AutoClassifier"], n_centers=8)
     models["AdditiveRegressor"] = eigenfit.AdditiveRegressor(monotonic_cst={"a": 1}).fit(X, y)
     models["AdditiveClassifier"] = eigenfit.AdditiveClassifier(interactions=1).fit(mixed, labels)

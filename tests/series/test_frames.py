@@ -81,6 +81,27 @@ def test_dates_are_days_in_any_type():
 
 
 @pytest.mark.usefixtures("short_fit")
+def test_categories_and_durations_are_compressed_and_certified(tmp_path, briefly):
+    X, y = grades(260)
+    X["steel"] = "grade " + X["steel"].astype(str)
+    X["x"] = pd.to_timedelta(X["x"], "D")
+    y = y + np.random.default_rng(0).normal(0, 0.1, 260)
+    model = GPRegressor("rbf", likelihood="gaussian").fit(X[:100], y[:100])
+    with briefly(300):
+        eigenfit.save(eigenfit.compress(model, n_centers=16), tmp_path / "small")
+    small = eigenfit.load(tmp_path / "small")
+    assert_allclose(small.predict(X[100:]), model.predict(X[100:]), atol=0.15)
+    assert coverage(small, X[100:], y[100:]) > 0.8
+    risk = np.mean((model.predict(X[100:]) - y[100:]) ** 2) / 16
+    certificate = eigenfit.certify(model, X, y, prefit=True, y_range=(-1, 3))
+    assert certificate.n_certified == 160 and risk < certificate.bound < 0.05
+    X["day"] = pd.Timestamp("2020") + pd.to_timedelta(np.arange(260) * 37 % 260, "D")
+    dated = GPRegressor(1.0 * Matern(9.0), noise=0.1, likelihood="gaussian")
+    for method in ("holdout", "progressive"):
+        assert eigenfit.certify(dated, X, y, y_range=(-1, 3), method=method).bound < 0.1
+
+
+@pytest.mark.usefixtures("short_fit")
 def test_what_cannot_be_read_is_refused():
     X, y = grades(20)
     X["day"] = pd.date_range("2020-01-01", periods=20)

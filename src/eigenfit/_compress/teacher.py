@@ -1,7 +1,8 @@
 """The full model, as a function of encoded rows, and the rows that it is to be imitated on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from eigenfit._compress.models import Compressed
 from eigenfit._compress.outline import Outline
 from eigenfit._data.disclosure import FEWEST_SOURCES
 from eigenfit._estimators.expansion import KernelModel
+from eigenfit._estimators.frames import SECONDS_PER_DAY
 from eigenfit._estimators.sources import FitSources, linked_sources
 from eigenfit._estimators.summary import FitSummary
 from eigenfit._estimators.table_model import TableModel, predictor_of
@@ -119,10 +121,12 @@ def _of_table_model(model: TableModel, X: Any) -> Teacher:
 
 
 def _of_single(model: Any, X: Any) -> Teacher:
-    if getattr(model, "_frame_", None):
+    frame = getattr(model, "_frame_", None)
+    if frame and frame.kinds.dates:
         raise ValueError(
-            "A Gaussian process of dates or categories cannot be compressed. Fit AutoRegressor or "
-            "AutoClassifier and compress that, or export this model with to_onnx."
+            "A Gaussian process of dates cannot be compressed, since it would lose its forecast. "
+            "Fit AutoRegressor or AutoClassifier and compress that, or export this model with "
+            "to_onnx."
         )
     if model._precomputed or sparse.issparse(model.centers_):
         what = (
@@ -139,20 +143,35 @@ def _of_single(model: Any, X: Any) -> Teacher:
         np.vstack(kept + given, dtype=np.float64),
         getattr(model, "feature_names_in_", None),
     )
-    encoder = _number_encoder(known, names, type(model).__name__)
+    coded = frame.columns if frame else [None] * known.shape[1]
+    units = np.array([SECONDS_PER_DAY if c and c.kind == "duration" else 1.0 for c in coded])
+    encoder = _plain_encoder(known * units, coded, names, type(model).__name__)
+    of_codes = copy(model)  # It takes the rows as its centres hold them.
+    vars(of_codes).pop("_frame_", None)
+
+    def encode(rows: Array) -> Array:
+        Z = np.empty((len(rows), encoder.width))
+        for j, column in enumerate(encoder.columns):
+            if isinstance(column.coding, NumberCoding):
+                Z[:, column.start] = column.coding.standardise(rows[:, j] * units[[j]])
+            elif column.coding:
+                Z[:, column.start] = rows[:, j]
+        return Z
 
     def raw(Z: Array) -> Any:
         rows = np.tile(known[0], (len(Z), 1))
         for j, column in enumerate(encoder.columns):
             if isinstance(column.coding, NumberCoding):
-                rows[:, j] = column.coding.restore(Z[:, column.start])
+                rows[:, j] = column.coding.restore(Z[:, column.start]) / units[j]
+            elif column.coding:
+                rows[:, j] = Z[:, column.start]
         return rows if names is None else pd.DataFrame(rows, columns=names)
 
     def quantiles(Z: Array, levels: Array) -> Array:
-        return model.predict_quantiles(raw(Z), levels).reshape(len(Z), -1, len(levels))
+        return of_codes.predict_quantiles(raw(Z), levels).reshape(len(Z), -1, len(levels))
 
-    scores = QuickScores(lambda Z: model._scores(raw(Z)), 4 * len(kept[0]) if kept else 1)
-    encoded = ([encoder.transform(part) for part in side] for side in (kept, given))
+    scores = QuickScores(lambda Z: of_codes._scores(raw(Z)), 4 * len(kept[0]) if kept else 1)
+    encoded = ([encode(part) for part in side] for side in (kept, given))
     rows, tests, shareable = _divide(model, encoder, *encoded)
     likelihood, lowest, calibration = getattr(model, "likelihood_", "gaussian"), None, None
     if not (isinstance(likelihood, str) and model._one_target_):
@@ -168,12 +187,18 @@ def _of_single(model: Any, X: Any) -> Teacher:
     return Teacher(model, encoder, scores, rows, tests, *about, *parts, *shareable)
 
 
-def _number_encoder(X: Array, names: Array | None, owner: str) -> TableEncoder:
-    """Unlike a fitted encoder, it takes no column for an identifier."""
+def _plain_encoder(X: Array, coded: list[Any], names: Array | None, owner: str) -> TableEncoder:
+    """Unlike a fitted encoder, it takes no column for an identifier.
+
+    `coded` has a process's own column for each category and duration, and None for each number.
+    """
     encoder, stop = TableEncoder(owner, named=names is not None), 0
     for j, values in enumerate(X[:: 1 + len(X) // _MOST_ROWS].T):
         column = EncodedColumn(f"x{j}" if names is None else names[j], "number", start=stop)
-        column.fit(values, np.ones(len(values)), None)
+        if coded[j]:
+            column = replace(coded[j], start=stop)
+        if column.kind != "category":
+            column.fit(values, np.ones(len(values)), None)
         column.stop = stop = stop + bool(column.coding)
         column.kind = column.kind if column.coding else "dropped"
         encoder.columns.append(column)

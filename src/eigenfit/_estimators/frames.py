@@ -198,7 +198,9 @@ class FrameModel(KernelModel):
             )
 
     def _summary(self) -> FitSummary:
-        return replace(super()._summary(), has_coded_centers=self._frame_ is not None)
+        return replace(
+            super()._summary(), coded_columns=self._frame_.columns if self._frame_ else ()
+        )
 
     @property
     def _category_columns(self) -> list[int]:

@@ -1,6 +1,6 @@
 """What the command, the report and lazy predictions may know of a fitted model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -35,7 +35,8 @@ class FitSummary:
     # From probabilities (n, n_classes) and a coverage to what `predict_set` gives.
     class_sets: Callable[[Array, float], Array] | None = None
     precomputed: bool = False
-    has_coded_centers: bool = False  # If so, they hold days and codes, which `predict` refuses.
+    # A process's `FrameCoding.columns`. If there are any, its centres hold days and codes.
+    coded_columns: Sequence[Any] = ()
     is_compressed: bool = False  # If so, there are no held-out rows and no members.
     kept_rows: Array | None = None  # some training rows, encoded, or a single model's dense centres
     # The groups of the "held_out" and the "kept" rows, or else the positions of the
