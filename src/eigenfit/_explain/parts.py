@@ -74,7 +74,7 @@ class Part(NamedTuple):
 
 
 @dataclass
-class Pilot:
+class PilotWalks:
     """A few walks to a few probe rows, which show how large and how variable a part's values are.
 
     `sample` holds the rows to take probes from, and `scores` the whole model's for them.
@@ -137,7 +137,7 @@ class Pilot:
         return Part(predict, float(self.walk_cost(predict.cost, n_moving)), changes)
 
 
-def divide(predict: QuickScores, pilot: Pilot) -> list[Part]:
+def divide(predict: QuickScores, pilot: PilotWalks) -> list[Part]:
     """Parts that add up to the function.
 
     They are its own parts times the mean slope of its link, and what the link's curvature adds.
@@ -167,7 +167,10 @@ def divide(predict: QuickScores, pilot: Pilot) -> list[Part]:
 
 
 def _split(
-    part: Part, simplified: Callable[[Part, Array, Pilot], Part | None], units: Array, pilot: Pilot
+    part: Part,
+    simplified: Callable[[Part, Array, PilotWalks], Part | None],
+    units: Array,
+    pilot: PilotWalks,
 ) -> list[Part]:
     """A cheaper version of the part and the remainder, if that saves work.
 
@@ -185,12 +188,12 @@ def _split(
     return [cheap, remainder] if effort < 0.85 * scatter * part.cost**0.5 else [part]
 
 
-def _with_fewer_centers(part: Part, units: Array, pilot: Pilot) -> Part | None:
+def _with_fewer_centers(part: Part, units: Array, pilot: PilotWalks) -> Part | None:
     simplify = part.predict.simplify
     return simplify and pilot.run(simplify(pilot.mixed_rows))
 
 
-def _with_fewer_players(part: Part, units: Array, pilot: Pilot) -> Part | None:
+def _with_fewer_players(part: Part, units: Array, pilot: PilotWalks) -> Part | None:
     """The players that interact least are held at a central row, so that walks are short."""
     # The probes are too few to meet a rare value, so rows with those that matter are added.
     (anchor, extremes), changes = pilot.extremes, part.changes

@@ -13,7 +13,15 @@ import numpy as np
 
 from eigenfit._backends import Backend
 from eigenfit._common import Array
-from eigenfit._explain.parts import Part, Pilot, changes_to, divide, interactions, norm, units_of
+from eigenfit._explain.parts import (
+    Part,
+    PilotWalks,
+    changes_to,
+    divide,
+    interactions,
+    norm,
+    units_of,
+)
 from eigenfit._explain.shapley import Estimate, Explainer, Explanation, QuickScores, Walks
 
 #: Errors are norms, as shares of the values' norm. Beyond this one, `explain` warns.
@@ -43,7 +51,7 @@ class Choice(NamedTuple):
 
 
 @dataclass
-class Trial:
+class PartTrial:
     """What the candidates of one part showed.
 
     Attributes
@@ -78,7 +86,7 @@ def explain_by_parts(
     sources : ndarray of shape (width,)
         Each encoded column's raw column.
     """
-    pilot = Pilot.of(predict, rows, np.unique(sources, return_inverse=True)[1], backend)
+    pilot = PilotWalks.of(predict, rows, np.unique(sources, return_inverse=True)[1], backend)
     parts = divide(predict, pilot)
     return Explanation(_fit(parts, pilot, None), [part.predict for part in parts])
 
@@ -87,11 +95,11 @@ def explainer_to_store(
     predict: QuickScores, rows: Array, sources: Array, backend: Backend, starts: Array
 ) -> Explainer:
     """One for the whole function, which keeps some of the `starts` and none of the `rows`."""
-    pilot = Pilot.of(predict, rows, np.unique(sources, return_inverse=True)[1], backend)
+    pilot = PilotWalks.of(predict, rows, np.unique(sources, return_inverse=True)[1], backend)
     return _fit([pilot.run(predict)], pilot, starts)
 
 
-def _fit(parts: list[Part], pilot: Pilot, starts: Array | None) -> Explainer:
+def _fit(parts: list[Part], pilot: PilotWalks, starts: Array | None) -> Explainer:
     costs, n_cells = np.array([part.cost for part in parts]), parts[0].changes[0, 0].size
     units = units_of(np.sum([part.changes.mean(axis=1) for part in parts], axis=0))
     scatters = np.array([part.scatter(units) for part in parts])
@@ -131,10 +139,10 @@ def _try(
     count: int,
     probes: Array,
     units: Array,
-    pilot: Pilot,
+    pilot: PilotWalks,
     starts: Array | None,
     seed: int,
-) -> Trial:
+) -> PartTrial:
     """With `count` candidates. Each part has its own seed, so that their errors are independent."""
     predict, backend, n_probes = part.predict, pilot.backend, len(probes)
     random = np.random.default_rng(seed)
@@ -187,7 +195,7 @@ def _try(
     shares = np.bincount(np.arange(n_walks) % n_probes) / n_walks
     offsets = total / n_walks - np.tensordot(shares, changes, 1)
     values = reference[:, 0] + (total / n_walks - np.tensordot(shares, reference[:, 0], 1))
-    return Trial(candidates, values, variance, offsets, choices)
+    return PartTrial(candidates, values, variance, offsets, choices)
 
 
 def _variance_of_mean(sums: Array, n: int) -> Array:
@@ -258,7 +266,7 @@ def _weighted_choices(errors: Array) -> Iterator[tuple[Array, Array]]:
             yield chosen[:n], weights / weights.sum()
 
 
-def _allocate(trials: list[Trial], costs: Array, units: Array) -> tuple[list[Choice], float]:
+def _allocate(trials: list[PartTrial], costs: Array, units: Array) -> tuple[list[Choice], float]:
     """The cheapest choices whose error is acceptable, or else nearly the best, and that error."""
     variances = [
         np.array([each.variance for each in trial.choices]) @ units**-2 for trial in trials
