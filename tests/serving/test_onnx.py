@@ -15,6 +15,7 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import PolynomialFeatures
 
 from eigenfit import (
+    AdditiveRegressor,
     AutoClassifier,
     AutoRegressor,
     GPClassifier,
@@ -304,6 +305,13 @@ def test_a_graph_forgives_spacing_case_and_unicode_form(serve):
     assert not assert_agrees(serve, model, odd)["unknown_cells"].any()
     new = rows[:3].assign(town=["Sao Paulo", "Rio de", "word " * 500], unit=["x", "MS", "MS"])
     assert serve(None, new)["unknown_cells"].tolist() == [2, 1, 1]
+
+
+def test_a_value_just_below_a_knot_takes_that_knots_effect(serve):
+    levels = np.arange(200) % 10
+    model = AdditiveRegressor(interactions=0).fit(levels[:, None], levels % 3 + np.tile(Y, 4)[:200])
+    knots = np.arange(10.0)[:, None]
+    assert_agrees(serve, model, np.vstack([knots - j * np.spacing(knots) / 2 for j in range(9)]))
 
 
 def test_a_level_costs_a_graph_few_bytes(tmp_path):

@@ -48,5 +48,6 @@ def _corners(axis: Axis, Z: Any) -> tuple[Any, Any, Any]:
         if axis.gap_column is not None:
             positions = np.where(Z[:, axis.gap_column] > 0.5, float(len(axis.knots)), positions)
     lows = positions.astype(np.int64)
-    highs = np.minimum(positions + 1, axis.size - 1.0).astype(np.int64)
+    # Just below a knot, ``positions + 1`` would round up to the cell after the next.
+    highs = np.minimum(np.floor(positions) + 1, axis.size - 1.0).astype(np.int64)
     return lows, highs, (positions - lows)[:, None]
