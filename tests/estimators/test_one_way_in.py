@@ -8,10 +8,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import NEW, laplacian, rbf, sine_data
 from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
 from sklearn.gaussian_process import kernels as theirs
 from sklearn.model_selection import cross_val_predict
 
 from eigenfit import (
+    AdditiveRegressor,
     AutoClassifier,
     AutoRegressor,
     GPRegressor,
@@ -62,6 +64,12 @@ def test_the_same_advice_on_every_way_in(model, way, rows, subject, monkeypatch)
         fitted = fit(model, X, coded, way, monkeypatch)
     assert [warning.filename for warning in said] == [__file__]
     assert FitSummary.of(fitted).warnings == (str(said[0].message),)
+
+
+@pytest.mark.parametrize("kind", [AdditiveRegressor, AutoRegressor, GPRegressor])
+def test_an_interval_for_known_errors_asks_for_a_fit_first(kind):
+    with pytest.raises(NotFittedError):
+        kind().predict_interval(X, y_std=0.1)
 
 
 @pytest.mark.parametrize("model", [GPRegressor("rbf", centers=30), AutoRegressor(effort="fast")])

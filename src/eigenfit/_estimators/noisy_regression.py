@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from eigenfit._common import Array, is_dask
 from eigenfit._estimators.lazy import lazy_on_dask
@@ -129,6 +130,7 @@ class NoisyRegression(Regression):
     def _new_rows(self, X: Any, y_std: Any, sample_weight: Any) -> NewRows:
         if y_std is None and sample_weight is None:
             return NewRows()
+        check_is_fitted(self)
         n, w = X.shape[0] if hasattr(X, "shape") else len(X), None
         errors = checks.check_y_std(y_std, n, self._summary().n_targets)
         if sample_weight is not None:
