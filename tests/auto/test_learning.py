@@ -25,12 +25,13 @@ from eigenfit._auto.terms import TermShape
 from eigenfit._backends import get_backend, gradients
 from eigenfit._columns import TableEncoder
 from eigenfit._data.rows import Rows
-from eigenfit._inference.blocks import BlockSteps, local_blocks
+from eigenfit._inference.blocks import BlockSteps
 from eigenfit._inference.evidence import Evidence
 from eigenfit._inference.likelihoods import Gaussian
 from eigenfit._inference.likelihoods.moderated import ModeratedLogistic
 from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import Cavities, match_sites
+from eigenfit._solvers.locality import local_blocks
 from eigenfit._solvers.trend import Trend
 from eigenfit.kernels import RBF, Laplacian, Matern
 from eigenfit.kernels._base import OnColumns

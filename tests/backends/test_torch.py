@@ -293,7 +293,7 @@ def test_a_float32_factor_is_refined_to_the_float64_answer(card, monkeypatch):
 @pytest.mark.parametrize("single", [False, True], ids=["float64", "float32"])
 @pytest.mark.parametrize("d", [3, 40], ids=["streamed", "stored"])
 @pytest.mark.parametrize(
-    ("name", "centers"), [("LowRank", "all"), ("SampleMoments", 50), ("SquaredKernel", 150)]
+    ("name", "centers"), [("TwoLevel", "all"), ("SampleMoments", 50), ("SquaredKernel", 150)]
 )
 def test_each_preconditioner(card, monkeypatch, name, centers, d, single):
     monkeypatch.setattr("eigenfit._thresholds.MOST_PIVOTED_CENTERS", 100)
@@ -402,7 +402,7 @@ def test_every_route_of_a_large_fit_runs_on_the_device(
     """With limits so low that these rows take centres, iterations, neighbours and local blocks."""
     shrink(**SMALL_LIMITS)
     monkeypatch.setattr("eigenfit._inference.blocks._BLOCK_ROWS", 60)
-    stages = BlockSteps(2, 60), BlockSteps(2, 60, 2, is_local=True)
+    stages = BlockSteps(2, 60), BlockSteps(2, 60, 1)
     monkeypatch.setattr(recipe, "_FAST", replace(recipe._FAST, stages=stages))
     X, smooth = make_data(400 if how == "stream" else 250, d=2)
     y = {

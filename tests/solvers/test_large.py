@@ -23,7 +23,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit
 
 from eigenfit import SpectralClassifier, SpectralRegressor
-from eigenfit._solvers import preconditioners
 from eigenfit.kernels import RBF, Laplacian
 
 pytestmark = [
@@ -82,7 +81,8 @@ def test_conjugate_gradients_equal_the_direct_solve(
 ):
     (X, y), w = sine_data(300, d=d), weights(300)
     Y, new = np.column_stack([y, y**2 + 5]), sine_data(50, d=d, seed=3)[0]
-    monkeypatch.setattr(preconditioners, "low_rank", lambda m: 40)
+    monkeypatch.setattr("eigenfit._solvers.two_level.low_rank", lambda m, alpha: 40)
+    monkeypatch.setattr("eigenfit._solvers.two_level.BLOCK_ROWS", 70)
     if preconditioner == "squared":
         monkeypatch.setattr("eigenfit._thresholds.MOST_PIVOTED_CENTERS", 0)
     options = {"reg": [1e-2, 1e-3], "cv": 3, "fit_intercept": intercept}

@@ -15,22 +15,22 @@ from eigenfit._data.rows import Rows
 from eigenfit._inference.evidence import Accuracy, Evidence
 from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import CavityApproximation, Sites, first_sites
-from eigenfit.kernels import Kernel
+from eigenfit._solvers.locality import local_blocks
 
 #: One sweep for each block, in float32 where that resolves the noise.
 BLOCK_ACCURACY = Accuracy(tolerance=0.0, most_sweeps=1, jitter=1e-9, allows_float32=True)
 
-_BLOCK_ROWS, _MOST_SWEPT_ROWS = 1000, 200_000
+_BLOCK_ROWS, _MOST_SWEPT_ROWS = 700, 200_000
 _FIRST_SWEEPS, _LOCAL_SWEEPS = 7, 2
+_SETTLED = 0.05  # deviations of the posterior
 
 
 class BlockSteps(NamedTuple):
-    """Steps of learning, each on one random block or on several blocks of neighbours."""
+    """Steps of learning, each on one random block and on `n_local` blocks of neighbours."""
 
     n_steps: int
     block_rows: int
-    n_blocks: int = 1
-    is_local: bool = False
+    n_local: int = 0
 
 
 def is_one_block(n_rows: int, block_rows: int) -> bool:
@@ -47,7 +47,7 @@ def propagate_in_blocks(
     """
     first = order if is_one_block(len(order), _BLOCK_ROWS) else order[:_BLOCK_ROWS]
     sites = first_sites(process, rows)
-    accuracy = replace(BLOCK_ACCURACY, most_sweeps=_FIRST_SWEEPS)
+    accuracy = replace(BLOCK_ACCURACY, most_sweeps=_FIRST_SWEEPS, tolerance=_SETTLED)
     evidence = Evidence(process, rows[first], backend, sites[first], accuracy)
     approximation = evidence.approximate_cavities()
     assert approximation and evidence.sites
@@ -55,35 +55,15 @@ def propagate_in_blocks(
     if len(others := np.setdiff1d(np.arange(len(rows)), first)):
         sites[others] = approximation.sites(process, rows[others], backend)
 
-    def match(block: Array) -> None:
+    def match(block: Array) -> float:
         sweep = Evidence(process, rows[block], backend, sites[block], BLOCK_ACCURACY).sweep
         assert sweep
         sites[block] = sweep.matched
+        return sweep.change
 
     random = np.random.default_rng(0)
     for _ in range(_LOCAL_SWEEPS * (len(first) < len(order) <= _MOST_SWEPT_ROWS)):
-        backend.map(
-            match, local_blocks(process.kernel, rows.X, order, _BLOCK_ROWS, random, backend)
-        )
+        parts = local_blocks(process.kernel, rows.X, order, _BLOCK_ROWS, random, backend)
+        if np.mean(backend.map(match, parts)) < 2 * _SETTLED:
+            break
     return sites, approximation
-
-
-def local_blocks(
-    kernel: Kernel, X: Array, rows: Array, size: int, random: np.random.Generator, backend: Backend
-) -> list[Array]:
-    """Halve the rows along random leading directions of the kernel, down to about `size`."""
-    count = round(len(rows) / size)
-    if count < 2:
-        return [rows]
-    tiles = kernel._tiles(X[random.choice(rows, 32)], backend, np.float64)
-    features = backend.to_numpy(tiles.matrix(X[rows]))
-    features -= features.mean(axis=0)
-    features -= features.mean(axis=1, keepdims=True)
-    leading = np.linalg.eigh(features.T @ features)[1][:, -3:]
-    # The projection of a random vector does not depend on the signs of the eigenvectors.
-    direction = leading @ (leading.T @ random.normal(size=len(leading)))
-    ordered = rows[np.argsort(features @ direction, kind="stable")]
-    halves = np.split(ordered, [len(rows) * (count // 2) // count])
-    return [
-        part for half in halves for part in local_blocks(kernel, X, half, size, random, backend)
-    ]

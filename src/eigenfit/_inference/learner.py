@@ -16,13 +16,14 @@ from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._inference import adam, bfgs
-from eigenfit._inference.blocks import BLOCK_ACCURACY, BlockSteps, is_one_block, local_blocks
+from eigenfit._inference.blocks import BLOCK_ACCURACY, BlockSteps, is_one_block
 from eigenfit._inference.evidence import Accuracy, Evidence
 from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import CavityApproximation, Sites, first_sites
 from eigenfit._inference.series_evidence import SeriesEvidence, SeriesRows
 from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.kernel_system import jitters
+from eigenfit._solvers.locality import local_blocks
 from eigenfit._solvers.nearest.vecchia import Neighborhoods, VecchiaEvidence
 
 _LARGEST_STEP = 0.5  # of Adam, in a parameter's own units
@@ -83,6 +84,13 @@ class Learner:
     @property
     def process(self) -> Process:
         return self.parameters.process(self.descent.point)
+
+    def relative_precision(self) -> float:
+        """That of the sites over that of a constant's. It is low where labels are predictable."""
+        assert self._sites
+        rows = self.active[self._is_matched[self.active]]
+        constant = first_sites(self.process, self.rows[rows])
+        return float(self._sites.precision[rows].mean() / constant.precision.mean())
 
     def restarted(self, descent: bfgs.Descent) -> "Learner":
         """An independent learner on the same rows and sites."""
@@ -169,19 +177,18 @@ class Learner:
             if is_one_block(len(active), stage.block_rows):
                 self._guess_sites(active)
                 yield [active]
-            elif not stage.is_local:
-                self._guess_sites(block := random.permutation(active)[: stage.block_rows])
-                self._is_matched[:] = False  # By its next turn, a row's site is out of date.
-                yield [block]
-            else:
-                self._guess_sites(active)
-                if len(queue) < stage.n_blocks:
-                    X = self.parameters.transform(self.descent.point, self.rows[active]).X
-                    arguments = np.arange(len(active)), stage.block_rows, random, self._backend
-                    parts = local_blocks(self.process.kernel, X, *arguments)
-                    queue = [active[parts[j]] for j in random.permutation(len(parts))]
-                yield queue[: stage.n_blocks]
-                queue = queue[stage.n_blocks :]
+                continue
+            if len(queue) < stage.n_local:
+                X = self.parameters.transform(self.descent.point, self.rows[active]).X
+                arguments = np.arange(len(active)), stage.block_rows, random, self._backend
+                parts = local_blocks(self.process.kernel, X, *arguments)
+                queue = [active[parts[j]] for j in random.permutation(len(parts))]
+            # The random block comes last, so that it guesses the next step's sites.
+            blocks = [*queue[: stage.n_local], random.permutation(active)[: stage.block_rows]]
+            queue = queue[stage.n_local :]
+            self._is_matched[:] = False  # By its next turn, a row's site is out of date.
+            self._guess_sites(np.unique(np.concatenate(blocks)))
+            yield blocks
 
     def _evidence(self, vector: Array, block: Array, accuracy: Accuracy) -> Any:
         process = self.parameters.process(vector)

@@ -10,8 +10,9 @@ from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._solvers.centers import Centers
 from eigenfit._solvers.conjugate_gradients import conjugate_gradients
-from eigenfit._solvers.preconditioners import LowRank, Preconditioner, SampleMoments, SquaredKernel
+from eigenfit._solvers.preconditioners import Preconditioner, SampleMoments, SquaredKernel
 from eigenfit._solvers.problem import Fit, HeldOut, Problem, Solution
+from eigenfit._solvers.two_level import TwoLevel
 from eigenfit._solvers.validation import Validation, held_out_curve, with_hold_out
 
 MAX_ITER = 300
@@ -86,7 +87,7 @@ class _Iterations:
         if self._preconditioner is None or regs[-1] < self._preconditioner.smallest_reg:
             problem, centers, self._preconditioner = self._problem, self._centers, None
             if centers is None:
-                self._preconditioner = LowRank(problem, regs[-1])
+                self._preconditioner = TwoLevel(problem, regs[-1])
             elif len(centers.points) <= thresholds.MOST_PIVOTED_CENTERS:
                 self._preconditioner = SampleMoments(problem, centers.points, regs[-1])
             else:

@@ -11,18 +11,14 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from eigenfit._backends.base import DeviceArray
 from eigenfit._common import EPS, Array
 from eigenfit._solvers.centers import Centers
 from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.fold_moments import FoldMoments
-from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Expansion, Problem
-from eigenfit._solvers.product_systems import AllRows, FewerCenters, System, by_column
-from eigenfit.kernels._base import varying_leaves
+from eigenfit._solvers.product_systems import FewerCenters, System
 
 Inverse = Callable[[Array], Array]
-_MOST_KEPT_BYTES = 2**30
 
 
 class Preconditioner(ABC):
@@ -34,89 +30,6 @@ class Preconditioner(ABC):
     @abstractmethod
     def prepare(self, regs: Array) -> tuple[Array, Inverse]:
         """The starting point and the approximate inverse, for columns with these regs."""
-
-
-def low_rank(n_rows: int) -> int:
-    """The rank at which setting up costs about as much as the iterations that it saves."""
-    return min(n_rows, int(np.clip(10 * np.sqrt(n_rows), 1500, 4000)))
-
-
-class LowRank(Preconditioner):
-    """For all rows as centres: invert a Nyström approximation of the kernel matrix."""
-
-    system: AllRows
-
-    def __init__(self, problem: Problem, smallest_reg: float) -> None:
-        table, rank = problem.array, low_rank(problem.data.n_rows)
-        # With no tol and a fair reg, float32's rounding is far below the error that is left anyway.
-        fair_reg = 2e-3 * problem.kappa2 / table.n_rows
-        single = (
-            problem.tol is None
-            and smallest_reg >= fair_reg
-            and problem.kernel._suits_float32
-            and (table.dtype == np.float32 or table.n_rows > 10_000)
-        )
-        self.smallest_reg = fair_reg / 10 if single else 0.0
-        expansion = Expansion(problem.kernel, table.rows().X, np.float32 if single else np.float64)
-        self.system = AllRows(problem, expansion)
-        features = CenterFeatures.of(problem, table.sample(rank).X)
-        primal = Primal(problem, features, smallest_reg)
-        self._decompositions = [primal.fold(split)[1] for split in self.system.splits] + [
-            primal.whole
-        ]
-        self._nystrom = features.expansion
-        self._truncated = rank < table.n_rows
-
-    def prepare(self, regs: Array) -> tuple[Array, Inverse]:
-        system, decompositions = self.system, self._decompositions
-        forward, back = self._products()
-        root_p = by_column(system.root_p, len(regs))
-        means = by_column(
-            np.column_stack([decomposition.feature_mean for decomposition in decompositions]),
-            len(regs),
-        )
-        # What the approximation leaves out acts like more regularization.
-        tails = np.array(
-            [
-                decomposition.eigenvalues.min(initial=system.problem.kappa2)
-                for decomposition in decompositions
-            ]
-        )
-        shifts = regs + by_column(tails * self._truncated, len(regs))
-        columns = np.split(np.arange(len(regs)), len(decompositions))
-
-        def inverse(residual: Array) -> Array:
-            weighted = root_p * residual
-            coef = back(weighted) - means * weighted.sum(axis=0)
-            for decomposition, split_columns in zip(decompositions, columns, strict=True):
-                s = decomposition.eigenvalues[:, None]
-                scaled = (
-                    decomposition.to_coef.T
-                    @ coef[:, split_columns]
-                    / (s * (s + shifts[split_columns]))
-                )
-                coef[:, split_columns] = decomposition.to_coef @ scaled
-            fitted = forward(coef) - (means * coef).sum(axis=0)
-            return (residual - root_p * fitted) / shifts
-
-        return np.zeros((len(root_p), len(regs))), inverse
-
-    def _products(self) -> tuple[Inverse, Inverse]:
-        """Functions that multiply by the kernel between rows and centres, and by its transpose."""
-        nystrom, X, backend = self._nystrom, self.system.rows.X, self.system.problem.backend
-        assert nystrom.centers is not None
-        tiles, size = nystrom.tiles(backend), 8 * len(X) * len(nystrom.centers)
-        # A single term on few columns is computed as fast as it is read from memory.
-        is_cheap = len(varying_leaves(nystrom.kernel)) == 1 and X.shape[1] <= 32
-        if is_cheap or size > min(_MOST_KEPT_BYTES, 0.2 * backend.free_memory()):
-            transposed = Expansion(nystrom.kernel, X).tiles(backend)
-            return partial(tiles.times, X), partial(transposed.times, nystrom.centers)
-        K = tiles.matrix(X)
-
-        def times(matrix: DeviceArray, vectors: Array) -> Array:
-            return backend.to_numpy(backend.asarray(vectors.T, tiles.dtype) @ matrix).T
-
-        return partial(times, K.T), partial(times, K)
 
 
 class SampleMoments(Preconditioner):

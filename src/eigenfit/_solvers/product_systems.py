@@ -23,7 +23,8 @@ from eigenfit._solvers.problem import Expansion, Fit, Problem
 from eigenfit._solvers.validation import require_training_rows
 from eigenfit.kernels._base import varying_leaves
 
-_MODEST_BYTES = 2e9
+_MODEST_BYTES = 3e9
+_COLUMNS_PER_EXPONENTIAL = 8  # in the time that a term of a kernel takes
 
 
 def gains_from_storing(problem: Problem, n_bytes: float) -> bool:
@@ -31,7 +32,8 @@ def gains_from_storing(problem: Problem, n_bytes: float) -> bool:
     data, kernel = problem.data, problem.kernel
     widths = [len(columns) for _, columns in varying_leaves(kernel, np.arange(data.n_columns))]
     # Several narrow terms gain less from storing, so they count only for a small matrix.
-    n_columns = sum(widths) if n_bytes < _MODEST_BYTES else max(widths, default=0)
+    together = sum(widths) + _COLUMNS_PER_EXPONENTIAL * (len(widths) - 1)
+    n_columns = together if n_bytes < _MODEST_BYTES else max(widths, default=0)
     return isinstance(data, ArrayDataset) and (n_columns > 32 or not kernel._definite)
 
 

@@ -16,7 +16,6 @@ from eigenfit._solvers.features import CenterFeatures
 from eigenfit._solvers.fold_moments import MOST_STORED_FOLDS
 from eigenfit._solvers.iterative import solve_iteratively
 from eigenfit._solvers.nystrom import solve_nystrom
-from eigenfit._solvers.preconditioners import low_rank
 from eigenfit._solvers.primal import Primal
 from eigenfit._solvers.problem import Problem, Solution
 from eigenfit._solvers.product_systems import gains_from_storing
@@ -30,6 +29,7 @@ from eigenfit._solvers.solver import (
     kernel_seconds,
     n_regs,
 )
+from eigenfit._solvers.two_level import BLOCK_ROWS, LEAST_FLOAT32_ALPHA, low_rank
 from eigenfit._spectral.leave_one_out import has_exact_leave_one_out
 from eigenfit.filters import Tikhonov
 from eigenfit.filters._iterations import Iteration
@@ -158,7 +158,11 @@ class CholeskyOnCenters(Solver):
     def cost(self, problem: Problem, plan: Plan, pilot: Pilot) -> Cost:
         n, n_folds = _width(problem, plan), _n_folds(problem)
         choice = _choice_seconds(plan)
-        each = _moment_seconds(problem, plan, pilot) - choice + algebra_seconds(2.5 * (2 + n_folds) * n**3)
+        each = (
+            _moment_seconds(problem, plan, pilot)
+            - choice
+            + algebra_seconds(2.5 * (2 + n_folds) * n**3)
+        )
         numbers = (7 + min(n_folds, MOST_STORED_FOLDS)) * n**2 + _vectors(problem, n)
         return Cost(choice + problem.n_solves * each, numbers)
 
@@ -197,9 +201,9 @@ class Iterative(Solver):
         # The preconditioner resolves the first `rank` directions of the fit.
         rank: float
         if plan.takes_all_rows:
-            rank = low_rank(m)
-            setup = algebra_seconds(3 * m * rank**2) + n_splits * 2 * eigh_seconds(rank)
-            entries, numbers = m**2 / 2, 8 * rank**2
+            rank = low_rank(m, _alpha(problem, pilot))
+            setup = algebra_seconds((1 + n_splits) * m * (rank + BLOCK_ROWS) ** 2)
+            entries, numbers = m**2 / 2, 4 * n_splits * rank**2 + n_splits * m * BLOCK_ROWS
         elif n <= thresholds.MOST_PIVOTED_CENTERS:
             setup = algebra_seconds((12 + n_regs(problem.regs, 3)) * n**3)
             rank, entries, numbers = np.inf, m * n, 10 * n**2
@@ -208,18 +212,19 @@ class Iterative(Solver):
             rank, entries, numbers = n / 2, (m + n) * n, n**2
         # The iterations must find the others, which takes longer with a smaller ridge.
         unresolved = max(1 - rank / np.clip(pilot.dimension, 1, m), 0)
-        n_passes = 8 + 9 * unresolved * min(_alpha(problem, pilot) ** -0.25, 6)
+        n_passes: float = 8 + 9 * unresolved * min(_alpha(problem, pilot) ** -0.25, 6)
         if rank == np.inf:  # Under a tiny ridge, directions that the sample misses count too.
             n_passes = 5 + np.clip(-np.log10(_alpha(problem, pilot) / 1e-4), 0, 4)
-        bytes_each = 4 if _alpha(problem, pilot) >= 2e-3 else 8  # A fair ridge allows float32.
+        bytes_each = 4 if _alpha(problem, pilot) >= LEAST_FLOAT32_ALPHA else 8
         one_pass = kernel_seconds(problem, entries * bytes_each / 8)
         if (size := bytes_each * entries) < _MOST_STORED_BYTES and gains_from_storing(
             problem, size
         ):
             setup, one_pass = setup + one_pass, size * _SECONDS_PER_STORED_BYTE
         one_pass += algebra_seconds(4 * entries * n_vectors)
-        if plan.takes_all_rows:  # Its preconditioner also takes two products with the kernel.
-            one_pass += 2 * m * rank * 8 * _SECONDS_PER_STORED_BYTE
+        if plan.takes_all_rows:  # Its preconditioner takes time in each pass, and saves passes.
+            one_pass += 2 * m * (rank + n_splits * BLOCK_ROWS) * 8 * _SECONDS_PER_STORED_BYTE
+            n_passes *= 0.5 if problem.has_one_ridge else 1.5
         seconds = _choice_seconds(plan) + setup + n_passes * (one_pass + _reading_seconds(problem))
         numbers *= 3 if isinstance(problem.filter, Iteration) and not plan.takes_all_rows else 1
         return Cost(seconds, numbers + 10 * n * n_vectors + n * data.n_columns)
