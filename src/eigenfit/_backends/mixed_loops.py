@@ -20,41 +20,55 @@ _FAR = 50.0  # A distance that shrinks by this factor has lost two digits.
 
 @numba.njit(inline="always")
 def _distances(
-    X: Array, i: int, strips: Array, s: int, n_numbers: int, profile: int, out: Array
+    X: Array, i: int, strips: Array, s: int, n_numbers: int, profile: int, count: int, out: Array
 ) -> None:
-    """The distances from row i to strip s. The numbers are padded to a multiple of four."""
-    out[:] = 0
+    """From row i to `count` centres of strip s. The numbers are padded to a multiple of four."""
+    for j in range(count):
+        out[j] = 0
     for c in range(0, n_numbers, 4):
         x0, x1, x2, x3 = X[i, c], X[i, c + 1], X[i, c + 2], X[i, c + 3]
         if profile == LAPLACIAN:
-            for j in range(STRIP):
+            for j in range(count):
                 first = abs(x0 - strips[s, c, j]) + abs(x1 - strips[s, c + 1, j])
                 out[j] += first + abs(x2 - strips[s, c + 2, j]) + abs(x3 - strips[s, c + 3, j])
         else:
-            for j in range(STRIP):
+            for j in range(count):
                 d0, d1 = x0 - strips[s, c, j], x1 - strips[s, c + 1, j]
                 d2, d3 = x2 - strips[s, c + 2, j], x3 - strips[s, c + 3, j]
                 out[j] += d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
-    n_categories, zero = (X.shape[1] - n_numbers) // 2, X.dtype.type(0)
-    for c in range(n_numbers, n_numbers + n_categories):
-        length, code = X[i, c], X[i, c + n_categories]
-        for j in range(STRIP):
+    n, zero = (X.shape[1] - n_numbers) // 2, X.dtype.type(0)
+    for c in range(n_numbers, n_numbers + n - 1, 2):
+        length0, length1, code0, code1 = X[i, c], X[i, c + 1], X[i, c + n], X[i, c + n + 1]
+        for j in range(count):
+            apart0, apart1 = length0 + strips[s, c, j], length1 + strips[s, c + 1, j]
+            first = apart0 if code0 != strips[s, c + n, j] else zero
+            out[j] += first + (apart1 if code1 != strips[s, c + n + 1, j] else zero)
+    if n % 2:
+        c = n_numbers + n - 1
+        length, code = X[i, c], X[i, c + n]
+        for j in range(count):
             apart = length + strips[s, c, j]
-            out[j] += apart if code != strips[s, c + n_categories, j] else zero
+            out[j] += apart if code != strips[s, c + n, j] else zero
 
 
 @numba.njit(inline="always")
-def _apply_profile(values: Array, slopes: Array, profile: int) -> None:
+def _apply_profile(values: Array, slopes: Array, profile: int, count: int) -> None:
     """Turn distances into kernel values, and write their negated derivatives."""
     real = values.dtype.type
     if profile in (GAUSSIAN, LAPLACIAN):
-        for j in range(STRIP):
+        for j in range(count):
             values[j] = slopes[j] = exp2_negative(real(_LOG2E) * values[j])
     else:
-        for j in range(STRIP):
+        for j in range(count):
             r = np.sqrt(min(values[j], real(1e6)))
             decay = exp2_negative(real(_LOG2E) * r)
             values[j], slopes[j] = (real(1) + r) * decay, real(0.5) * decay
+
+
+@numba.njit(inline="always")
+def _in_whole_vectors(count: int) -> int:
+    """Rounded up, so that a loop over part of a strip has no scalar remainder."""
+    return (count + 63) // 64 * 64
 
 
 @compiled
@@ -67,8 +81,8 @@ def fill(
         for s in range((width + STRIP - 1) // STRIP):
             start, count = np.uint64(s * STRIP), min(STRIP, width - s * STRIP)
             for i in range(first, min(first + 16, len(X))):
-                _distances(X, i, strips, s, n_numbers, profile, values)
-                _apply_profile(values, slopes, profile)
+                _distances(X, i, strips, s, n_numbers, profile, _in_whole_vectors(count), values)
+                _apply_profile(values, slopes, profile, _in_whole_vectors(count))
                 for j in range(count):
                     out[i, start + np.uint64(j)] = values[j]
 
@@ -219,7 +233,7 @@ def multiply_along(
         for i in range(len(points)):
             if points[i, 0] >= 0 and points[i, 0] != row:
                 row = points[i, 0]
-                _distances(X, row, strips, s, n_numbers, profile, from_row)
+                _distances(X, row, strips, s, n_numbers, profile, STRIP, from_row)
             if points[i, 0] >= 0:
                 for j in range(STRIP):
                     distances[j] = from_row[j]
@@ -266,18 +280,19 @@ def add_gradient(
     for s in range((len(X) + STRIP - 1) // STRIP):
         start = np.uint64(s * STRIP)
         for i in range(s * STRIP + 1, len(X)):
-            _distances(X, i, strips, s, n_numbers, profile, values)
-            _apply_profile(values, slopes, profile)
             count, partial_sum = min(STRIP, i - s * STRIP), zero
+            padded = _in_whole_vectors(count)
+            _distances(X, i, strips, s, n_numbers, profile, padded, values)
+            _apply_profile(values, slopes, profile, padded)
             for j in range(count):
                 partial_sum += weights[i, start + np.uint64(j)] * values[j]
                 slopes[j] *= -weights[i, start + np.uint64(j)]
-            slopes[count:] = 0
+            slopes[count:padded] = 0
             total += partial_sum
             for c in range(n_numbers):
                 x, partial_sum = X[i, c], zero
                 if profile == LAPLACIAN:
-                    for j in range(STRIP):
+                    for j in range(padded):
                         weighted_slope, z = slopes[j], strips[s, c, j]
                         slope = (weighted_slope if x > z else zero) - (
                             weighted_slope if x < z else zero
@@ -285,14 +300,14 @@ def add_gradient(
                         partial_sum += slope
                         center_gradient[s, c, j] -= slope
                 else:
-                    for j in range(STRIP):
+                    for j in range(padded):
                         slope = real(2) * slopes[j] * (x - strips[s, c, j])
                         partial_sum += slope
                         center_gradient[s, c, j] -= slope
                 row_gradient[i, c] += partial_sum
             for c in range(n_numbers, n_numbers + n_categories):
                 code, partial_sum = X[i, c + n_categories], zero
-                for j in range(STRIP):
+                for j in range(padded):
                     slope = slopes[j] if code != strips[s, c + n_categories, j] else zero
                     partial_sum += slope
                     center_gradient[s, c, j] += slope

@@ -14,6 +14,8 @@ from eigenfit._backends.memory import aligned_copy, aligned_empty
 from eigenfit._backends.numba_tiles import STRIP
 from eigenfit._common import Array
 
+_MOST_FUSED_TARGETS = 12
+
 
 class MixedTiles(Tiles):
     """Takes rows in the layout that `mixed_loops` describes, and adds the padding itself."""
@@ -45,6 +47,42 @@ class MixedTiles(Tiles):
 
     def fill(self, X: Array, out: Array, width: int) -> None:
         mixed_loops.fill(self._padded(X), *self._operands, width, self._workspace(), out)
+
+    def times(self, X: Array, coef: Array) -> Array:
+        """A row's result does not depend on the other rows."""
+        if coef.shape[1] > _MOST_FUSED_TARGETS:
+            return super().times(X, coef)
+        strips = self._in_strips(coef)
+
+        def multiply(rows: slice) -> Array:
+            return self._multiply_rows(self._padded(X[rows]), strips)
+
+        parts = blocks(max(len(X), 1), int(np.clip(2**21 // self.width, 64, 2048)))
+        return np.concatenate(self.backend.map(multiply, parts))
+
+    def _in_strips(self, coef: Array) -> Array:
+        return aligned_copy(in_strips(coef).transpose(2, 0, 1), self.dtype)
+
+    def _multiply_rows(self, rows: Array, coef: Array) -> Array:
+        points, no_updates = np.outer(np.arange(len(rows)), [1, 0]), np.empty((0, 4))
+        walks = points, np.empty(0, np.intp), no_updates
+        return self._multiply(rows, self._operands[0], coef, *walks)
+
+    def _multiply(
+        self,
+        rows: Array,
+        unmixed: Array,
+        coef: Array,
+        points: Array,
+        columns: Array,
+        updates: Array,
+    ) -> Array:
+        """See `mixed_loops.multiply_along`."""
+        out, workspace = np.zeros((len(points), len(coef))), aligned_empty((3, STRIP), self.dtype)
+        operands = rows.astype(self.dtype, copy=False), *self._operands, unmixed, coef
+        walks = points, columns, updates.astype(self.dtype)
+        mixed_loops.multiply_along(*operands, *walks, workspace, out)
+        return out
 
     def times_symmetric(self, Z: Array, coef: Array) -> Array:
         vectors = coef.astype(self.dtype)
@@ -117,8 +155,7 @@ class MixedSums(MixedTiles):
     ) -> None:
         super().__init__(Z, n_numbers, profile, CpuBackend(1), dtype)
         strips, n_padded, _ = self._operands
-        self._coef = aligned_empty((coef.shape[1], len(strips), STRIP), self.dtype, np.zeros)
-        self._coef.reshape(len(self._coef), -1)[:, : len(coef)] = coef.T
+        self._coef = self._in_strips(coef)
         self._matrix, self._unmixed = np.empty((0, 0)), strips
         if matrix is not None:
             self._matrix = np.pad(matrix, (0, n_padded - n_numbers))
@@ -133,8 +170,7 @@ class MixedSums(MixedTiles):
 
     def at(self, X: Array) -> Array:
         """Shape (n, k)."""
-        points, no_updates = np.outer(np.arange(len(X)), [1, 0]), np.empty((0, 4))
-        return self._multiply(self._padded(X, float), points, np.empty(0, np.intp), no_updates)
+        return self._multiply_rows(self._mixed(self._padded(X, float)), self._coef)
 
     def along(self, steps: Steps) -> Array:
         """Shape (n, n_walks, 2, d - 1, k). A step costs only the columns that it changes."""
@@ -162,7 +198,8 @@ class MixedSums(MixedTiles):
                 *inputs, restarts, points, columns, updates, places
             )
         rows, n_updates = np.vstack([ends, restarts[:n_restarts]]), points[n_points - 1, 1]
-        return self._multiply(rows, points[:n_points], columns, updates[:n_updates])[places]
+        listed = points[:n_points], columns, updates[:n_updates]
+        return self._multiply(self._mixed(rows), self._unmixed, self._coef, *listed)[places]
 
     def _moves(self, steps: Steps) -> tuple[Array, Array]:
         """As `list_updates` takes them: one for each column, and a second for each crossed one."""
@@ -180,14 +217,3 @@ class MixedSums(MixedTiles):
         numbers = rows[:, : len(self._matrix)]
         numbers[:] = numbers @ self._matrix
         return rows
-
-    def _multiply(self, rows: Array, points: Array, columns: Array, updates: Array) -> Array:
-        operands = self._mixed(rows).astype(self.dtype), *self._operands, self._unmixed, self._coef
-        out, workspace = (
-            np.zeros((len(points), len(self._coef))),
-            aligned_empty((3, STRIP), self.dtype),
-        )
-        mixed_loops.multiply_along(
-            *operands, points, columns, updates.astype(self.dtype), workspace, out
-        )
-        return out
