@@ -404,9 +404,8 @@ def test_a_sorted_stream_is_sampled_throughout_and_fitted_whole(cv, monkeypatch)
     order = np.argsort(X.day if cv else X.colour.to_numpy())
     model = AutoRegressor(effort="fast", cv=cv).fit_batches(batches(X.iloc[order], y[order], 300))
     assert model._record_.n_rows == 2500
-    assert (
-        len(model.estimators_[0].centers_) + (0 if cv else model._record_.n_validation_rows) == 2500
-    )
+    n_fitted = model.estimators_[0].path_["n_samples"][0]
+    assert n_fitted + (0 if cv else model._record_.n_validation_rows) == 2500
     assert rmse(model.predict(NEW), NEW_CLEAN) < 0.09
     assert 0.87 < covered(model, NEW, NEW_Y) < (1 if cv else 0.93)
 

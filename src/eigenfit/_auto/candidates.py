@@ -82,7 +82,7 @@ class LearnedMembers(Candidates):
         census: Census,
         nearest: NearestMember | None,
     ) -> None:
-        self._fitter, training = fitter, fitter.training
+        self._fitter, self.learned, training = fitter, learned, fitter.training
         self.likelihood = learned.kernels[0].scaling.simplified_to
         is_alone = nearest and nearest.skip_other_members
         self._fitted, held_out = ([], []) if is_alone else fitter.fit_all(learned)

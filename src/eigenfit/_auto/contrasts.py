@@ -9,6 +9,7 @@ from typing import Annotated
 
 import numpy as np
 
+from eigenfit._auto.crosses import Crosses
 from eigenfit._columns import EncodedColumn
 from eigenfit._columns.codings import DateCoding, NumberCoding
 from eigenfit._common import Array
@@ -28,6 +29,8 @@ class Contrasts(Stored):
         Positions of encoded columns.
     first, second, result : ndarray of shape (4, n_pairs)
         The median, spread, mean and std of a `NumberCoding` for each pair.
+    crosses : Crosses or None
+        What pairs of categories give. Their columns follow those of the numbers.
     """
 
     pairs: Annotated[Array, Integers(2, "n_pairs"), Bounds(at_least=0, below="width")]
@@ -35,6 +38,7 @@ class Contrasts(Stored):
     first: Annotated[Array, Floats(4, "n_pairs", finite=False)]
     second: Annotated[Array, Floats(4, "n_pairs", finite=False)]
     result: Annotated[Array, Floats(4, "n_pairs", finite=False)]
+    crosses: Crosses | None = None
 
     @classmethod
     def fit(cls, Z: Array, columns: list[EncodedColumn], most: int) -> "Contrasts":
@@ -60,7 +64,8 @@ class Contrasts(Stored):
             ]
             return cls(pairs, np.minimum(*lowest) > 1e-9, first, second, stack([]))
 
-        results = [NumberCoding.fit(v, np.ones(len(Z))) for v in for_pairs(pairs)._raw(Z).T]
+        raw = for_pairs(pairs)._raw(slice(None), Z[:, pairs[0]], Z[:, pairs[1]])
+        results = [NumberCoding.fit(values, np.ones(len(Z))) for values in raw.T]
         # One that varies only by rounding comes of a column that is given twice.
         varies = [len(np.unique(r.grid.astype(np.float32))) > 1 and r.spread > 0 for r in results]
         contrasts = for_pairs(pairs[:, varies])
@@ -68,21 +73,43 @@ class Contrasts(Stored):
         return contrasts
 
     @property
+    def all_pairs(self) -> Array:
+        """Those of numbers, and then those of categories."""
+        return self.pairs if self.crosses is None else np.hstack([self.pairs, self.crosses.pairs])
+
+    @property
     def n_pairs(self) -> int:
-        return self.pairs.shape[1]
+        return self.all_pairs.shape[1]
 
-    def beside(self, Z: Array) -> Array:
+    def beside(self, Z: Array, are_training_rows: bool = False) -> Array:
         """The encoded rows, followed by their standardised contrasts."""
-        if not self.pairs.size:
+        if not self.n_pairs:
             return Z
-        return np.hstack([Z, coding_of(self.result).standardise(self._raw(Z))])
+        first, second = (Z[:, side] for side in self.all_pairs)
+        return np.hstack(
+            [Z, self.values(np.arange(self.n_pairs), first, second, are_training_rows)]
+        )
 
-    def _raw(self, Z: Array) -> Array:
-        first, second = coding_of(self.first), coding_of(self.second)
-        a, b = first.restore(Z[:, self.pairs[0]]), second.restore(Z[:, self.pairs[1]])
+    def values(
+        self, which: Array, first: Array, second: Array, are_training_rows: bool = False
+    ) -> Array:
+        """The contrasts with these increasing numbers, from their columns (n, len(which))."""
+        n, parts = int(np.count_nonzero(which < self.pairs.shape[1])), []
+        if n:
+            raw = self._raw(which[:n], first[:, :n], second[:, :n])
+            parts.append(coding_of(self.result[:, which[:n]]).standardise(raw))
+        if self.crosses and n < len(which):
+            codes = which[n:] - self.pairs.shape[1], first[:, n:], second[:, n:]
+            parts.append(self.crosses.values(*codes, are_training_rows))
+        return np.hstack(parts)
+
+    def _raw(self, which: Array | slice, first: Array, second: Array) -> Array:
+        of_first, of_second = coding_of(self.first[:, which]), coding_of(self.second[:, which])
+        a, b = of_first.restore(first), of_second.restore(second)
         sizes = np.abs(a) + np.abs(b) + 1e-300
-        rounding = 1e-13 * (sizes + first.spread + second.spread)
-        return np.where(np.abs(a - b) > rounding, a - b, 0) / np.where(self.is_relative, sizes, 1)
+        rounding = 1e-13 * (sizes + of_first.spread + of_second.spread)
+        differences = np.where(np.abs(a - b) > rounding, a - b, 0)
+        return differences / np.where(self.is_relative[which], sizes, 1)
 
 
 def stack(codings: list[NumberCoding]) -> Array:

@@ -9,12 +9,13 @@ from itertools import product
 
 import numpy as np
 
+from eigenfit._auto.crosses import Crosses
 from eigenfit._auto.parameters import LearnedKernel, MemberLearner
 from eigenfit._auto.recipe import FEWEST_ROWS, MOST_SMALL_ROWS, Recipe
 from eigenfit._auto.scalings import Scaling
 from eigenfit._auto.table import EncodedTable
 from eigenfit._backends import Backend
-from eigenfit._columns import TableEncoder
+from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.splits import Folds
@@ -24,7 +25,7 @@ from eigenfit._input.targets import winning_codes
 _PARTS = 5
 _ENOUGH_VALIDATION_ROWS = 400
 _VALIDATION_ROWS = (2000, 4000, 20_000), (_ENOUGH_VALIDATION_ROWS, 800, 2000)  # by training rows
-_FEWEST_GROUPS = 4
+_FEWEST_GROUPS, _MOST_CROSSES = 4, 24
 _MOST_POOLED_ROWS, _MOST_POOLED_CELLS = 20_000, 2**24
 _LEAST_QUOTA, _MOST_IMBALANCE = 600, 4
 
@@ -34,11 +35,12 @@ class LearnedKernels:
     """The members' kernels, and masks of the validation rows in a few parts.
 
     Where the kernels went on to learn from all rows, `trials` has for each its earlier versions,
-    one learnt without each part.
+    one learnt without each part. `points` are the parameters that were learnt without a part.
     """
 
     kernels: list[LearnedKernel]
     parts: list[Array]
+    points: dict[tuple[int, int], Array]  # by part and kind
     trials: list[list[LearnedKernel]] | None = None
 
     @property
@@ -53,8 +55,12 @@ def learn_kernels(
     kinds: list[tuple[Recipe, Scaling]],
     backend: Backend,
     seed: int,
+    earlier: LearnedKernels | None = None,
 ) -> LearnedKernels:
-    """Learn a kernel of each kind. `groups` are those of the training set's rows."""
+    """Learn a kernel of each kind. `groups` are those of the training set's rows.
+
+    Learning may go on from `earlier` kernels of the same kinds, if they kept the same rows aside.
+    """
     data = training.for_scoring().array
     m, order = data.n_rows, data.order
     learns, refines = m >= FEWEST_ROWS, m <= MOST_SMALL_ROWS
@@ -67,8 +73,10 @@ def learn_kernels(
         parts = [np.any(parts, axis=0)]
         pool = _pool(data, order[~parts[0][order]], kinds[0][1].has_classes)
     rows, pooled_groups = data.rows(pool), None if groups is None else groups[pool]
+    crosses = Crosses.fit(data.rows().X, count_codes(encoder), _MOST_CROSSES)
     n_contrasts = {recipe.most_contrasts for recipe, _ in kinds}
-    tables = {n: EncodedTable.of(rows.X, encoder, n) for n in n_contrasts}
+    tables = {n: EncodedTable.of(rows.X, encoder, n, crosses) for n in n_contrasts}
+    starts = earlier.points if earlier and np.array_equal(earlier.parts, parts) else {}
 
     def learn(task: tuple[int, int]) -> MemberLearner:
         part, (recipe, scaling) = parts[task[0]], kinds[task[1]]
@@ -78,16 +86,20 @@ def learn_kernels(
             recipe, table, scaling, rows, pooled_groups, active, [seed, *task], backend
         )
         if learns:
-            learner.learn()
+            learner.learn(starts.get(task))
+        backend.progress.advance()
         return learner
 
-    # Threads gain little within one small factorization, so each takes whole tasks.
-    learners = backend.map(learn, list(product(range(len(parts)), range(len(kinds)))))
+    tasks = list(product(range(len(parts)), range(len(kinds))))
+    with backend.progress.stage("Learning the kernels", len(tasks)):
+        learners = backend.map(learn, tasks)
     kernels = [learner.kernel for learner in learners]
+    points = {task: learner.point for task, learner in zip(tasks, learners, strict=True)}
     if not (learns and refines):
-        return LearnedKernels(kernels, parts)
+        return LearnedKernels(kernels, parts, points)
     refined = backend.map(lambda learner: learner.refine(np.arange(m)), learners[: len(kinds)])
-    return LearnedKernels(refined, parts, [kernels[j :: len(kinds)] for j in range(len(kinds))])
+    trials = [kernels[j :: len(kinds)] for j in range(len(kinds))]
+    return LearnedKernels(refined, parts, points, trials)
 
 
 def _pool(data: ArrayDataset, rows: Array, classes: bool) -> Array:

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Real
+from time import monotonic
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 
+from eigenfit import _deadline as deadline
 from eigenfit._auto.function import Blend
 from eigenfit._auto.members import Member
 from eigenfit._auto.procedure import AutoFit
 from eigenfit._auto.recipe import EFFORTS
-from eigenfit._auto.table_fit import Options
+from eigenfit._auto.table_fit import Options, Result
 from eigenfit._auto.tasks import ClassTask, NumericTask, TableTask
+from eigenfit._auto.timed import LEAST_SECONDS, Clock, fit_in_time
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_choice
 from eigenfit._estimators.base import Estimator
@@ -22,8 +26,10 @@ from eigenfit._estimators.table_model import TableClassifier, TableModel, TableR
 from eigenfit._estimators.training_set import Observations
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input.census import Census
+from eigenfit._input.checks import is_count
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
+from eigenfit._options import option
 from eigenfit._state import Sizes, require
 
 
@@ -37,6 +43,7 @@ class AutoModel(TableModel):
         estimator: Any = None,
         *,
         effort: str = "default",
+        time_limit: float | None = None,
         text: Any = None,
         cv: Any = None,
         device: str = "cpu",
@@ -46,6 +53,7 @@ class AutoModel(TableModel):
     ) -> None:
         self.estimator = estimator
         self.effort = effort
+        self.time_limit = time_limit
         self.text = text
         self.cv = cv
         self.device = device
@@ -83,6 +91,7 @@ class AutoModel(TableModel):
 
     def _check_options(self) -> Backend:
         check_choice("effort", self.effort, EFFORTS)
+        self._check_time_limit()
         given = self.estimator
         if given is not None and not (
             isinstance(given, BaseEstimator) and is_classifier(given) == is_classifier(self)
@@ -93,8 +102,39 @@ class AutoModel(TableModel):
             raise ValueError("A precomputed kernel has no columns to encode. Fit it directly.")
         return get_backend(self.device, self.n_jobs, self.verbose)
 
+    def _check_time_limit(self) -> None:
+        limit = self.time_limit
+        if limit is None:
+            return
+        if isinstance(limit, bool) or not (isinstance(limit, Real) and limit >= LEAST_SECONDS):
+            raise ValueError(
+                f"{option('time_limit')} must be None or a number of seconds, and the smallest fit "
+                f"needs about {LEAST_SECONDS}; got {limit!r}."
+            )
+        if self.estimator is not None:
+            raise ValueError(
+                f"{option('time_limit')} is for the blend, which estimator replaces. Leave out "
+                "one of the two."
+            )
+
     def _task(self, census: Census) -> TableTask:
         raise NotImplementedError
+
+    def _fit(
+        self, source: Source, census: Census | None = None, is_checked: bool = False
+    ) -> Observations:
+        if self.time_limit is None:
+            return super()._fit(source, census, is_checked)
+        self._check_time_limit()
+        self._clock = clock = Clock(monotonic(), float(self.time_limit))
+        try:
+            with deadline.ending_at(clock.start + clock.limit):
+                return super()._fit(source, census, is_checked)
+        except deadline.OutOfTime:
+            need = "reading the rows once takes longer. Allow more time, or fit on a sample"
+            raise ValueError(clock.too_short(need)) from None
+        finally:
+            del self._clock
 
     def _fit_source(
         self, source: Source, census: Census, targets: Targets, backend: Backend, seed: int
@@ -103,8 +143,15 @@ class AutoModel(TableModel):
         cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
         given = None if self.estimator is None else self._given_estimator(cv)
         options = Options(type(self).__name__, self.text, cv, self._hardware)
-        procedure = AutoFit(options, given, self.effort, self._task(census), targets, backend, seed)
-        return procedure.run(source, census, self._warnings_).hand_to(self)
+
+        def fit(rows: Source, counts: Census, effort: str) -> Result:
+            procedure = AutoFit(options, given, effort, self._task(census), targets, backend, seed)
+            return procedure.run(rows, counts, self._warnings_)
+
+        if self.time_limit is None:
+            return fit(source, census, self.effort).hand_to(self)
+        may_sample = cv is None or is_count(cv) or hasattr(cv, "get_n_splits")
+        return fit_in_time(fit, source, census, self.effort, self._clock, may_sample).hand_to(self)
 
     def _given_estimator(self, cv: Any) -> Any:
         """A clone of `estimator`. One of ours takes over the options that were set."""
@@ -139,6 +186,9 @@ class AutoRegressor(TableRegressor, AutoModel):
         `SpectralRegressor` takes over those of the options below that are not at their defaults.
     effort : {"default", "fast", "best"}, default="default"
         "fast" learns one kernel briefly. "best" blends more, in up to ten times the default's time.
+    time_limit : float, default=None
+        Seconds. The estimator fits growing samples and then growing efforts, and keeps the last
+        fit that finished. A warning says if that is less than was asked for.
     text : str, int or list of them, default=None
         The names or positions of columns to read as free text, besides those that look like it.
     likelihood : str, default="auto"
@@ -189,6 +239,7 @@ class AutoRegressor(TableRegressor, AutoModel):
         estimator: Any = None,
         *,
         effort: str = "default",
+        time_limit: float | None = None,
         text: Any = None,
         likelihood: str = "auto",
         cv: Any = None,
@@ -200,6 +251,7 @@ class AutoRegressor(TableRegressor, AutoModel):
         super().__init__(
             estimator,
             effort=effort,
+            time_limit=time_limit,
             text=text,
             cv=cv,
             device=device,
@@ -255,6 +307,7 @@ class AutoClassifier(TableClassifier, AutoModel):
         estimator: Any = None,
         *,
         effort: str = "default",
+        time_limit: float | None = None,
         text: Any = None,
         cv: Any = None,
         class_weight: Any = None,
@@ -266,6 +319,7 @@ class AutoClassifier(TableClassifier, AutoModel):
         super().__init__(
             estimator,
             effort=effort,
+            time_limit=time_limit,
             text=text,
             cv=cv,
             device=device,

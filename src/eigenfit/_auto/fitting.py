@@ -9,7 +9,9 @@ from eigenfit import _thresholds as thresholds
 from eigenfit._auto.design import LearnedKernels
 from eigenfit._auto.members import HeldOutScores, Member
 from eigenfit._auto.parameters import SMALLEST_NOISE, LearnedKernel
+from eigenfit._auto.recipe import MOST_SMALL_ROWS
 from eigenfit._auto.terms import GroupTerm
+from eigenfit._auto.thinning import quickened
 from eigenfit._backends import Backend, CpuBackend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
@@ -39,7 +41,9 @@ from eigenfit.kernels import RBF, Kernel
 # Calibration takes back the confidence that comes with it.
 _SHARPENING = (5000, 20_000), (1, 4)  # by training rows
 _CHECKED_ROWS, _LARGER_ALPHAS, _CLEARLY_LOWER = 2000, (0.001, 0.01, 0.03, 0.1, 0.3), 0.97
-_PILOT_ROWS, _CENTERS_PER_GROUP = 1000, 10
+_PILOT_ROWS, _CENTERS_PER_GROUP, _CENTERS_PER_DIMENSION = 1000, 10, 6
+_MOST_CONCURRENT_ROWS = 8000
+_MOST_COMMON_LEVELS = 500
 _SMALLEST_ITERATED_ALPHA = 3e-4  # Any less needs float64 tiles, and many more iterations.
 
 
@@ -50,7 +54,7 @@ class FittedMember:
     member: Member
     kernel: LearnedKernel
     cavities: CavityApproximation | None
-    least_alpha: float | None  # the floor that leave-one-out has set, where it was asked
+    alpha: float  # the ridge of a row of mean weight
     warnings: list[str]
 
 
@@ -70,15 +74,17 @@ class Fitter:
 
     def fit_all(self, learned: LearnedKernels) -> tuple[list[FittedMember], list[HeldOutScores]]:
         """The members, and held-out scores that do not flatter them on the validation rows."""
-        members, held_out, scoring = [], [], self.training.for_scoring().array
-        for j, kernel in enumerate(learned.kernels):
+        scoring = self.training.for_scoring().array
+
+        def fit_member(j: int) -> tuple[FittedMember, HeldOutScores]:
+            kernel = learned.kernels[j]
             fitted, ids, latent = self._fit(kernel, learned.is_validation, not learned.trials)
             scores = np.full(scoring.Y.shape, np.nan)
             scores[ids], final = latent, latent
             for part, trial in zip(
                 learned.parts, learned.trials[j] if learned.trials else [], strict=False
             ):
-                _, ids, latent = self._fit(trial, part, least_alpha=fitted.least_alpha)
+                _, ids, latent = self._fit(trial, part, settled_alpha=fitted.alpha)
                 if kernel.scaling.has_classes:
                     # Calibration must see scores of the final kernel's size, which is larger.
                     gain = final.std() / max(latent.std(), 1e-12)
@@ -88,9 +94,13 @@ class Fitter:
             ids = np.flatnonzero(~np.isnan(scores[:, 0]))
             rows, member = scoring.rows(ids), fitted.member
             member.targets = member.targets.calibrated(scores[ids], rows.Y, rows.w)
-            members.append(fitted)
-            held_out.append(self.at_positions(rows, member.targets.back(scores[ids])))
-        return members, held_out
+            return fitted, self.at_positions(rows, member.targets.back(scores[ids]))
+
+        # A large solve has tasks for all threads, and two at once would double the peak memory.
+        numbers = range(len(learned.kernels))
+        is_small = scoring.n_rows <= _MOST_CONCURRENT_ROWS
+        results = self.backend.map(fit_member, numbers) if is_small else [*map(fit_member, numbers)]
+        return [fitted for fitted, _ in results], [scores for _, scores in results]
 
     def at_positions(self, rows: Rows, predicted: Array) -> HeldOutScores:
         """Predictions for rows of the training set, as those for the rows that were given."""
@@ -116,16 +126,19 @@ class Fitter:
         kernel: LearnedKernel,
         is_validation: Array,
         is_judged: bool = True,
-        least_alpha: float | None = None,
+        settled_alpha: float | None = None,
     ) -> tuple[FittedMember, Array, Array]:
-        """Also returns the ids of held-out rows, with all validation rows, and their scores."""
+        """Also returns the ids of held-out rows, with all validation rows, and their scores.
+
+        The trials of a kernel take the `settled_alpha` of its final fit.
+        """
         data, scaling, m = self.training.array, kernel.scaling, self.training.array.n_rows
         width = kernel.columns(data.rows(slice(1)).X).shape[1]
         X: Array = np.empty(
             (m, width), np.float64 if m <= thresholds.MOST_CHOLESKY_ROWS else np.float32
         )
         for part in blocks(m, 1 + 2**21 // width):
-            X[part] = kernel.columns(data.rows(part).X)
+            X[part] = kernel.columns(data.rows(part).X, are_training_rows=True)
         if has_effects := self._fits_group_effects:
             X = np.hstack([X, GroupTerm.columns_of(np.asarray(self.groups))], dtype=X.dtype)
             kernel = kernel.with_group_term()
@@ -147,11 +160,10 @@ class Fitter:
             alpha /= max(data.n_targets - 1, 1) * np.interp(m, *_SHARPENING)
         # Leave-one-out chooses the ridge where that costs nothing more.
         searches = sites is None and m <= thresholds.EIGH_ROWS
-        if sites is None and not searches and least_alpha is None:
+        if sites is None and not searches and settled_alpha is None:
             few = data.order[:_CHECKED_ROWS]
             weights = (rows.w if scoring is None else scoring)[few]
-            least_alpha = self._least_alpha(kernel, rows[few], weights, alpha)
-        alpha = max(alpha, least_alpha or 0)
+            alpha = max(alpha, self._least_alpha(kernel, rows[few], weights, alpha))
 
         table = ArrayDataset(
             X,
@@ -164,14 +176,23 @@ class Fitter:
         training = TrainingSet(table, self.training.folds, None, np.arange(m), None, scoring)
         # The evidence has allowed for the groups, of which there may be too few for a search.
         searches = (searches or training.folds is not None) and not has_effects
+        if settled_alpha is not None:
+            alpha, searches = settled_alpha, False
         fit, held_out, warnings = self._solve(kernel, training, alpha, searches)
         if has_effects:  # A new row is of a new group, for which the last term is 0.
             posterior = fit.posterior
             centers = np.ascontiguousarray(posterior.centers[:, :width])
             fit.posterior = replace(posterior, kernel=posterior.kernel.k1, centers=centers)
         member = Member(fit, kernel.columns, scaling.targets)
-        fitted = FittedMember(member, kernel, cavities, least_alpha, warnings)
+        if m > MOST_SMALL_ROWS:
+            self._quicken(member, training, held_out)
+        fitted = FittedMember(member, kernel, cavities, fit.reg_ * m, warnings)
         return fitted, held_out.rows.ids, held_out.rows.Y - held_out.residuals
+
+    def _quicken(self, member: Member, training: TrainingSet, held_out: HeldOut) -> None:
+        fit = member.estimator
+        problem = self._problem(training, fit.kernel_, None)
+        fit.posterior, member.in_float32 = quickened(fit.posterior, problem, held_out), True
 
     @property
     def _fits_group_effects(self) -> bool:
@@ -225,15 +246,19 @@ class Fitter:
     ) -> SpectralResult:
         """With `searches`, an exact solver takes alpha only as a hint at its cost."""
         counts = np.geomspace(thresholds.FEW_CENTERS, thresholds.MANY_CENTERS, 16).astype(int)
+        # A sample cannot show how many centres groups, or levels that are rare, will need.
+        n_levels = max(len(term.lengths) for term in kernel.columns.terms)
+        needs_all = self.groups is not None or n_levels > _MOST_COMMON_LEVELS
         request = Request(
             counts=tuple(counts.tolist()),
             seconds=self.seconds,
-            centers_per_dimension=np.inf,  # A sample cannot show what rare levels need.
+            centers_per_dimension=np.inf if needs_all else _CENTERS_PER_DIMENSION,
             needs_spectrum=False,
         )
         problem = self._problem(training, kernel.correlation, alpha)
         plan = make_plan(problem, request, self._pilot(problem, alpha))
-        request = Request(plan.centers, plan.solver.name)
+        if plan.takes_all_rows or needs_all:  # Otherwise the centres grow only while that pays.
+            request = Request(plan.centers, plan.solver.name)
         if plan.solver.name == "iterative" or not plan.takes_all_rows:
             problem = self._problem(training, problem.kernel, max(alpha, _SMALLEST_ITERATED_ALPHA))
         elif searches:
@@ -251,9 +276,10 @@ class Fitter:
         as_sites = partial(_streamed_sites, fitted.kernel, fitted.cavities, self.targets, self.seed)
         data = source.dataset(as_sites, self.backend)
         data.survey(sample_size(thresholds.MANY_CENTERS), self.seed, self.backend)
-        alpha = fitted.member.estimator.reg_ * self.training.data.n_rows
-        result = self._solve(fitted.kernel, TrainingSet(data, None), alpha, searches=False)
+        training = TrainingSet(data, None)
+        result = self._solve(fitted.kernel, training, fitted.alpha, searches=False)
         fitted.member.estimator = result.fit
+        self._quicken(fitted.member, training, result.held_out)
 
 
 def _observations(kernel: LearnedKernel, rows: Rows, sites: Sites | None) -> Rows:

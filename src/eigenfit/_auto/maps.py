@@ -86,8 +86,8 @@ class TableMap(Stored):
     contrasts: Annotated[Contrasts, Gives(n_contrasts=lambda contrasts: contrasts.n_pairs)]
     terms: list[TermMap]
 
-    def __call__(self, Z: Array) -> Array:
-        Z = self.contrasts.beside(Z)
+    def __call__(self, Z: Array, are_training_rows: bool = False) -> Array:
+        Z = self.contrasts.beside(Z, are_training_rows)
         return np.hstack([term(Z) for term in self.terms])
 
 

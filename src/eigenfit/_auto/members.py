@@ -29,12 +29,16 @@ HeldOutScores = tuple[Array, Array]
 
 @dataclass
 class Member(Stored):
-    """A process, or the estimator that the user gave, between a map of the columns and one of y."""
+    """A process, or the estimator that the user gave, between a map of the columns and one of y.
+
+    With `in_float32`, a process computes its kernel in that type, if its posterior allows it.
+    """
 
     estimator: Any
     columns: ColumnMap | TableMap = field(default_factory=ColumnMap)
     targets: TargetMap = field(default_factory=TargetMap)
     weight: Annotated[float, Bounds(below=np.inf)] = 1.0
+    in_float32: bool = False
 
     def _dependent_parts(self, sizes: Sizes) -> Iterator[Part]:
         require(isinstance(self.estimator, Estimator | KernelFit), "estimator")
@@ -80,6 +84,8 @@ class Member(Stored):
         """Predictions (n, k) for encoded rows. A classifier's aim at -1 and +1."""
         estimator, X = self.estimator, self.columns(Z)
         if isinstance(estimator, KernelFit):
+            if self.in_float32:
+                X = np.clip(X, -1e17, 1e17).astype(np.float32)
             scores = estimator.posterior.mean(X, backend)
         elif self.is_spectral:
             scores = estimator._scores(X)

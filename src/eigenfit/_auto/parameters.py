@@ -29,7 +29,10 @@ _NOISE, _RELEVANCE = 4.0, 0.5
 _LEVEL = Trend.constant(precision=0.1)
 _LEAST_PRECISION = 0.002
 _SCREENED_ROWS = 4000
-_LITTLE_NOISE = 0.2  # of the first guess
+_LITTLE_NOISE = 0.5  # of the first guess
+_LOW_PRECISION = 0.4
+_MOST_ROUNDS, _FALLING_NOISE = 3, 0.4  # Further steps go on while each round lowers the noise so.
+_REFINING_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,9 @@ class TableParameters(Parameterization):
         self._noise = priors.add(1, _NOISE).start
         relevance = priors.add(table.sources.max() + 1, _RELEVANCE)
         columns, is_useful = table.screen(screened.ids, screened.Y, screened.w, recipe.most_columns)
-        seen, variance = Selection(table, columns, relevance), scaling.variance
+        #: Whether the targets have chosen the columns, so that other weights may choose others.
+        self.is_screened = len(columns) < len(table.sources)
+        seen, variance = Selection(table, columns, relevance, scaling.has_classes), scaling.variance
         self._terms: list[Term] = [StretchedTerm(s, seen, priors, variance) for s in recipe.shapes]
         n_numbers = np.count_nonzero(table.n_codes[: table.n_encoded] == 0)
         if n_numbers > np.count_nonzero(seen.numbers < table.n_encoded):
@@ -183,18 +188,41 @@ class MemberLearner:
         """With the present parameters."""
         return self._parameters.learned_kernel(self._learner.descent.point)
 
-    def learn(self) -> None:
+    @property
+    def point(self) -> Array:
+        return self._learner.descent.point
+
+    def learn(self, start: Array | None = None) -> None:
+        """With `start`, go on briefly from what was learnt under slightly different weights."""
         recipe, learner = self._recipe, self._learner
+        if (
+            start is not None
+            and start.shape == self.point.shape
+            and not self._parameters.is_screened
+        ):
+            learner.descent = replace(learner.descent, point=start)
+            learner.descend_on_blocks(recipe.stages[-1:], recipe.rate, self._random, pace=0.6)
+            return
         learner.descend_on_blocks(recipe.stages, recipe.rate, self._random)
         # With little noise the best parameters lie further out, and steps cannot overfit.
-        if recipe.persists and learner.process.noise < _LITTLE_NOISE * self._scaling.noise:
-            learner.descend_on_blocks(recipe.stages[-1:], recipe.rate, self._random, pace=0.8)
+        if not (recipe.further and self._has_little_noise):
+            return
+        for _ in range(_MOST_ROUNDS):
+            noise = learner.process.noise
+            learner.descend_on_blocks([recipe.further], recipe.rate, self._random, pace=0.8)
+            if not 0 < learner.process.noise < _FALLING_NOISE * noise:
+                break
+
+    @property
+    def _has_little_noise(self) -> bool:
+        if self._scaling.has_classes:
+            return self._learner.relative_precision() < _LOW_PRECISION
+        return self._learner.process.noise < _LITTLE_NOISE * self._scaling.noise
 
     def refine(self, active: Array) -> LearnedKernel:
         """Go on briefly with other rows."""
-        last = self._recipe.stages[-1]
-        stages = [last._replace(n_steps=last.n_steps // 2)]
         self._learner.use_rows(active)
+        stages = [self._recipe.stages[-1]._replace(n_steps=_REFINING_STEPS)]
         self._learner.descend_on_blocks(stages, self._recipe.rate, self._random, pace=0.5)
         return self.kernel
 

@@ -1,7 +1,7 @@
 """An Auto fit: design members on a sample of the encoded rows, fit them on all, and blend them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from eigenfit._auto.advice import advise_on_time
 from eigenfit._auto.blend import blend_weights, even_odds_shift
 from eigenfit._auto.candidates import Candidates, GivenEstimator, LearnedMembers
 from eigenfit._auto.dated import DatedPredictor
-from eigenfit._auto.design import learn_kernels
+from eigenfit._auto.design import LearnedKernels, learn_kernels
 from eigenfit._auto.fitting import Fitter
 from eigenfit._auto.forecast_errors import Backtest, with_predictions
 from eigenfit._auto.forecast_fit import Evaluation, fit_forecast, follows_a_date
@@ -28,6 +28,7 @@ from eigenfit._backends import Backend
 from eigenfit._backends.memory import NotEnoughMemory
 from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._common import Array, largest
+from eigenfit._data.weights import mean_square
 from eigenfit._estimators.predictor import Hardware, Predictor
 from eigenfit._estimators.quality import amount_scores, regression_scores
 from eigenfit._estimators.table_model import FitRecord
@@ -40,6 +41,8 @@ from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
 from eigenfit._uncertainty.dependence import Dependence
 from eigenfit._uncertainty.probabilities import ClassCalibration
+
+_LEAST_REMAINING_ERROR = 0.3
 
 
 class FittedBlend(FittedFunction):
@@ -102,10 +105,18 @@ class FittedBlend(FittedFunction):
         self.is_validation = is_validation
 
 
+class _LastFit(NamedTuple):
+    learned: LearnedKernels
+    likelihood: str | None
+    n_rows: int
+    held_out: Observations
+
+
 class AutoFit(TableFit):
     """Its function is a blend of learnt members, or else the `estimator` that the user gave."""
 
     _fitted: FittedBlend
+    _last_fit: _LastFit | None = None
 
     def __init__(
         self,
@@ -135,10 +146,12 @@ class AutoFit(TableFit):
         rows, targets = training.for_scoring().array, self._targets
         if self._learns_members:
             scalings = self._task.scalings(rows.Y, rows.w, likelihood)
-            candidates = self._learn_members(training, data, census, scalings)
+            earlier = self._kernels_to_go_on_from(data, likelihood)
+            candidates = self._learn_members(training, data, census, scalings, earlier)
         else:
             candidates = GivenEstimator(self._estimator, training, data, census, targets)
-        hardware, likelihood = self._options.hardware, candidates.likelihood or likelihood
+        wanted, likelihood = likelihood, candidates.likelihood or likelihood
+        hardware = self._options.hardware
         fitted = FittedBlend(candidates, likelihood, self._task.lowest, targets, hardware)
         fitted.near_copies = training.near_copies
         caps = np.zeros(len(data))
@@ -148,7 +161,20 @@ class AutoFit(TableFit):
         n_independent = training.count_independent(candidates.positions[is_validation])
         judged = candidates.positions, candidates.scores, is_validation, n_independent
         fitted.weigh(replace(data, w=data.w * caps), *judged)
+        if isinstance(candidates, LearnedMembers):
+            self._last_fit = _LastFit(candidates.learned, wanted, len(data), fitted.held_out)
         return fitted
+
+    def _kernels_to_go_on_from(self, data: Batch, likelihood: str | None) -> LearnedKernels | None:
+        """Those of the last fit, unless the new weights take away most of its error."""
+        last = self._last_fit
+        if last is None or (last.likelihood, last.n_rows) != (likelihood, len(data)):
+            return None
+        held_out, rows = last.held_out, data[last.held_out.positions]
+        _, Y, w = self._targets.encode(rows.y, rows.w)
+        before = mean_square(held_out.Y - held_out.predictions, held_out.w)
+        is_alike = mean_square(Y - held_out.predictions, w) > _LEAST_REMAINING_ERROR * before
+        return last.learned if is_alike else None
 
     def _training_set(self, data: Batch) -> tuple[TrainingSet, Batch]:
         """Also returns the rows, with any near copies as their groups."""
@@ -161,20 +187,25 @@ class AutoFit(TableFit):
         return training, data if near is None else replace(data, groups=near)
 
     def _learn_members(
-        self, training: TrainingSet, data: Batch, census: Census, scalings: list[Scaling]
+        self,
+        training: TrainingSet,
+        data: Batch,
+        census: Census,
+        scalings: list[Scaling],
+        earlier: LearnedKernels | None,
     ) -> Candidates:
         effort, backend, seed = self._effort, self._backend, self._seed
         m, rows = training.data.n_distinct, training.for_scoring().array
         n_fitted = census.n_rows if census.n_rows > len(data) else m
         afforded, seconds = affordable(recipes(effort, m), effort, n_fitted)
-        squared = Standardised(rows.Y, rows.w) if self._has_classes else scalings[-1]
+        is_multiclass = self._has_classes and rows.Y.shape[1] > 1
+        squared = Standardised(rows.Y, rows.w) if is_multiclass else scalings[-1]
         kinds = [
             (each, squared if each.squares_classes else scalings[0 if each.keeps_link else -1])
             for each in afforded
         ]
         groups = None if data.groups is None else data.groups[training.first_positions]
-        with backend.progress.stage("Learning the kernels"):
-            learned = learn_kernels(training, groups, self._encoder, kinds, backend, seed)
+        learned = learn_kernels(training, groups, self._encoder, kinds, backend, seed, earlier)
         # New rows may be further near copies, and should then get their set's whole effect.
         has_effects = census.n_rows <= len(data) and training.near_copies is None
         fitter = Fitter(

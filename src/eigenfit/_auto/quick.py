@@ -169,7 +169,7 @@ class _TermSums:
         is_contrast = view.numbers >= width
         pairs = view.numbers[is_contrast] - width
         sides = np.tile(np.r_[view.numbers, view.categories], (2, 1))
-        sides[:, np.flatnonzero(is_contrast)] = self.contrasts.pairs[:, pairs]
+        sides[:, np.flatnonzero(is_contrast)] = self.contrasts.all_pairs[:, pairs]
         is_moving = (paths.ends[:, None, sides] != paths.starts[:, sides]).any(axis=(0, 1))
         crossed = np.flatnonzero(is_contrast & is_moving.all(axis=0)[: len(is_contrast)])
         steps = Steps(
@@ -193,16 +193,11 @@ class _TermSums:
         if not len(numbers):
             return np.empty((2, n, n_walks, 0))
         pairs = view.numbers[numbers] - len(paths.players)
-        first, second = contrasts.pairs[:, pairs]
+        first, second = contrasts.all_pairs[:, pairs]
         sides = np.empty((2, n, n_walks, 2, len(pairs)))
         sides[0, :, :, 0], sides[0, :, :, 1] = paths.starts[:, first], paths.ends[:, None, second]
         sides[1, :, :, 0], sides[1, :, :, 1] = paths.ends[:, None, first], paths.starts[:, second]
-        chosen = Contrasts(
-            np.arange(2 * len(pairs)).reshape(2, -1),
-            contrasts.is_relative[pairs],
-            *(coding[:, pairs] for coding in (contrasts.first, contrasts.second, contrasts.result)),
-        )
-        values = chosen.beside(sides.reshape(-1, 2 * len(pairs)))[:, 2 * len(pairs) :]
+        values = contrasts.values(pairs, *sides.reshape(-1, 2, len(pairs)).swapaxes(0, 1))
         knots, slopes = view.stretch.knots, view.stretch.slopes
         if knots is not None and slopes is not None:
             values = ColumnMap(knots[numbers], slopes[numbers])(values)

@@ -1,7 +1,9 @@
 """What each effort fits. docs/methods.md gives the reasons."""
 
 from bisect import bisect_left
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+import numpy as np
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._auto.terms import TermShape
@@ -11,7 +13,7 @@ EFFORTS = ("fast", "default", "best")
 FEWEST_ROWS = 40  # with fewer, a kernel stays as it starts
 # Up to here a few steps exhaust the evidence, and the validation rows are worth learning from too.
 MOST_SMALL_ROWS = 3000
-_SECONDS_PER_MEMBER = 20.0
+_SECONDS_PER_MEMBER = (40_000, 100_000), (10.0, 20.0)  # by training rows
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,9 @@ class Recipe:
     rate: float = 0.35  # of the first step, as a share of a parameter's deviation under its prior
     most_contrasts: int = 192
     most_columns: int = 192  # that the shapes see; one more term sees all numbers
-    persists: bool = True  # whether a target of little noise gets further steps
+    further: BlockSteps | None = None  # for a target of little noise
     keeps_link: bool = True  # False fits counts and amounts as plain numbers, unless told not to
-    squares_classes: bool = False  # True fits classes as ±1 targets, by least squares
+    squares_classes: bool = False  # True fits several classes as ±1 targets, by least squares
 
 
 _ROUGH = TermShape("laplacian", 0.5, 0.3, evenness=0.5)
@@ -35,17 +37,29 @@ _MATERN = TermShape("matern32", 1.0, 0.3, mixes=True)
 _GAUSSIAN = TermShape("gaussian", 0.7, 0.3)
 _FREE_ROUGH = TermShape("laplacian", 0.7, 0.5, evenness=0.3, freedom=1.5)
 _FREE_MATERN = TermShape("matern32", 1.0, 0.3, evenness=1.0, mixes=True, freedom=1.5)
+# Few rows lie this close, so the term holds what near copies share.
+_SHORT = TermShape("laplacian", 4.0, 0.2, evenness=1.0)
 _MIXING, _SMOOTH = (_ROUGH, _MATERN, _ADDITIVE), (_ROUGH, _GAUSSIAN, _ADDITIVE)
-_FREE = _FREE_ROUGH, _FREE_MATERN
+_FREE = _FREE_ROUGH, _FREE_MATERN, _SHORT
 
-_FAST = Recipe(_MIXING, (BlockSteps(14, 500),), most_contrasts=32, most_columns=64, persists=False)
-_BRIEF = BlockSteps(12, 600), BlockSteps(14, 1100, 2, is_local=True)
+_FAST = Recipe(_MIXING, (BlockSteps(10, 400),), 0.45, most_contrasts=32, most_columns=64)
+# On a noisy target, further steps would only fit the noise.
+_BRIEF, _FURTHER = (BlockSteps(8, 500), BlockSteps(5, 800)), BlockSteps(8, 700, 1)
+_SMALL = [
+    Recipe((*_MIXING, _GAUSSIAN), _BRIEF, further=_FURTHER),
+    Recipe(_FREE, _BRIEF, further=_FURTHER, keeps_link=False, squares_classes=True),
+]
 # Random blocks suit a noisy and smooth target, and blocks of neighbours one with fine detail.
-_BROAD = Recipe(_SMOOTH, (BlockSteps(30, 700), BlockSteps(14, 2000)), 0.55)
-_CLOSE = Recipe(
-    _FREE, (BlockSteps(24, 600), BlockSteps(24, 1100, 2, is_local=True)), 0.2, keeps_link=False
+_BROAD = Recipe(
+    _SMOOTH, (BlockSteps(16, 600), BlockSteps(10, 1400)), 0.55, further=BlockSteps(6, 2000)
 )
-_SMALL = [Recipe(_MIXING, _BRIEF), Recipe(_SMOOTH, _BRIEF, keeps_link=False)]
+_CLOSE = Recipe(
+    _FREE,
+    (BlockSteps(10, 500), BlockSteps(14, 800, 1)),
+    0.3,
+    further=BlockSteps(14, 1000, 1),
+    keeps_link=False,
+)
 _LARGE = [_BROAD, _CLOSE]
 
 
@@ -55,7 +69,7 @@ def recipes(effort: str, n_rows: int) -> list[Recipe]:
         return [_FAST]
     if n_rows > MOST_SMALL_ROWS:
         return _LARGE + _SMALL * (effort == "best")
-    return [*_SMALL, replace(_CLOSE, squares_classes=True)] + [_BROAD] * (effort == "best")
+    return _SMALL + _LARGE * (effort == "best")
 
 
 def affordable(wanted: list[Recipe], effort: str, n_rows: int) -> tuple[list[Recipe], float]:
@@ -70,4 +84,5 @@ def affordable(wanted: list[Recipe], effort: str, n_rows: int) -> tuple[list[Rec
         else None
     )
     kept, shared = wanted[:most], len(recipes(effort, max(n_rows, MOST_SMALL_ROWS + 1)))
-    return kept, _SECONDS_PER_MEMBER * shared / min(len(kept), shared)
+    seconds = float(np.interp(n_rows, *_SECONDS_PER_MEMBER))
+    return kept, seconds * shared / min(len(kept), shared)

@@ -107,7 +107,8 @@ def _prior_weight(
 
     best = min(_PRIOR_WEIGHTS, key=lambda weight: losses(weight).sum())
     gains = losses(1e12) - losses(best)
-    return float(best) if gains.sum() > 2 * np.linalg.norm(gains) else None  # as a t-test asks
+    # A gain that is only chance comes with a heavy prior, and then does next to no harm.
+    return float(best) if gains.sum() > np.linalg.norm(gains) else None
 
 
 def row_keys(Z: Array) -> Array:

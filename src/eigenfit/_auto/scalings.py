@@ -16,6 +16,7 @@ from eigenfit._uncertainty.probabilities import LOG_ODDS_PER_SCORE
 
 _LEAST_SKEWNESS = 0.7
 _LEAST_EXCESS = 0.15  # of a typical count's variance over Poisson's, for it to be overdispersed
+_MOST_USUAL_WEIGHT = 3  # over the mean one
 _FEWEST_ONES = 0.02  # of counts, for each zero
 
 
@@ -115,8 +116,10 @@ class Classes(Scaling):
         self._weights = np.where(counts > 1e-9, w @ shares / np.maximum(counts, 1e-9), w.mean())
         self.level, self._offsets = self._log_odds(counts + 0.5), self._log_odds(self._weights)
         even = self.standardise(Y, w)[1]
-        # Uneven weights tell less than as many rows.
-        self._weights = self._weights * (even @ even) / even.sum()
+        # Uneven weights tell less than as many rows. A few heavy ones, such as those of a row with
+        # many copies, do not make the others tell less.
+        usual = np.minimum(even, _MOST_USUAL_WEIGHT * even.mean())
+        self._weights = self._weights * (usual @ usual) / usual.sum()
 
     def _log_odds(self, odds: Array) -> Array:
         logs = np.log(odds)

@@ -1,12 +1,13 @@
 """The rows that a kernel is learnt on, cut into pieces and levels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import chdtrc
 
 from eigenfit._auto.contrasts import Contrasts
+from eigenfit._auto.crosses import Crosses
 from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._columns.codings import signs
 from eigenfit._common import Array
@@ -42,18 +43,22 @@ class EncodedTable:
     is_term: Array  # Whether each column stands for a word or phrase of a free text.
 
     @classmethod
-    def of(cls, Z: Array, encoder: TableEncoder, most_contrasts: int) -> Self:
-        contrasts = Contrasts.fit(Z, encoder.columns, most_contrasts)
-        added = np.arange(contrasts.pairs.shape[1])
+    def of(
+        cls, Z: Array, encoder: TableEncoder, most_contrasts: int, crosses: Crosses | None = None
+    ) -> Self:
+        """Any `crosses` must have counted these rows."""
+        contrasts = replace(Contrasts.fit(Z, encoder.columns, most_contrasts), crosses=crosses)
+        added = np.arange(contrasts.n_pairs)
         n_codes = np.append(count_codes(encoder), 0 * added)
         sources = np.append(encoder.sources, len(encoder.columns) + added)
         texts = [j for j, column in enumerate(encoder.columns) if column.kind == "text"]
-        return cls(contrasts.beside(Z), n_codes, sources, contrasts, np.isin(sources, texts))
+        values = contrasts.beside(Z, are_training_rows=True)
+        return cls(values, n_codes, sources, contrasts, np.isin(sources, texts))
 
     @property
     def n_encoded(self) -> int:
         """The columns before the contrasts."""
-        return self.values.shape[1] - self.contrasts.pairs.shape[1]
+        return self.values.shape[1] - self.contrasts.n_pairs
 
     def screen(self, rows: Array, Y: Array, w: Array, most: int) -> tuple[Array, Array]:
         """Up to `most` columns, and which of them move the mean of these rows' Y beyond chance.

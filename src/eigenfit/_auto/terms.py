@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eigenfit._auto.crosses import has_rare_levels
 from eigenfit._auto.maps import ColumnMap, TermMap
 from eigenfit._auto.table import N_PIECES, EncodedTable, Pieces
 from eigenfit._backends import CpuBackend
@@ -21,6 +22,7 @@ from eigenfit.kernels._mixed import Mixed, mixed_kernel
 # The priors' standard deviations, all of logarithms.
 _AMPLITUDE, _SCALE = 2.5, 2.5
 _COLUMN, _PIECE, _LEVEL = 0.7, 0.42, 0.35
+_KEPT_LOG_LENGTH = 0.7  # of such a category as is not learnt, over that of a typical column
 _NONE = np.empty(0, np.intp)
 
 
@@ -78,9 +80,19 @@ class Term(ABC):
 
 
 class Selection:
-    """Some columns of a table, which several terms see."""
+    """Some columns of a table, which several terms see.
 
-    def __init__(self, table: EncodedTable, columns: Array, relevance: slice) -> None:
+    Attributes
+    ----------
+    is_learnt : ndarray of bool
+        For the numbers and then the categories. In a block of rows, the effect of a rare level
+        looks like noise in the latent value, which labels of classes cannot show. So for classes
+        such a category keeps its length. If it is useless, it adds only that harmless noise.
+    """
+
+    def __init__(
+        self, table: EncodedTable, columns: Array, relevance: slice, has_classes: bool
+    ) -> None:
         is_code = table.n_codes[columns] > 0
         self.numbers, self.categories = columns[~is_code], columns[is_code]
         self.pieces = Pieces(table.values[:, self.numbers])
@@ -89,6 +101,8 @@ class Selection:
         self.levels = self.codes.astype(np.intp) + self.starts
         self.category_of_level = np.repeat(np.arange(len(sizes)), sizes)
         self.relevances = relevance.start + table.sources[np.r_[self.numbers, self.categories]]
+        is_rare = np.array([has_rare_levels(codes) for codes in self.codes.T], bool)
+        self.is_learnt = np.r_[np.ones(len(self.numbers), bool), ~(is_rare & has_classes)]
 
 
 class StretchedTerm(Term):
@@ -118,7 +132,10 @@ class StretchedTerm(Term):
     def _metric(self, x: Array) -> tuple[Array, Array, Array | None]:
         """The rises, the levels' lengths and the mixing matrix."""
         d, seen = self._d, self._seen
-        logs = x[self._scale] + x[self._columns] + x[seen.relevances]
+        kept = _KEPT_LOG_LENGTH / self._power
+        logs = x[self._scale] + np.where(
+            seen.is_learnt, x[self._columns] + x[seen.relevances], kept
+        )
         rises = self._rises * np.exp(logs[:d, None] + x[self._pieces].reshape(d, N_PIECES))
         lengths = self._length * np.exp(
             self._power * (logs[d:][seen.category_of_level] + x[self._levels])
@@ -147,6 +164,7 @@ class StretchedTerm(Term):
         in_columns = np.r_[in_pieces.sum(axis=1), np.bincount(seen.category_of_level, in_levels)]
         out[self._amplitude] += self.amplitude(x) * total
         out[self._scale] += in_columns.sum()
+        in_columns *= seen.is_learnt
         out[self._columns] += in_columns
         out[self._pieces] += in_pieces.ravel()
         out[self._levels] += in_levels

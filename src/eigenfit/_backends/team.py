@@ -10,6 +10,7 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from eigenfit import _deadline as deadline
 from eigenfit._backends import blas_limits
 
 Item = TypeVar("Item")
@@ -40,6 +41,7 @@ class _Cancelled(BaseException):
 def until_cancelled(items: Iterable[Item]) -> Iterator[Item]:
     """Lets a long task end at its next item, once another task has failed."""
     for item in items:
+        deadline.check()
         if _place.loop and _place.loop.is_cancelled:
             raise _Cancelled
         yield item

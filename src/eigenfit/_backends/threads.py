@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from joblib import cpu_count
 
+from eigenfit import _deadline as deadline
 from eigenfit._backends import blas_limits
 from eigenfit._backends.team import Team, current_team, is_in_task
 
@@ -49,12 +50,17 @@ def run_tasks(task: Callable[[int], object], n_tasks: int, n_threads: int, most:
 
     Tasks start in order, and may run tasks of their own. No more start after an error or Ctrl-C.
     """
+
+    def in_time(number: int) -> None:
+        deadline.check()
+        task(number)
+
     if n_threads <= 1 or n_tasks <= 1:
         for number in range(n_tasks):
-            task(number)
+            in_time(number)
         return
     with team_of(n_threads) as team:
-        team.run(task, n_tasks, min(most or n_threads, n_threads))
+        team.run(in_time, n_tasks, min(most or n_threads, n_threads))
 
 
 def interruptible(call: Callable[[], Result], n_blas_threads: int = 1) -> Result:

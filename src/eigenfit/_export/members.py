@@ -3,13 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 
+from eigenfit._auto.crosses import Crosses
 from eigenfit._auto.maps import TableMap
 from eigenfit._auto.members import Member
 from eigenfit._estimators.kernel_fit import KernelFit
 from eigenfit._export.single import SingleModel, latent_mean, probabilities
-from eigenfit._export.tensor import tensor
+from eigenfit._export.tensor import look_up, tensor
 
 
 def mean_of_members(members: list[Member], Z: Any) -> Any:
@@ -17,11 +19,20 @@ def mean_of_members(members: list[Member], Z: Any) -> Any:
     return sum(member.weight * _scores(member, Z) for member in members)
 
 
+class _CrossesInGraph(Crosses):
+    def _counts_at(self, keys: Any) -> Any:
+        positions = {key: j for j, key in enumerate(self.keys.tolist())}
+        return tensor(np.append(self.counts, 0.0))[look_up(positions, keys)]
+
+
 def _scores(member: Member, Z: Any) -> Any:
     columns, estimator = member.columns, member.estimator
     if isinstance(columns, TableMap):  # A tensor can be looked up only in another.
         terms = [replace(term, lengths=tensor(term.lengths)) for term in columns.terms]  # type: ignore[arg-type]
-        columns = replace(columns, terms=terms)
+        contrasts = columns.contrasts
+        if contrasts.crosses:
+            contrasts = replace(contrasts, crosses=_CrossesInGraph(**vars(contrasts.crosses)))
+        columns = TableMap(contrasts, terms)
     if isinstance(estimator, KernelFit):
         return member.targets.back(latent_mean(estimator.posterior, columns(Z))[0])
     scores = SingleModel(estimator, columns(Z)).scores

@@ -28,7 +28,9 @@ from eigenfit._solvers.validation import with_hold_out
 _MOST_STEPS, _MOST_HALVINGS = 20, 8
 
 
-def fit_by_newton(task: Task, process: Process, request: Request, plan: Plan, pilot: Pilot, start: Fit) -> ProcessFit:
+def fit_by_newton(
+    task: Task, process: Process, request: Request, plan: Plan, pilot: Pilot, start: Fit
+) -> ProcessFit:
     """`start` is the fit to a sample."""
     problem, backend = with_hold_out(task.problem(process)), task.backend
     if process.likelihood.is_gaussian:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from eigenfit import _deadline as deadline
 from eigenfit._backends import Backend
 from eigenfit._data.dataset import add
 from eigenfit._data.rows import Rows
@@ -125,4 +126,5 @@ def _unpacked(batches: Iterable) -> Iterator[Batch]:
         if grouped not in (None, groups is not None):
             raise ValueError(f"Some batches have groups and others, as batch {number}, differ.")
         grouped = groups is not None
+        deadline.check()
         yield Batch(X, y, extras.get("sample_weight"), groups)

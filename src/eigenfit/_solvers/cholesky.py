@@ -188,7 +188,9 @@ def search_reg(
     # Only samples are small enough for several factors at once.
     apply: Any = problem.backend.map if accuracy == "rough" else map
     if problem.regs is not None:
-        return list(apply(partial(try_reg, problem, accuracy=accuracy, dimension=dimension), problem.regs))
+        return list(
+            apply(partial(try_reg, problem, accuracy=accuracy, dimension=dimension), problem.regs)
+        )
     unit = problem.kappa2 / problem.data.n_distinct
     trials: dict[int, Trial] = {}
 

@@ -108,6 +108,11 @@ class CenterFeatures:
             return rows
         return backend.solve_lower(self._factor_on(backend), rows, transpose)
 
+    def interpolate(self, values: Array, backend: Backend) -> Array:
+        """The coefficients of the expansion that has these values (n, k) at the given centres."""
+        kept = values if self.kept is None else values[self.kept]
+        return backend.cholesky_solve(self._factor_on(backend), kept, np.float64)
+
     def unwhiten(self, rows: DeviceArray, backend: Backend) -> DeviceArray:
         """Apply L to each row, in place."""
         if self.factor is None:

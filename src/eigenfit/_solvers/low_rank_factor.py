@@ -20,7 +20,9 @@ class LowRankFactor:
     the ridge. That also bounds the mean leverage of what is left out.
     """
 
-    def __init__(self, problem: Problem, rows: Rows, ridge: Array, tolerance: float, max_rank: int) -> None:
+    def __init__(
+        self, problem: Problem, rows: Rows, ridge: Array, tolerance: float, max_rank: int
+    ) -> None:
         self._backend = backend = problem.backend
         pivoting = _pivot(problem, rows, ridge, tolerance, max_rank)
         self._root = np.sqrt(ridge + np.maximum(pivoting.unexplained, 0))

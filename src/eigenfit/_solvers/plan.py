@@ -72,7 +72,9 @@ def make_plan(problem: Problem, request: Request, pilot: Pilot | None = None) ->
     return _with_selection(problem, plan)
 
 
-def smaller_plans(problem: Problem, request: Request, pilot: Pilot, counts: list[int]) -> list[Plan]:
+def smaller_plans(
+    problem: Problem, request: Request, pilot: Pilot, counts: list[int]
+) -> list[Plan]:
     """A plan for each count, all by one solver. There are none if the options leave no choice."""
     if request.solver != "auto" or len(_choices(problem, request)) == 1:
         return []

@@ -63,7 +63,7 @@ def _from_format_2(name: str, fields: Fields) -> str | None:
     if name.startswith(("Spectral", "GP")) and "kernel_" in fields:
         _gather_kernel_fit(fields)
     if name in _AUTO:
-        _fill_in(fields, {"text": None, "_typical_levels_": None})
+        _fill_in(fields, {"text": None, "time_limit": None, "_typical_levels_": None})
         if "_members_" in fields:
             _complete_blend(name, fields)
             if name == "AutoRegressor":
@@ -73,6 +73,10 @@ def _from_format_2(name: str, fields: Fields) -> str | None:
         _gather_record(fields)
     if "_residual_sizes_" in fields:
         fields["_calibrator_"] = find_class("Calibrator")(fields.pop("_residual_sizes_"))
+    if name == "Member":
+        _fill_in(fields, {"in_float32": False})
+    if name == "Contrasts":
+        _fill_in(fields, {"crosses": None})
     if name == "Reach":
         _fill_in(fields, {"steepness": 0.0, "squashes": None})
     if name == "Quantiles":

@@ -17,6 +17,7 @@ _CLASSES = {
     "_additive.covariance": "Curvature",
     "_auto.contrasts": "Contrasts",
     "_auto.dated": "DatedPredictor",
+    "_auto.crosses": "Crosses",
     "_auto.estimators": "AutoClassifier AutoRegressor",
     "_auto.forecast": "Forecast Outlook",
     "_auto.function": "Blend",

@@ -233,7 +233,9 @@ class _Search:
         """A low guess at the degrees of freedom on the fine sample."""
         if self._dimensions or self._dense:
             return np.inf
-        return self.coarse(octave)[2].effective_dimension(alpha / self._fine_sample().data.n_distinct)
+        return self.coarse(octave)[2].effective_dimension(
+            alpha / self._fine_sample().data.n_distinct
+        )
 
     def _fine(self, octave: float, ratio: float) -> tuple[float, Curve]:
         """The best score over reg, and the curve."""
