@@ -66,7 +66,9 @@ def learn_kernels(
     learns, refines = m >= FEWEST_ROWS, m <= MOST_SMALL_ROWS
     size = min(-(-m // 3), int(np.interp(m, *_VALIDATION_ROWS)))
     parts = _parts(order, training.folds, groups, size) if learns else [np.ones(m, bool)]
-    parts = parts[: 1 + np.searchsorted(np.sum(parts, axis=1).cumsum(), _ENOUGH_VALIDATION_ROWS)]
+    if not (refines and any(recipe.validates_fully for recipe, _ in kinds)):
+        sizes = np.sum(parts, axis=1)
+        parts = parts[: 1 + np.searchsorted(sizes.cumsum(), _ENOUGH_VALIDATION_ROWS)]
 
     pool = order
     if not refines:
@@ -97,7 +99,12 @@ def learn_kernels(
     points = {task: learner.point for task, learner in zip(tasks, learners, strict=True)}
     if not (learns and refines):
         return LearnedKernels(kernels, parts, points)
-    refined = backend.map(lambda learner: learner.refine(np.arange(m)), learners[: len(kinds)])
+
+    def refine(kind: int) -> LearnedKernel:
+        of_parts = [points[part, kind] for part in range(len(parts))]
+        return learners[kind].refine(np.arange(m), of_parts)
+
+    refined = backend.map(refine, range(len(kinds)))
     trials = [kernels[j :: len(kinds)] for j in range(len(kinds))]
     return LearnedKernels(refined, parts, points, trials)
 

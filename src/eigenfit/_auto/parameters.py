@@ -219,8 +219,10 @@ class MemberLearner:
             return self._learner.relative_precision() < _LOW_PRECISION
         return self._learner.process.noise < _LITTLE_NOISE * self._scaling.noise
 
-    def refine(self, active: Array) -> LearnedKernel:
-        """Go on briefly with other rows."""
+    def refine(self, active: Array, points: list[Array]) -> LearnedKernel:
+        """Go on briefly with other rows, from the mean of what was learnt on parts of them."""
+        if not self._parameters.is_screened:
+            self._learner.descent = replace(self._learner.descent, point=np.mean(points, axis=0))
         self._learner.use_rows(active)
         stages = [self._recipe.stages[-1]._replace(n_steps=_REFINING_STEPS)]
         self._learner.descend_on_blocks(stages, self._recipe.rate, self._random, pace=0.5)

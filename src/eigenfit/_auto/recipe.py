@@ -1,7 +1,7 @@
 """What each effort fits. docs/methods.md gives the reasons."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Recipe:
     most_contrasts: int = 192
     most_columns: int = 192  # that the shapes see; one more term sees all numbers
     further: BlockSteps | None = None  # for a target of little noise
+    validates_fully: bool = False  # True holds out every part of a small table in turn
     keeps_link: bool = True  # False fits counts and amounts as plain numbers, unless told not to
     squares_classes: bool = False  # True fits several classes as ±1 targets, by least squares
 
@@ -61,6 +62,14 @@ _CLOSE = Recipe(
     keeps_link=False,
 )
 _LARGE = [_BROAD, _CLOSE]
+_ROTATING = replace(_FREE_ROUGH, mixes=True), _GAUSSIAN, _ADDITIVE
+_PLAIN = (replace(_ROUGH, evenness=1.0, amplitude=1.0, freedom=0.5),)
+_BEST_SMALL = [
+    *_SMALL,
+    Recipe(_ROTATING, _BRIEF, further=_FURTHER, validates_fully=True),
+    replace(_CLOSE, stages=(BlockSteps(20, 600), BlockSteps(12, 1000)), rate=0.25, keeps_link=True),
+    Recipe(_PLAIN, _BRIEF, keeps_link=False),
+]
 
 
 def recipes(effort: str, n_rows: int) -> list[Recipe]:
@@ -69,7 +78,7 @@ def recipes(effort: str, n_rows: int) -> list[Recipe]:
         return [_FAST]
     if n_rows > MOST_SMALL_ROWS:
         return _LARGE + _SMALL * (effort == "best")
-    return _SMALL + _LARGE * (effort == "best")
+    return _BEST_SMALL if effort == "best" else _SMALL
 
 
 def affordable(wanted: list[Recipe], effort: str, n_rows: int) -> tuple[list[Recipe], float]:
