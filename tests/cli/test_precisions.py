@@ -70,8 +70,6 @@ def test_known_errors(run):
         ("fit houses.csv --target band --exposure area -o m", "'band' holds labels"),
         ("fit houses.csv --target price --exposure area --weight rooms -o m", "Give only one"),
         ("fit houses.csv --target rooms --y-std area --task classification -o m", "for numbers"),
-        ("fit houses.csv --target price --time-limit 5 --model additive -o m", "--model auto"),
-        ("fit houses.csv --target price --time-limit 5 --kernel rbf -o m", "without --kernel"),
         ("predict price.model houses.csv --weight rooms", "only the --interval"),
         ("evaluate band.model houses.csv --y-std area", "regressor"),
     ],

@@ -49,7 +49,7 @@ def evaluate(
     fit = FitSummary.of(model)
     chosen = Threshold.of(model, threshold)
     if y_std and not takes_precisions(model):
-        raise ValueError("--y-std is for an Auto, additive or GP regressor. Leave it out.")
+        raise ValueError("--y-std takes an Auto, additive or GP regressor of release 0.3 or later.")
     known = LabelledTable(
         model, model_path, table, target, reading, chosen, weight=weight, y_std=y_std
     )

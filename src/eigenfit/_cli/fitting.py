@@ -76,9 +76,10 @@ def check_settings(settings: Options) -> None:
     single = [name for name in _SINGLE_MODEL if settings[name] is not None]
     if settings["time_limit"] is not None and (single or settings["model"] == "additive"):
         other = f"--{single[0]}" if single else "--model additive"
+        remedy = f"Leave out {other}" if single else "Use --model auto"
         raise ValueError(
-            f"--time-limit is for the automatic model, which {other} replaces. Use --model auto "
-            f"without {other}, or leave out --time-limit."
+            f"--time-limit is for the automatic model, which {other} replaces. {remedy}, or leave "
+            "out --time-limit."
         )
     if settings["model"] == "additive":
         unused = [name for name in ("effort", *_SINGLE_MODEL) if settings[name] is not None]
@@ -119,7 +120,7 @@ def new_estimator(examples: Examples, settings: Options) -> Any:
         spectral(**single) if single else None,
         effort=settings["effort"] or "default",
         device=settings["device"],
-        **({} if settings["time_limit"] is None else {"time_limit": settings["time_limit"]}),
+        time_limit=settings["time_limit"],
         **shared,
     )
 

@@ -98,7 +98,7 @@ def _precisions(
         flag = "--weight" if weight else "--y-std"
         raise ValueError(
             f"{flag} changes only the --interval or the --quantiles of an Auto, additive or GP "
-            "regressor. Leave it out, or add one of those."
+            "regressor of release 0.3 or later. Leave it out, or add one of those."
         )
     if not (has_intervals and takes_precisions(model)):
         return Precisions()

@@ -12,7 +12,9 @@ from eigenfit._common import Array
 from eigenfit._estimators.noisy_regression import NoisyRegression
 from eigenfit._estimators.quality import positive_class
 from eigenfit._estimators.summary import FitSummary
+from eigenfit._estimators.table_model import TableRegressor, predictor_of
 from eigenfit._text import shown
+from eigenfit._uncertainty.quantiles import Quantiles
 from eigenfit._uncertainty.row_variances import NewRows
 
 
@@ -69,7 +71,11 @@ def with_quantiles(
 
 
 def takes_precisions(model: Any) -> bool:
-    return isinstance(model, NoisyRegression)
+    """A model of a table from before release 0.3 has not learnt how they bear on its errors."""
+    if not isinstance(model, TableRegressor):
+        return isinstance(model, NoisyRegression)
+    calibration = predictor_of(model).calibration
+    return isinstance(calibration, Quantiles) and calibration.given is not None
 
 
 class Threshold(NamedTuple):
