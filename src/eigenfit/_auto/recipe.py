@@ -14,6 +14,7 @@ FEWEST_ROWS = 40  # with fewer, a kernel stays as it starts
 # Up to here a few steps exhaust the evidence, and the validation rows are worth learning from too.
 MOST_SMALL_ROWS = 3000
 _SECONDS_PER_MEMBER = (40_000, 100_000), (10.0, 20.0)  # by training rows
+_BUDGETS = {"fast": 0.4, "default": 1.0, "best": 2.0}  # as multiples of those
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,26 @@ _FREE_MATERN = TermShape("matern32", 1.0, 0.3, evenness=1.0, mixes=True, freedom
 _SHORT = TermShape("laplacian", 4.0, 0.2, evenness=1.0)
 _MIXING, _SMOOTH = (_ROUGH, _MATERN, _ADDITIVE), (_ROUGH, _GAUSSIAN, _ADDITIVE)
 _FREE = _FREE_ROUGH, _FREE_MATERN, _SHORT
+_ROTATING = replace(_FREE_ROUGH, mixes=True), _GAUSSIAN, _ADDITIVE
 
 _FAST = Recipe(_MIXING, (BlockSteps(10, 400),), 0.45, most_contrasts=32, most_columns=64)
-# On a noisy target, further steps would only fit the noise.
+
+# On a small and noisy table, further steps would only fit the noise.
 _BRIEF, _FURTHER = (BlockSteps(8, 500), BlockSteps(5, 800)), BlockSteps(8, 700, 1)
 _SMALL = [
     Recipe((*_MIXING, _GAUSSIAN), _BRIEF, further=_FURTHER),
     Recipe(_FREE, _BRIEF, further=_FURTHER, keeps_link=False, squares_classes=True),
 ]
+# One term on ranks with little to learn, as a few noisy labels need.
+_PLAIN = Recipe((TermShape("laplacian", 0.5, 1.0, evenness=1.0, freedom=0.5),), _BRIEF[:1])
+_FURTHER_SMALL = [
+    Recipe(_ROTATING, _BRIEF, further=_FURTHER, validates_fully=True),
+    Recipe(_FREE, (BlockSteps(20, 600), BlockSteps(12, 1000)), 0.25, further=_FURTHER),
+]
+
 # Random blocks suit a noisy and smooth target, and blocks of neighbours one with fine detail.
-_BROAD = Recipe(
-    _SMOOTH, (BlockSteps(16, 600), BlockSteps(10, 1400)), 0.55, further=BlockSteps(6, 2000)
-)
+_WIDE_BLOCKS = BlockSteps(16, 600), BlockSteps(10, 1400)
+_BROAD = Recipe(_SMOOTH, _WIDE_BLOCKS, 0.55, further=BlockSteps(6, 2000))
 _CLOSE = Recipe(
     _FREE,
     (BlockSteps(10, 500), BlockSteps(14, 800, 1)),
@@ -61,24 +70,22 @@ _CLOSE = Recipe(
     further=BlockSteps(14, 1000, 1),
     keeps_link=False,
 )
-_LARGE = [_BROAD, _CLOSE]
-_ROTATING = replace(_FREE_ROUGH, mixes=True), _GAUSSIAN, _ADDITIVE
-_PLAIN = (replace(_ROUGH, evenness=1.0, amplitude=1.0, freedom=0.5),)
-_BEST_SMALL = [
-    *_SMALL,
-    Recipe(_ROTATING, _BRIEF, further=_FURTHER, validates_fully=True),
-    replace(_CLOSE, stages=(BlockSteps(20, 600), BlockSteps(12, 1000)), rate=0.25, keeps_link=True),
-    Recipe(_PLAIN, _BRIEF, keeps_link=False),
+_LONG_BLOCKS = BlockSteps(30, 700), BlockSteps(16, 2400)
+_BEST_LARGE = [
+    replace(_BROAD, stages=_LONG_BLOCKS),
+    replace(_CLOSE, stages=(BlockSteps(20, 600), BlockSteps(24, 1400, 1)), rate=0.25),
+    Recipe((_FREE_ROUGH, _FREE_MATERN, _ADDITIVE), _LONG_BLOCKS, 0.4),
+    Recipe((*_ROTATING, _SHORT), _LONG_BLOCKS, 0.4, keeps_link=False),
 ]
 
 
-def recipes(effort: str, n_rows: int) -> list[Recipe]:
+def recipes(effort: str, n_rows: int, has_classes: bool) -> list[Recipe]:
     """One for each member, of which a very large table can afford only the first."""
     if effort == "fast":
         return [_FAST]
     if n_rows > MOST_SMALL_ROWS:
-        return _LARGE + _SMALL * (effort == "best")
-    return _BEST_SMALL if effort == "best" else _SMALL
+        return _BEST_LARGE if effort == "best" else [_BROAD, _CLOSE]
+    return _SMALL + [_PLAIN] * has_classes + _FURTHER_SMALL * (effort == "best")
 
 
 def affordable(wanted: list[Recipe], effort: str, n_rows: int) -> tuple[list[Recipe], float]:
@@ -92,6 +99,6 @@ def affordable(wanted: list[Recipe], effort: str, n_rows: int) -> tuple[list[Rec
         if n_rows > thresholds.MOST_CHOLESKY_ROWS
         else None
     )
-    kept, shared = wanted[:most], len(recipes(effort, max(n_rows, MOST_SMALL_ROWS + 1)))
-    seconds = float(np.interp(n_rows, *_SECONDS_PER_MEMBER))
+    kept, shared = wanted[:most], len(recipes(effort, MOST_SMALL_ROWS + 1, False))
+    seconds = _BUDGETS[effort] * float(np.interp(n_rows, *_SECONDS_PER_MEMBER))
     return kept, seconds * shared / min(len(kept), shared)
