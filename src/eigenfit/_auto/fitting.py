@@ -34,6 +34,7 @@ from eigenfit._solvers.plan import Request, make_plan
 from eigenfit._solvers.problem import HeldOut, Problem
 from eigenfit._solvers.solver import Pilot
 from eigenfit._solvers.trend import Trend
+from eigenfit._solvers.two_level import LEAST_FLOAT32_ALPHA
 from eigenfit.filters import Tikhonov
 from eigenfit.kernels import RBF, Kernel
 
@@ -44,7 +45,8 @@ _CHECKED_ROWS, _LARGER_ALPHAS, _CLEARLY_LOWER = 2000, (0.001, 0.01, 0.03, 0.1, 0
 _PILOT_ROWS, _CENTERS_PER_GROUP, _CENTERS_PER_DIMENSION = 1000, 10, 6
 _MOST_CONCURRENT_ROWS = 8000
 _MOST_COMMON_LEVELS = 500
-_SMALLEST_ITERATED_ALPHA = 3e-4  # Any less needs float64 tiles, and many more iterations.
+_SMALLEST_ITERATED_ALPHA = 3e-4  # Any less needs many more iterations.
+_FLOAT32_ALPHA = 1.01 * LEAST_FLOAT32_ALPHA
 
 
 @dataclass(frozen=True)
@@ -256,7 +258,12 @@ class Fitter:
             needs_spectrum=False,
         )
         problem = self._problem(training, kernel.correlation, alpha)
-        plan = make_plan(problem, request, self._pilot(problem, alpha))
+        plan = make_plan(problem, request, pilot := self._pilot(problem, alpha))
+        if (plan.n_centers or np.inf) < 2 * pilot.dimension and alpha < _FLOAT32_ALPHA:
+            # Fine detail loses less by a ridge that float32 can resolve than by too few centres.
+            coarser = self._problem(training, problem.kernel, _FLOAT32_ALPHA)
+            if (whole := make_plan(coarser, request, pilot)).takes_all_rows:
+                plan, problem, alpha = whole, coarser, _FLOAT32_ALPHA
         if plan.takes_all_rows or needs_all:  # Otherwise the centres grow only while that pays.
             request = Request(plan.centers, plan.solver.name)
         if plan.solver.name == "iterative" or not plan.takes_all_rows:

@@ -1,5 +1,6 @@
 """A member's process as a function of its parameters, and learning those by its recipe."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -15,7 +16,7 @@ from eigenfit._auto.terms import GroupTerm, Priors, Selection, StretchedTerm, Te
 from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
-from eigenfit._inference.blocks import BLOCK_ACCURACY
+from eigenfit._inference.blocks import BLOCK_ACCURACY, BlockSteps
 from eigenfit._inference.learner import Learner, Parameterization
 from eigenfit._inference.process import Process
 from eigenfit._solvers.trend import Trend
@@ -29,10 +30,10 @@ _NOISE, _RELEVANCE = 4.0, 0.5
 _LEVEL = Trend.constant(precision=0.1)
 _LEAST_PRECISION = 0.002
 _SCREENED_ROWS = 4000
-_LITTLE_NOISE = 0.5  # of the first guess
-_LOW_PRECISION = 0.4
-_MOST_ROUNDS, _FALLING_NOISE = 3, 0.4  # Further steps go on while each round lowers the noise so.
-_REFINING_STEPS = 4
+_LITTLE_NOISE = 1.5  # times the first guess
+_LOW_PRECISION = 0.5
+_MOST_ROUNDS, _FALLING_NOISE = 6, 0.7  # Further steps go on while each round lowers the noise so.
+_REFINING_STEPS, _RESUMED_STEPS = 4, 6
 
 
 @dataclass(frozen=True)
@@ -174,6 +175,7 @@ class MemberLearner:
         backend: Backend,
     ) -> None:
         self._recipe, self._scaling, self._random = recipe, scaling, np.random.default_rng(seed)
+        self._stage = recipe.stages[-1]  # the last that has run
         rows = Rows(
             np.empty((len(rows), 0)), *scaling.standardise(rows.Y, rows.w), np.arange(len(rows))
         )
@@ -194,24 +196,24 @@ class MemberLearner:
 
     def learn(self, start: Array | None = None) -> None:
         """With `start`, go on briefly from what was learnt under slightly different weights."""
-        recipe, learner = self._recipe, self._learner
-        if (
-            start is not None
-            and start.shape == self.point.shape
-            and not self._parameters.is_screened
-        ):
+        recipe, learner, parameters = self._recipe, self._learner, self._parameters
+        if start is not None and start.shape == self.point.shape and not parameters.is_screened:
             learner.descent = replace(learner.descent, point=start)
-            learner.descend_on_blocks(recipe.stages[-1:], recipe.rate, self._random, pace=0.6)
+            stage = recipe.further if recipe.further and self._has_little_noise else self._stage
+            self._descend([stage._replace(n_steps=min(stage.n_steps, _RESUMED_STEPS))], pace=0.6)
             return
-        learner.descend_on_blocks(recipe.stages, recipe.rate, self._random)
+        self._descend(recipe.stages)
         # With little noise the best parameters lie further out, and steps cannot overfit.
-        if not (recipe.further and self._has_little_noise):
-            return
-        for _ in range(_MOST_ROUNDS):
-            noise = learner.process.noise
-            learner.descend_on_blocks([recipe.further], recipe.rate, self._random, pace=0.8)
-            if not 0 < learner.process.noise < _FALLING_NOISE * noise:
-                break
+        if recipe.further and self._has_little_noise:
+            for _ in range(_MOST_ROUNDS):
+                noise = learner.process.noise
+                self._descend([recipe.further], pace=0.8)
+                if not 0 < learner.process.noise < _FALLING_NOISE * noise:
+                    break
+
+    def _descend(self, stages: Sequence[BlockSteps], pace: float = 1.0) -> None:
+        self._learner.descend_on_blocks(stages, self._recipe.rate, self._random, pace)
+        self._stage = stages[-1]
 
     @property
     def _has_little_noise(self) -> bool:
@@ -224,8 +226,7 @@ class MemberLearner:
         if not self._parameters.is_screened:
             self._learner.descent = replace(self._learner.descent, point=np.mean(points, axis=0))
         self._learner.use_rows(active)
-        stages = [self._recipe.stages[-1]._replace(n_steps=_REFINING_STEPS)]
-        self._learner.descend_on_blocks(stages, self._recipe.rate, self._random, pace=0.5)
+        self._descend([self._stage._replace(n_steps=_REFINING_STEPS)], pace=0.5)
         return self.kernel
 
 

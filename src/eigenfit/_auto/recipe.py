@@ -48,7 +48,7 @@ _ROTATING = replace(_FREE_ROUGH, mixes=True), _GAUSSIAN, _ADDITIVE
 _FAST = Recipe(_MIXING, (BlockSteps(10, 400),), 0.45, most_contrasts=32, most_columns=64)
 
 # On a small and noisy table, further steps would only fit the noise.
-_BRIEF, _FURTHER = (BlockSteps(8, 500), BlockSteps(5, 800)), BlockSteps(8, 700, 1)
+_BRIEF, _FURTHER = (BlockSteps(8, 500), BlockSteps(5, 800)), BlockSteps(10, 1400)
 _SMALL = [
     Recipe((*_MIXING, _GAUSSIAN), _BRIEF, further=_FURTHER),
     Recipe(_FREE, _BRIEF, further=_FURTHER, keeps_link=False, squares_classes=True),
