@@ -77,16 +77,17 @@ def add_error_sums(
     w: Array,
     workspace: Array,
     out: Array,
-) -> None:
+) -> float:
     """`Block.error_sums` from tiles that stay in the cache.
 
-    `workspace` holds one tile and a spare row.
+    `workspace` holds one tile and a spare row. The result is that of `fill`.
     """
     width, size = out.shape[1], len(workspace) - 1
+    of_profile = 0.0
     for first in range(0, len(X), size):
         rows = X[first : first + size]
         K, weighted_errors = workspace[: len(rows)], np.zeros((len(errors), len(rows)), X.dtype)
-        fill(rows, strips, profile, width, workspace[size, : strips.shape[2]], K)
+        of_profile += fill(rows, strips, profile, width, workspace[size, : strips.shape[2]], K)
         add_dots(coef, K, width, weighted_errors)
         for a in range(len(errors)):
             for i in range(len(rows)):
@@ -95,3 +96,4 @@ def add_error_sums(
                 ]
                 errors[a, first + i] = weighted_errors[a, i]
         add_mixtures(weighted_errors, K, width, out)
+    return of_profile

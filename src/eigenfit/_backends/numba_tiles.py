@@ -5,6 +5,9 @@ strip stays in the first-level cache and the loops over it vectorise. Distances 
 differences, which is exact near zero, where |x|² + |z|² - 2xz is not.
 
 Rows arrive multiplied by `profiles.STRETCH`, which makes every profile a power of one half.
+
+The loops over a profile add up its values, and the functions return that sum though no caller needs
+it. LLVM interleaves the iterations only of a loop with a sum, which makes these a third faster.
 """
 
 from collections.abc import Callable
@@ -113,18 +116,22 @@ def scale_rows(X: Array, origin: Array, factors: Array, out: Array) -> None:
 
 
 @_inlined
-def _apply_profile(values: Array, profile: int) -> None:
+def _apply_profile(values: Array, profile: int) -> Any:
     """Turn squared distances (l1 distances for the Laplacian) into kernel values."""
     real = values.dtype.type
+    total = real(0)
     if profile in _PLAIN_POWERS:
         for j in range(len(values)):
-            values[j] = exp2_negative(values[j])
+            values[j] = value = exp2_negative(values[j])
+            total += value
     else:
         linear = real(LN2 * (profile != MATERN12))
         quadratic = real(LN2**2 * (profile == MATERN52) / 3)
         for j in range(len(values)):
             r = np.sqrt(min(values[j], real(1e6)))
-            values[j] = (real(1) + r * (linear + r * quadratic)) * exp2_negative(r)
+            values[j] = value = (real(1) + r * (linear + r * quadratic)) * exp2_negative(r)
+            total += value
+    return total
 
 
 @_inlined
@@ -139,11 +146,12 @@ def _distances(X: Array, i: int, strips: Array, s: int, profile: int, out: Array
 
 
 @compiled
-def fill(X: Array, strips: Array, profile: int, width: int, values: Array, out: Array) -> None:
+def fill(X: Array, strips: Array, profile: int, width: int, values: Array, out: Array) -> Any:
     """Write the kernel between the rows of X and the first `width` centres into `out`.
 
     `values` is a workspace of one strip, here and in the functions below.
     """
+    total = X.dtype.type(0)
     # Taking few rows at once writes `out` nearly in order.
     for first in range(0, len(X), 16):
         for s in range((width + STRIP - 1) // STRIP):
@@ -154,17 +162,20 @@ def fill(X: Array, strips: Array, profile: int, width: int, values: Array, out: 
                 start = np.uint64(s * STRIP)
                 if profile in _PLAIN_POWERS:
                     for j in range(count):
-                        out[i, start + np.uint64(j)] = exp2_negative(values[j])
+                        out[i, start + np.uint64(j)] = value = exp2_negative(values[j])
+                        total += value
                     continue
-                _apply_profile(values, profile)
+                total += _apply_profile(values, profile)
                 for j in range(count):
                     out[i, start + np.uint64(j)] = values[j]
+    return total
 
 
 @compiled
-def multiply(X: Array, strips: Array, profile: int, coef: Array, values: Array, out: Array) -> None:
+def multiply(X: Array, strips: Array, profile: int, coef: Array, values: Array, out: Array) -> Any:
     """Add kernel times coef, of shape (n_targets, n_strips, STRIP), to `out`; store no tile."""
     in_one_loop = len(coef) == 1 and profile in _PLAIN_POWERS
+    of_profile = 0.0
     for s in range(len(strips)):
         for i in range(len(X)):
             _distances(X, i, strips, s, profile, values)
@@ -174,28 +185,29 @@ def multiply(X: Array, strips: Array, profile: int, coef: Array, values: Array, 
                     total += exp2_negative(values[j]) * coef[0, s, j]
                 out[i, 0] += total
                 continue
-            _apply_profile(values, profile)
+            of_profile += _apply_profile(values, profile)
             for target in range(len(coef)):
                 total = X.dtype.type(0)
                 for j in range(STRIP):
                     total += values[j] * coef[target, s, j]
                 out[i, target] += total
+    return of_profile
 
 
 @compiled
 def multiply_symmetric(
     X: Array, row_strip: int, strips: Array, profile: int, coef: Array, workspace: Array, out: Array
-) -> None:
+) -> Any:
     """As `multiply`, where X are the centres of strip `row_strip`, using the kernel's symmetry.
 
     `out` has the shape of `coef`. `workspace` has one strip for each target, and one more.
     """
-    values, mirrored = workspace[0], workspace[1:]
+    values, mirrored, of_profile = workspace[0], workspace[1:], 0.0
     for s in range(row_strip + 1):
         mirrored[:] = 0
         for i in range(len(X)):
             _distances(X, i, strips, s, profile, values)
-            _apply_profile(values, profile)
+            of_profile += _apply_profile(values, profile)
             for target in range(len(coef)):
                 total, weight = X.dtype.type(0), coef[target, row_strip, i]
                 for j in range(STRIP):
@@ -205,6 +217,7 @@ def multiply_symmetric(
         for target in range(len(coef) if s < row_strip else 0):
             for j in range(STRIP):
                 out[target, s, j] += mirrored[target, j]
+    return of_profile
 
 
 @compiled
@@ -224,10 +237,10 @@ def fill_from_point(x: Array, columns: Array, factors: Array, profile: int, out:
 @compiled
 def from_products(
     X: Array, Z: Array, x_norms: Array, z_norms: Array, profile: int, width: int, out: Array
-) -> None:
+) -> Any:
     """Turn the dot products in `out` into kernel values. Norms are squared."""
     real = out.dtype.type
-    cancellation_limit = real(0.01)
+    cancellation_limit, of_profile = real(0.01), 0.0
     for i in range(len(X)):
         row = out[i, :width]
         n_close = 0
@@ -242,4 +255,5 @@ def from_products(
                     difference = X[i, c] - Z[j, c]
                     total += difference * difference
                 row[j] = total
-        _apply_profile(row, profile)
+        of_profile += _apply_profile(row, profile)
+    return of_profile
