@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import assert_error_sums, laplacian, sine_data
@@ -41,13 +41,15 @@ def test_the_symmetric_product(n, k, dtype):
 
 
 @given(n=st.integers(1, 400), k=st.integers(1, 5), transpose=st.booleans())
+@example(n=2100, k=3, transpose=False)
+@example(n=2100, k=1, transpose=True)
 def test_thin_triangles(n, k, transpose):
     random = np.random.default_rng(n)
     L, B = np.tril(random.standard_normal((n, n))) / n + np.eye(n) * 5, random.random((k, n))
     stored, rows = L + np.triu(np.full((n, n), np.nan), 1), B.copy()
-    cpu_thin.solve_lower(stored, rows, transpose)
+    cpu_thin.solve_lower(stored, rows, transpose, get_backend())
     assert_allclose(rows.T, solve_triangular(L, B.T, lower=True, trans=int(transpose)), atol=1e-12)
-    cpu_thin.multiply_lower(stored, rows, transpose)
+    cpu_thin.multiply_lower(stored, rows, transpose, get_backend())
     assert_allclose(rows, B, atol=1e-12)
 
 

@@ -151,13 +151,17 @@ class CpuBackend(Backend):
         return inverse if size * _rms_singular_value(inverse) < _MOST_CONDITION else None
 
     def _substitute(self, L: Array, B: Array, transpose: bool) -> Array:
-        solve = cpu_thin.solve_lower if cpu_thin.suits(L, B) else lapack.solve_lower
-        self._by_rows(lambda rows: solve(L, B[rows], transpose), len(B), L.size)
+        if cpu_thin.suits(L, B):
+            cpu_thin.solve_lower(L, B, transpose, self)
+        else:
+            self._by_rows(lambda rows: lapack.solve_lower(L, B[rows], transpose), len(B), L.size)
         return B
 
     def multiply_lower(self, L: Array, B: Array, transpose: bool = False) -> Array:
-        multiply = cpu_thin.multiply_lower if cpu_thin.suits(L, B) else lapack.multiply_lower
-        self._by_rows(lambda rows: multiply(L, B[rows], transpose), len(B), L.size)
+        if cpu_thin.suits(L, B):
+            cpu_thin.multiply_lower(L, B, transpose, self)
+        else:
+            self._by_rows(lambda rows: lapack.multiply_lower(L, B[rows], transpose), len(B), L.size)
         return B
 
     def invert_lower(self, L: Array) -> Array:

@@ -1,7 +1,7 @@
 """Products of a large matrix with a few vectors.
 
 BLAS copies the large matrix into its own layout first, which takes longer than so few products.
-These loops read it in place, once. They take whole row-major arrays and the number of columns to
+These loops read it in place, once. They take whole row-major arrays and the range of columns to
 use, because a slice of columns would not vectorise.
 """
 
@@ -15,11 +15,11 @@ _STRIP_BYTES = 4096
 
 
 @compiled
-def add_dots(V: Array, K: Array, width: int, out: Array) -> None:
-    """``out += V[:, :width] @ K[:, :width].T``, four rows of K by two of V at a time."""
+def add_dots(V: Array, K: Array, first: int, stop: int, out: Array) -> None:
+    """``out += V[:, first:stop] @ K[:, first:stop].T``, four rows of K by two of V at a time."""
     zero, last, strip = K.dtype.type(0), len(K) - 1, _STRIP_BYTES // K.itemsize
-    for start in range(0, width, strip):
-        columns = slice(start, min(start + strip, width))
+    for start in range(first, stop, strip):
+        columns = slice(start, min(start + strip, stop))
         for i in range(0, len(K), 4):
             # Past the end, the last row stands in, and its results are dropped.
             k0, k1 = K[i, columns], K[min(i + 1, last), columns]
@@ -39,11 +39,11 @@ def add_dots(V: Array, K: Array, width: int, out: Array) -> None:
 
 
 @compiled
-def add_mixtures(V: Array, K: Array, width: int, out: Array) -> None:
-    """``out[:, :width] += V @ K[:, :width]``, eight rows of K at a time."""
+def add_mixtures(V: Array, K: Array, first: int, stop: int, out: Array) -> None:
+    """``out[:, first:stop] += V @ K[:, first:stop]``, eight rows of K at a time."""
     n_unrolled, strip = len(K) // 8 * 8, _STRIP_BYTES // K.itemsize
-    for start in range(0, width, strip):
-        columns = slice(start, min(start + strip, width))
+    for start in range(first, stop, strip):
+        columns = slice(start, min(start + strip, stop))
         for i in range(0, n_unrolled, 8):
             k0, k1, k2, k3 = K[i, columns], K[i + 1, columns], K[i + 2, columns], K[i + 3, columns]
             k4, k5, k6, k7 = (
@@ -88,12 +88,12 @@ def add_error_sums(
         rows = X[first : first + size]
         K, weighted_errors = workspace[: len(rows)], np.zeros((len(errors), len(rows)), X.dtype)
         of_profile += fill(rows, strips, profile, width, workspace[size, : strips.shape[2]], K)
-        add_dots(coef, K, width, weighted_errors)
+        add_dots(coef, K, 0, width, weighted_errors)
         for a in range(len(errors)):
             for i in range(len(rows)):
                 weighted_errors[a, i] = (errors[a, first + i] + weighted_errors[a, i]) * w[
                     a, first + i
                 ]
                 errors[a, first + i] = weighted_errors[a, i]
-        add_mixtures(weighted_errors, K, width, out)
+        add_mixtures(weighted_errors, K, 0, width, out)
     return of_profile

@@ -29,7 +29,8 @@ _GAPS = (0.005, 0.03, 0.15)
 
 def euclidean(X: Array, units: Array) -> Distances:
     """Distances between the rows of X in these units. A column whose unit is 0 is ignored."""
-    scaled = (X - origin_of(X)) / np.where(units > 0, units, np.inf)
+    scaled = X - origin_of(X)
+    scaled /= np.where(units > 0, units, np.inf)
     norms = np.einsum("ij,ij->i", scaled, scaled)
     return lambda rows: _from_products(scaled[rows] @ scaled.T, norms, rows, 64 * EPS)
 
@@ -89,9 +90,8 @@ def label_near_copies(distances: Distances, Y: Array, backend: Backend) -> Array
         return None
     size, probe_rows = max(4, 2**18 // m), probes(m)
     widest = int(np.clip(2 * m // _FEWEST_SETS, N_NEAREST, _LARGEST_SET))
-    nearest = np.concatenate(
-        [_shortest(distances(probe_rows[b]), widest) for b in blocks(len(probe_rows), size)]
-    )
+    batches = [probe_rows[block] for block in blocks(len(probe_rows), max(size, 20))]
+    nearest = np.concatenate(backend.map(lambda rows: _shortest(distances(rows), widest), batches))
 
     def labels_within(n_nearest: int, gap: float) -> Array:
         def pairs(block: slice) -> Array:

@@ -188,7 +188,9 @@ def search_reg(
     # Only samples are small enough for several factors at once.
     apply: Any = problem.backend.map if accuracy == "rough" else map
     if problem.regs is not None:
-        return list(apply(partial(try_reg, problem, accuracy=accuracy, dimension=dimension), problem.regs))
+        return list(
+            apply(partial(try_reg, problem, accuracy=accuracy, dimension=dimension), problem.regs)
+        )
     unit = problem.kappa2 / problem.data.n_distinct
     trials: dict[int, Trial] = {}
 
@@ -203,6 +205,8 @@ def search_reg(
 
     limits = np.log([guess / unit, SMALLEST_ALPHA, 100 * problem.data.n_distinct]) / np.log(ratio)
     start, low, high = limits.round().astype(int).tolist()
+    if curvature:  # The two steps around the guess are then mostly enough.
+        start = int(np.ceil(limits[0]))
     start = min(max(start, low), high)
     descend(score, start, low, high, curvature, apply)
     return [trials[step] for step in sorted(trials, reverse=True)]

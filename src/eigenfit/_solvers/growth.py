@@ -13,7 +13,6 @@ from eigenfit._solvers.plan import Request, carry_out, smaller_plans
 from eigenfit._solvers.problem import Problem, Solution
 from eigenfit._solvers.solver import Pilot, Plan
 
-_RATIO = 1.5  # between successive counts
 # Fewer centres than this share of the degrees of freedom are not worth trying.
 _LEAST_CENTERS_PER_DIMENSION = 0.6
 _MOST_SHARE_OF_PLAN = 0.6  # of its time, that all the smaller fits may take
@@ -52,16 +51,15 @@ def solve_on_enough_centers(
 
 def _affordable_steps(problem: Problem, request: Request, plan: Plan, pilot: Pilot) -> list[Plan]:
     """Plans of one solver, so that their scores are from the same rows. None, or at least two."""
-    most = min((plan.n_centers or problem.data.n_rows) / _RATIO**0.5, thresholds.MOST_EIGH_CENTERS)
-    least = max(_LEAST_CENTERS_PER_DIMENSION * pilot.dimension, thresholds.FEW_CENTERS / 10)
-    counts = (thresholds.MOST_EIGH_CENTERS / _RATIO ** np.arange(8)[::-1]).astype(int)
-    counts = counts[(least <= counts) & (counts <= most)]
+    least = _LEAST_CENTERS_PER_DIMENSION * pilot.dimension
+    most = 0.8 * (plan.n_centers or problem.data.n_rows)
+    counts = [count for count in thresholds.GROWN_CENTERS if least <= count <= most]
     # With all rows and a given reg, the exact model has been asked for.
     if len(counts) < 2 or (
         plan.takes_all_rows and (plan.solver.is_dense or problem.regs is not None)
     ):
         return []
-    steps = smaller_plans(problem, request, pilot, counts.tolist())
+    steps = smaller_plans(problem, request, pilot, counts)
     spent = np.cumsum([step.solver.cost(problem, step, pilot).seconds for step in steps])
     budget = _MOST_SHARE_OF_PLAN * plan.solver.cost(problem, plan, pilot).seconds
     steps = steps[: np.count_nonzero(spent <= budget)]

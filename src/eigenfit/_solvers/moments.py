@@ -83,7 +83,9 @@ def moments_of(features: Tiles, rows: Rows, backend: Backend) -> Moments:
         return gram, cross
 
     row_blocks = blocks(len(rows), max(768, backend.tile_entries // max(n, k, rows.X.shape[1])))
-    gram, cross = backend.add_up(accumulate, row_blocks, 4, bytes_each=8 * n * (n + 768))
+    gram, cross = backend.add_up(
+        accumulate, row_blocks, 2 + 2 * (n > 900), bytes_each=8 * n * (n + 768)
+    )
     # Computed here so that it overlaps with work that a GPU may still be doing.
     targets = Summary.of(rows.Y, rows.w)
     offset = cross[0] / targets.weight

@@ -133,13 +133,16 @@ class SampleMoments(Preconditioner):
 
     def prepare(self, regs: Array) -> tuple[Array, Inverse]:
         problem, backend = self.system.problem, self.system.problem.backend
-        factors = {}
-        for reg in np.unique(regs):
-            factor = factors[reg] = backend.copy(self._moments.gram)
+
+        def factorize(reg: float) -> DeviceArray:
+            factor = backend.copy(self._moments.gram)
             backend.add_to_diagonal(factor, reg + 100 * EPS * problem.kappa2, np.float64)
             if not backend.cholesky(factor):
                 raise ValueError(f"reg={reg:.3g} is too small to iterate. Use solver='eigh'.")
+            return factor
 
+        distinct = np.unique(regs).tolist()
+        factors = dict(zip(distinct, backend.map(factorize, distinct), strict=True))
         whiten = partial(self._features.whiten, backend=backend)
 
         def from_whitened(right: Array) -> Array:

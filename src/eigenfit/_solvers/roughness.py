@@ -3,6 +3,7 @@
 import numpy as np
 
 from eigenfit import _thresholds as thresholds
+from eigenfit._backends import CpuBackend
 from eigenfit._backends.base import blocks
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset, Dataset
@@ -90,13 +91,16 @@ def shared_error(problem: Problem, solution: Solution) -> float:
 
 def _nearest(X: Array, probes: Array, units: Array, hidden: Array | None) -> Array:
     """The positions (n, 6) of other rows, of which the first two are the nearest."""
-    distances, nearest = euclidean(X, units), []
-    for block in blocks(len(probes), max(4, 2**18 // len(X))):
+    distances = euclidean(X, units)
+
+    def of_block(block: slice) -> Array:
         squares = distances(probes[block])
         if hidden is not None:
             squares[:, hidden] = np.inf
-        nearest.append(np.argpartition(squares, (1, 5))[:, :6].copy())
-    return np.vstack(nearest)
+        return np.argpartition(squares, (1, 5))[:, :6].copy()
+
+    row_blocks = blocks(len(probes), max(4, 2**18 // len(X)))
+    return np.vstack(CpuBackend().map(of_block, row_blocks, bytes_each=64 * len(X)))
 
 
 def _error_of_means(around: Array, at_probes: Array, w: Array) -> float:

@@ -41,6 +41,8 @@ _SCAN = (0, -1, 1, -2, -4, -6)
 _DENSE_SCAN = range(-2, -19, -1)
 _STEPS_PER_OCTAVE = 2
 _CLEARLY_BETTER = 0.97
+# Beyond so many fine rows, a quarter of them are searched first, at a small share of the cost.
+_MOST_ROWS_OF_ONE_STAGE = 2500
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,12 @@ class _Search:
     """Searches the factor that scales the units, on random samples or on `dense` patches."""
 
     def __init__(
-        self, problem: Problem, n_centers: int | None, units: Array, dense: bool = False
+        self,
+        problem: Problem,
+        n_centers: int | None,
+        units: Array,
+        dense: bool = False,
+        n_fine: int = 0,
     ) -> None:
         data, filter = problem.data, problem.filter
         self._indefinite = filter._takes_negative_eigenvalues and not problem.kernel._definite
@@ -126,7 +133,9 @@ class _Search:
         self.coarse_rows = min(data.n_rows, thresholds.COARSE_ROWS + extra_rows)
         self.refines = data.n_rows > self.coarse_rows and not self._indefinite
         self._coarse_sample = self._sample(self.coarse_rows)
-        self._fine_sample = cache(lambda: self._sample(fine_rows(data.n_rows, n_centers)))
+        self._n_fine = n_fine or fine_rows(data.n_rows, n_centers)
+        self._fine_sample = cache(lambda: self._sample(self._n_fine))
+        self._smaller: _Search | None = None  # on part of the fine sample
         self.coarse = cache(self._coarse)
         # The best alpha on the fine sample, by octave.
         self._alphas: dict[float, float] = {}
@@ -174,6 +183,12 @@ class _Search:
 
     def finish(self, start: float) -> tuple[float, float]:
         """The best octave near a coarse one, and its score."""
+        if self._n_fine > _MOST_ROWS_OF_ONE_STAGE and self.refines:
+            arguments = self.problem, self._n_centers, self.units, self._dense
+            self._smaller = smaller = _Search(*arguments, self._n_fine // 4)
+            smaller.coarse = self.coarse
+            start = _rounded(smaller.finish(start)[0], _STEPS_PER_OCTAVE)
+            self._curvatures = dict(smaller._curvatures)
         score = cache(lambda o: self._fine(o, ratio=4)[0] if self.refines else self.coarse(o)[0])
         return _downhill(score, self._fine_start(score, start) if self.refines else start)
 
@@ -213,9 +228,13 @@ class _Search:
         """The best alpha known, from the nearest octaves of the fine sample if there are any."""
         octaves = sorted(self._alphas, key=lambda other: abs(other - octave))[:2]
         if not octaves:
-            return self.coarse(octave)[1]
+            return self._smaller.alpha(octave) if self._smaller else self.coarse(octave)[1]
         logs = np.log([self._alphas[other] for other in octaves])
-        slope = (logs[1] - logs[0]) / (octaves[1] - octaves[0]) if len(octaves) > 1 else -1.5
+        slope = -1.5
+        if len(octaves) > 1:
+            slope = (logs[1] - logs[0]) / (octaves[1] - octaves[0])
+        elif self._smaller:
+            slope = np.log(self._smaller.alpha(octave + 0.5) / self._smaller.alpha(octave - 0.5))
         return float(np.exp(logs[0] + np.clip(slope, -4, 0) * (octave - octaves[0])))
 
     def dimension(self, octave: float) -> float:
@@ -229,24 +248,28 @@ class _Search:
         growth = np.log((1 + dimension) / (1 + smaller)) / np.log(max(n / spectrum.n_samples, 2))
         return dimension * (self.problem.data.n_distinct / n) ** np.clip(growth, 0, 1)
 
-    def _coarse_dimension(self, octave: float, alpha: float) -> float:
+    def _least_dimension(self, octave: float, alpha: float) -> float:
         """A low guess at the degrees of freedom on the fine sample."""
-        if self._dimensions or self._dense:
+        if dimensions := self._dimensions or (self._smaller and self._smaller._dimensions):
+            return dimensions[min(dimensions, key=lambda other: abs(other - octave))]
+        if self._dense:
             return np.inf
-        return self.coarse(octave)[2].effective_dimension(alpha / self._fine_sample().data.n_distinct)
+        return self.coarse(octave)[2].effective_dimension(alpha / self._n_fine)
 
     def _fine(self, octave: float, ratio: float) -> tuple[float, Curve]:
         """The best score over reg, and the curve."""
         sample = replace(self._fine_sample(), kernel=self.kernel(octave))
         n = sample.data.n_distinct
         guess = np.clip(self.alpha(octave), 10 * SMALLEST_ALPHA * sample.kappa2, 10 * sample.kappa2)
-        if not self._alphas:  # The coarse sample cannot tell a small alpha from 0.
+        if not (
+            self._alphas or self._smaller
+        ):  # The coarse sample cannot tell a small alpha from 0.
             guess = max(guess, 0.01 * sample.kappa2)
         if sample.regs is not None:
             usable = np.maximum(sample.regs, SMALLEST_ALPHA * sample.kappa2 / n)
             nearest = np.argsort(np.abs(np.log(usable * n / guess)))[:3]
             sample = replace(sample, regs=np.unique(usable[nearest])[::-1])
-        dimension = min(self._dimensions.values(), default=self._coarse_dimension(octave, guess))
+        dimension = self._least_dimension(octave, guess)
         # Nearby scales have similar curves, so two regs usually locate the best one.
         expected = self._curvatures.get(ratio, 0.0)
         curve = curve_of(search_reg(sample, guess / n, "rough", ratio, dimension, expected), n)
