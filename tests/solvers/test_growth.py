@@ -8,13 +8,13 @@ from eigenfit._backends import CpuBackend
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._solvers.growth import solve_on_enough_centers
 from eigenfit._solvers.plan import Request, make_plan
-from eigenfit._solvers.problem import Curve, Fit, Problem, Solution
+from eigenfit._solvers.problem import Curve, Fit, HeldOut, Problem, Solution
 from eigenfit._solvers.solver import Pilot
 from eigenfit.filters import Tikhonov
 from eigenfit.kernels import RBF
 
 
-def grown(error_of, dimension=600.0, m=200_000, request=None, rank=np.inf):
+def grown(error_of, dimension=600.0, m=200_000, request=None, rank=np.inf, scatter=0.0):
     """The plan's count, the chosen one, those tried, and their estimated time over the plan's."""
     data = ArrayDataset(np.broadcast_to(0.0, (m, 10)), np.broadcast_to(0.0, (m, 1)), np.ones(m))
     problem = Problem(data, RBF(1.0), None, None, True, CpuBackend(1), Tikhonov(), "auto", False)
@@ -24,7 +24,9 @@ def grown(error_of, dimension=600.0, m=200_000, request=None, rank=np.inf):
         tried.append(plan)
         n = plan.n_centers or m
         curve = Curve(np.array([pilot.reg]), np.array([[error_of(n)]]), np.ones(1), m)
-        return Solution(Fit(None, 1.0 * (np.arange(n)[:, None] < rank), np.zeros(1)), curve, None)
+        residuals = 1 + scatter * np.random.default_rng(n).standard_normal((100, 1))
+        fit = Fit(None, 1.0 * (np.arange(n)[:, None] < rank), np.zeros(1))
+        return Solution(fit, curve, HeldOut(data.rows(slice(100)), residuals))
 
     plan = make_plan(problem, request, pilot)
     chosen, solution = solve_on_enough_centers(problem, request, plan, pilot, solve)
@@ -56,6 +58,11 @@ def test_growth_stops_where_the_error_does_and_gives_up_on_a_rough_target():
     planned, chosen, tried, _ = grown(lambda n: 1 / n)
     assert chosen == planned and len(tried) <= 4
     assert len(grown(lambda n: 1.0, rank=100)[2]) == 1
+
+
+def test_a_tie_that_may_be_chance_does_not_stop_the_growth():
+    planned, chosen, *_ = grown(lambda n: 1.0, scatter=0.1)
+    assert chosen == planned > grown(lambda n: 1.0, scatter=0.001)[1]
 
 
 @pytest.mark.parametrize(

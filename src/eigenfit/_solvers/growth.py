@@ -19,6 +19,7 @@ _MOST_SHARE_OF_PLAN = 0.6  # of its time, that all the smaller fits may take
 # Bounds on the share of the squared error that counts as no gain. Between them it is the share
 # that the fit's own variance makes up, so that more rows still give a closer fit.
 _NO_GAIN = 0.001, 0.005
+_MOST_HIDDEN_GAIN = 0.012  # that the chance of the held-out rows may leave open
 _STEEPEST_FALL = 8  # At best, each step gains so many times less than the one before.
 
 
@@ -40,13 +41,23 @@ def solve_on_enough_centers(
         if last is not None:
             before, after = (each.curve.scores.min(axis=0) for each in (last[1], solution))
             gain = np.mean((before - after) / np.maximum(before, 1e-300))
-            if gain < no_gain:
+            if gain < no_gain and gain + 2 * _standard_error(last[1], solution) < _MOST_HIDDEN_GAIN:
                 return (step, solution) if gain > 0 else last
             if gain > no_gain * _STEEPEST_FALL ** (len(steps) - number):
                 break
         best_reg = solution.curve.regs[solution.curve.best].min() ** problem.filter._alpha
         guess, last = pilot._replace(reg=best_reg), (step, solution)
     return plan, solve(problem, plan, pilot)
+
+
+def _standard_error(before: Solution, after: Solution) -> float:
+    """That of the gain, from the held-out rows whose residuals both fits have kept."""
+    ids = before.held_out.rows.ids, after.held_out.rows.ids
+    _, first, second = np.intersect1d(*ids, return_indices=True)
+    w = after.held_out.rows.w[second]
+    old = w * (before.held_out.residuals[first] ** 2).sum(axis=1)
+    new = w * (after.held_out.residuals[second] ** 2).sum(axis=1)
+    return float(np.std(old - new) * np.sqrt(len(w)) / max(old.sum(), 1e-300)) if len(w) else np.inf
 
 
 def _affordable_steps(problem: Problem, request: Request, plan: Plan, pilot: Pilot) -> list[Plan]:
