@@ -205,6 +205,8 @@ def search_reg(
 
     limits = np.log([guess / unit, SMALLEST_ALPHA, 100 * problem.data.n_distinct]) / np.log(ratio)
     start, low, high = limits.round().astype(int).tolist()
+    if curvature:  # The two steps around the guess are then mostly enough.
+        start = int(np.ceil(limits[0]))
     start = min(max(start, low), high)
     descend(score, start, low, high, curvature, apply)
     return [trials[step] for step in sorted(trials, reverse=True)]
