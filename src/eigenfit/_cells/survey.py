@@ -113,6 +113,8 @@ class Survey:
         Returns the cells as numbers with a decimal point and with a decimal comma, or NaN.
         """
         no_numbers = (np.broadcast_to(np.nan, len(lines)),) * 2
+        if column.text.null_count == len(lines):  # One stray cell makes thousands of such columns.
+            return no_numbers
         if self.n_distinct_words > _MAX_SPELLINGS and self.n_words > 0.9 * self.n_filled:
             # Free text or identifiers: no later cell would change the verdict.
             return no_numbers
