@@ -23,12 +23,16 @@ TEST_READY := $(TEST)/installed-$(subst $(comma),-,$(EXTRAS))
 # Each process takes a run of neighbouring tests, so that few fixtures are built in both.
 PYTEST = $(1)/bin/python -m pytest -n 2 --dist worksteal
 
+# Most of pip's time would go to compiling modules that are never imported. Python compiles the
+# others on their first import, and must be free to keep them.
+unexport PYTHONDONTWRITEBYTECODE
+
 ifdef UV
 CREATE := $(UV) venv --quiet --allow-existing --python $(PYTHON) $(TEST)
 INSTALL := $(UV) pip install --quiet --python $(TEST)
 else
 CREATE := $(PYTHON) -m venv $(TEST)
-INSTALL := $(TEST)/bin/python -m pip install --quiet
+INSTALL := $(TEST)/bin/python -m pip install --quiet --no-compile
 endif
 
 .PHONY: demo test test-oldest test-triton lint docs clean
@@ -59,6 +63,7 @@ test-oldest:
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
 		--editable '.$(if $(EXTRAS),[$(EXTRAS)])'
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --editable '.[dev]'
+	$(OLDEST)/bin/python tests/compile_loops.py
 	$(call PYTEST,$(OLDEST))
 
 lint: $(TEST_READY)
@@ -75,7 +80,7 @@ clean:
 
 $(DEMO)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEMO)
-	$(DEMO)/bin/python -m pip install --quiet --editable .
+	$(DEMO)/bin/python -m pip install --quiet --no-compile --editable .
 	@touch $@
 
 $(TEST_READY): pyproject.toml
