@@ -1,16 +1,13 @@
-"""Write a small model file and a pickle of each kind of model, with their predictions.
+"""Small models that between them hold every stored class.
 
-    python tests/models/make.py FORMAT
-
-Run it once for each format that is released, and then record.py. The files stand for those that
-users hold, and must never be written again.
+The tests fit them anew. At a release, record.py writes them to the folder of the new format.
 """
 
 import gzip
 import json
 import pickle
-import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -114,9 +111,12 @@ def fit_all():
         "forecast": regressor(effort="fast").fit(day, rising),
         "repeats": regressor(effort="fast").fit(two.iloc[twice], (step * 47 % 11)[twice]),
     }
+    shops = X[["a", "shop"]].assign(colour=np.array(["red", "green", "blue"])[step % 9 // 3])
+    with patch("eigenfit._auto.crosses._RARE", 20):  # A shop with two rows is then rare.
+        models["crosses"] = regressor(effort="fast").fit(shops, y)
     models["CompressedRegressor"] = eigenfit.compress(models["amounts"], n_centers=8)
-    models["compressed forecast"] = eigenfit.compress(models["forecast"], n_centers=8)
     models["CompressedClassifier"] = eigenfit.compress(models["AutoClassifier"], n_centers=8)
+    models["CompressedForecast"] = eigenfit.compress(models["forecast"], n_centers=8)
     models["AdditiveRegressor"] = eigenfit.AdditiveRegressor(monotonic_cst={"a": 1}).fit(X, y)
     models["AdditiveClassifier"] = eigenfit.AdditiveClassifier(interactions=1).fit(mixed, labels)
     for name in ("AdditiveRegressor", "AdditiveClassifier"):
@@ -143,16 +143,13 @@ def outputs(model, methods=METHODS):
     return found
 
 
-def main(format):
-    folder = HERE / f"format-{format}"
+def write_all(folder):
+    """A pickle holds the state of the file, so one for each public estimator is enough."""
+    models, predictions = fit_all(), {}
     folder.mkdir()
-    predictions = {}
-    for name, model in fit_all().items():
+    for name, model in models.items():
         eigenfit.save(model, folder / f"{name}.eigenfit")
-        (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model), mtime=0))
+        if name in eigenfit.__all__:
+            (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model), mtime=0))
         predictions[name] = {key: values.tolist() for key, values in outputs(model).items()}
     (folder / "predictions.json").write_text(json.dumps(predictions) + "\n")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -5,6 +5,7 @@ plain JSON, and holds nothing that a later release may fairly change, such as wo
 """
 
 import gzip
+import inspect
 import io
 import json
 import pickle
@@ -30,7 +31,7 @@ ATTRIBUTES = """
     n_features_in_ feature_names_in_ classes_ reg_ selection_ solver_ centers_ dual_coef_ coef_
     intercept_ spectrum_ path_ n_iter_ noise_ log_marginal_likelihood_value_ trend_coef_ weights_
     columns_ feature_importances_ validation_error_ validation_scores_ likelihood_ compression_
-    held_out_predictions_ certificate_ trained_on_ highest_
+    held_out_predictions_ certificate_ trained_on_ highest_ outliers_ terms_ parameters_
 """
 FIELDS = {
     "Certificate": "bound gibbs_bound vacuous delta method metric n_certified class_bounds",
@@ -56,6 +57,9 @@ def summarised(value):
         return {name: summarised(getattr(value, name)) for name in names if hasattr(value, name)}
     if hasattr(value, "get_params"):
         return {"class": type(value).__name__, **summarised(value.get_params(deep=False))}
+    if isinstance(value, pd.DataFrame):
+        columns = {name: np.asarray(column) for name, column in value.items()}
+        return summarised({"index": list(map(str, value.index)), **columns})
     if isinstance(value, dict):
         return {str(key): summarised(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
@@ -139,7 +143,7 @@ def _of_fit(model):
     def member(estimator):
         questions = _of_fit(estimator)
         if getattr(estimator, "centers_", None) is not None:
-            questions["predict"] = lambda: estimator.predict(estimator.centers_[:4])
+            questions["predict"] = lambda: get(estimator, "predict")(estimator.centers_[:4])
         return {name: answer(question) for name, question in questions.items()}
 
     return questions | {
@@ -162,13 +166,29 @@ def quick_questions(stored, case):
             raise Unanswered
         return model.predict(X, **{option: True})
 
-    methods = "predict predict_interval predict_proba decision_function predict_gradient novelty"
+    def effects():
+        return [model.effects(term) for term in get(model, "terms_")[:3]]
+
+    def interval_given(name):
+        method = get(model, "predict_interval")
+        if name not in inspect.signature(method).parameters:
+            raise Unanswered
+        return method(X, **{name: np.linspace(0.2, 2, len(y))})
+
+    methods = """
+        predict predict_interval predict_proba decision_function predict_gradient novelty
+        predict_set predict_components
+    """
     return {
         **{method: call(method) for method in methods.split()},
         "half_interval": call("predict_interval", coverage=0.5),
         "predict_quantiles": call("predict_quantiles", [0.02, 0.5, 0.8]),
         "return_std": partial(with_deviation, "return_std"),
         "return_cov": partial(with_deviation, "return_cov"),
+        "interval given y_std": partial(interval_given, "y_std"),
+        "interval given sample_weight": partial(interval_given, "sample_weight"),
+        "effects": effects,
+        "contrast": lambda: get(model, "contrast")(X[:4], X[4:]),
         "score": call("score", y),
         "basis_": lambda: get(get(model, "basis_"), "transform")(np.asarray(X)),
         "get_params": lambda: stored,
@@ -216,8 +236,11 @@ def _scores(model, X):
     return (model.decision_function if is_classifier(model) else model.predict)(X)
 
 
-def tasks(stored, case, folder):
-    """The costly uses. Each checks its own result, since a later release may do them better."""
+def tasks(stored, case, folder, is_sample):
+    """The costly uses. Each checks its own result, since a later release may do them better.
+
+    Only the catalogue's samples get the costliest.
+    """
     model, (X, _) = estimator_in(stored), case.select(probe_rows(case.table))
 
     def save():
@@ -238,7 +261,10 @@ def tasks(stored, case, folder):
     def sample_y():
         draws = get(model, "sample_y")(X, 400)
         mean, deviation = model.predict(X, return_std=True)
-        assert (np.abs(draws.mean(axis=-1) - mean) <= 0.5 * deviation + 1e-9).all()
+        # Under a log link, the mean at a far row leaves out the tail that the draws have.
+        has_long_tail = (draws > 0).all(axis=-1) & (deviation > 2 * mean)
+        is_close = np.abs(draws.mean(axis=-1) - mean) <= 0.5 * deviation + 1e-9
+        assert is_close[:7].all() and (is_close | has_long_tail).all()
         return draws.shape
 
     def explain():
@@ -281,7 +307,8 @@ def tasks(stored, case, folder):
         return True
 
     named = save, refit, partial_fit, sample_y, explain, certify, report, compress, to_onnx
-    return {task.__name__: task for task in named}
+    left_out = () if is_sample else (refit, certify, report, compress)
+    return {task.__name__: task for task in named if task not in left_out}
 
 
 def _as_graph_numbers(column):

@@ -1,12 +1,18 @@
-"""Record what a release answers about the models that it stored.
+"""Record the models that a release stores, and what it answers about them.
+
+    python tests/models/record.py . FORMAT
+
+That records this tree, and is run once at each release that has a new format. The files stand for
+those that users hold, so a model that exists is never written again. Until the release is out,
+delete the format's folder to record it anew. To add to the record of an earlier release:
 
     mkdir release && git archive COMMIT | tar -x -C release
     python tests/models/record.py release FORMAT
 
-Format 1 is commit d8549e9, and format 2 is a92001a. The release's own code first writes those
-models of catalogue.py that are still missing. A model that exists is never written again. Then it
-adds to answers.json.xz what it answers to questions.py about each model that is not yet listed
-there. After a change to the questions, delete that file and record again.
+Format 1 is commit d8549e9, format 2 is a92001a, and format 3 is release 0.3.0. The release's own
+code writes the models of make.py if the folder is new, and those of catalogue.py that are missing.
+Then it adds to answers.json.xz what it answers to questions.py about each model that is not yet
+listed there. After a change to the questions, delete that file and record again.
 """
 
 import gzip
@@ -24,17 +30,28 @@ import joblib
 
 HERE = Path(__file__).resolve().parent
 #: Compression and the first call of `explain` do a fraction of their work.
-BRIEF = {"_STEPS": 60, "_MADE_UP_ROWS": (1200, 1200), "_CHOICE_ROWS": 40}
+BRIEF = {
+    "distillation.STEPS": 60,
+    "distillation.MADE_UP_ROWS": (1200, 1200),
+    "CHOICE_ROWS": 40,
+    "CHOICE_WORK": 1e7,
+}
+#: A GP averages over fewer kernels, and an additive model has fewer knots, which keeps files small.
+SMALL = {"averaging.N_DRAWS": 3, "knots.MOST_KNOTS": 10}
 
 
 @contextmanager
 def lowered(limits):
-    """Set constants of the release by name, so that a small fit takes the route of a large one."""
+    """Set constants of the release by name, so that a small fit takes the route of a large one.
+
+    A name may start with that of its module, and need not exist in every release.
+    """
     with ExitStack() as stack:
         for module_name, module in list(sys.modules.items()):
-            for name, value in limits.items():
+            for path, value in limits.items():
+                home, _, name = path.rpartition(".")
                 for spelling in {name, f"_{name}"} & set(getattr(module, "__dict__", ())):
-                    if module_name.startswith("eigenfit."):
+                    if module_name.startswith("eigenfit.") and module_name.endswith(home):
                         stack.enter_context(patch.object(module, spelling, value))
         yield
 
@@ -50,7 +67,7 @@ def write_missing_models(folder, format):
             continue
         with lowered(case.limits):
             model = case.build(*case.select(case.table(case.n_rows)))
-        for path in (folder / f"{name}.{form}" for form in case.forms):
+        for path in (folder / f"{name}.{form}" for form in case.forms_in(format)):
             if isinstance(model, bytes):
                 path.write_bytes(model)
             elif path.suffix == ".eigenfit":
@@ -69,7 +86,7 @@ def answers_about(path, scratch):
     if path.suffix == ".eigenfit":
         asked |= questions.command_questions(path, case, scratch)
     if catalogue.is_first_form(path):
-        asked |= questions.tasks(stored, case, scratch)
+        asked |= questions.tasks(stored, case, scratch, catalogue.is_sample(path))
     answers = {}
     for name, question in asked.items():
         try:
@@ -83,6 +100,7 @@ def main(tree, format):
     source, folder = Path(tree, "src").resolve(), HERE / f"format-{format}"
     sys.path[:1] = [str(source), str(HERE.parent)]
     from models.catalogue import stored_in
+    from models.make import write_all
 
     import eigenfit
 
@@ -93,7 +111,10 @@ def main(tree, format):
     listing = folder / "answers.json.xz"
     answers = json.loads(lzma.decompress(listing.read_bytes())) if listing.exists() else {}
     with lowered(BRIEF), TemporaryDirectory() as scratch:
-        write_missing_models(folder / "more", int(format))
+        with lowered(SMALL):
+            if not folder.exists():
+                write_all(folder)
+            write_missing_models(folder / "more", int(format))
         for path in stored_in(folder):
             if (name := path.relative_to(folder).as_posix()) not in answers:
                 answers[name] = answers_about(path, Path(scratch))

@@ -1,7 +1,7 @@
 """Whatever a release stored still opens, and answers as that release did.
 
-models/record.py recorded the answers. This file uses public names only, so that it holds across any
-change of the library's insides. With EVERY_TASK=1 in the environment, the costly tasks and the
+models/record.py recorded the answers. The questions use public names only, so that they hold across
+any change of the library's insides. With EVERY_TASK=1 in the environment, the costly tasks and the
 command run on every model, and not just on some of each kind. That takes a few minutes.
 """
 
@@ -9,8 +9,8 @@ import io
 import json
 import lzma
 import math
-import os
 import pickle
+import re
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,33 +20,21 @@ import pandas as pd
 import pytest
 from in_process import run_eigenfit
 from models import catalogue, make, questions, release_1
+from models.catalogue import SAMPLES, folder_of, is_sample
 from models.questions import NO_ANSWER, answer, estimator_in, opened
 from numpy.testing import assert_allclose
 from shortcuts import short_fit
 from sklearn.base import clone, is_classifier
 
-from eigenfit import load, report, save
+from eigenfit import __version__, load, report, save
+from eigenfit._storage import registry
+from eigenfit._storage.container import read_file
 
 FOLDERS = sorted(make.HERE.glob("format-*"))
 STORED = [path for folder in FOLDERS for path in catalogue.stored_in(folder)]
 FIRST = release_1.FOLDER
 
 MEMBER_ATTRIBUTES = ("estimators_", "weights_")
-COSTLY_TASKS = ("refit", "certify", "report", "compress")
-#: Models of each class and each kind of member, likelihood and column, which do the costly tasks.
-SAMPLES = {
-    "format-1": """
-        SpectralRegressor SpectralClassifier SparseBasisRegressor SparseBasisClassifier
-        AutoRegressor AutoClassifier AutoForeign command command-classes certificate
-        unfitted-auto unfitted-spectral
-    """,
-    "format-2": """
-        SpectralClassifier targets SparseBasisRegressor lasso-two-classes gp-targets gp-classes
-        counts nearest auto-text auto-repeats auto-counts auto-nearest-blend auto-gp auto-ridge
-        command-certified resaved-classifier CompressedClassifier small-spectral RegressionStages
-        ClassificationStages pipeline unfitted-gp
-    """,
-}
 
 # Small tables and unusual rows draw warnings, as do scikit-learn's objects of another version.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -56,13 +44,9 @@ def for_each(paths):
     return pytest.mark.parametrize("path", paths, ids=lambda p: p.relative_to(make.HERE).as_posix())
 
 
-def folder_of(path):
-    return next(folder for folder in FOLDERS if path.is_relative_to(folder))
-
-
-def is_sample(path):
-    names = SAMPLES[folder_of(path).name].split()
-    return bool(os.environ.get("EVERY_TASK")) or path.name.split(".")[0] in names
+def gets_tasks(path):
+    """A model of today's format needs no migration, and other tests give its like these tasks."""
+    return is_sample(path) or folder_of(path).name != f"format-{registry.FORMAT}"
 
 
 @cache
@@ -78,7 +62,7 @@ def recorded_answers(path):
     if path == FIRST / "more" / "subclass.pickle.gz":
         # The first release centred intervals on an overridden `predict`, and the second did not.
         return {name: value for name, value in answers.items() if "interval" not in name}
-    if path.name.startswith(("Compressed", "small-")):
+    if path.name.startswith(("Compressed", "small-")) and folder.name == "format-2":
         # A compressed model has no members. The manual never named the empty lists it inherited.
         assert (answers["estimators_"], answers["weights_"]["shape"]) == ([], [0])
         return {key: value for key, value in answers.items() if key not in MEMBER_ATTRIBUTES}
@@ -166,12 +150,10 @@ def test_the_command_prints_what_its_release_did(path, tmp_path):
 
 
 @pytest.mark.usefixtures("blank_charts")
-@for_each([path for path in STORED if catalogue.is_first_form(path)])
+@for_each([path for path in STORED if catalogue.is_first_form(path) and gets_tasks(path)])
 def test_it_serves_every_task_that_it_did(path, tmp_path, briefly):
     recorded = recorded_answers(path)
-    tasks = questions.tasks(opened(path), catalogue.case_of(path), tmp_path)
-    if not is_sample(path):
-        tasks = {name: task for name, task in tasks.items() if name not in COSTLY_TASKS}
+    tasks = questions.tasks(opened(path), catalogue.case_of(path), tmp_path, is_sample(path))
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         del tasks["to_onnx"]
     with briefly(n_steps=2):
@@ -259,3 +241,13 @@ def test_every_model_of_the_catalogue_is_recorded():
         assert set(SAMPLES[folder.name].split()) <= {Path(p).name.split(".")[0] for p in paths}
         for name, case in catalogue.MORE.items():
             assert format not in case.formats or f"more/{name}.{case.forms[0]}" in paths
+
+
+def test_every_stored_class_is_in_a_recorded_file():
+    """A new class needs a new format, and a release needs a record of its format."""
+    folder = make.HERE / f"format-{registry.FORMAT}"
+    if "dev" in __version__ and not folder.exists():
+        pytest.skip("this format is recorded at its release")
+    trees = json.dumps([read_file(path)[0] for path in folder.rglob("*.eigenfit")])
+    recorded = set(re.findall(r'"class": "(\w+)"', trees))
+    assert set(registry.MODULES) - recorded == registry.PICKLED_ONLY, "See models/record.py."
