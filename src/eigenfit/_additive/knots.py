@@ -18,6 +18,8 @@ from eigenfit._common import Array
 from eigenfit._data.disclosure import FEWEST_SOURCES
 
 _MOST_KNOTS, _FEWEST_KNOTS = 64, 8
+#: More levels lose their order, since a smooth basis takes the square of their number in memory.
+MOST_ORDERED_LEVELS = 1000
 _MOST_CELLS = 12_000  # of all numbers together, for which a wide table gets fewer knots
 _MOST_CURVED_POSITIONS = 32  # A longer list is taken for an embedding.
 _CYCLE_KNOTS = {"time of day": 25, "weekday": 7, "season": 53}
@@ -107,7 +109,7 @@ def _level_axis(column: EncodedColumn, source: int, values: Any, is_whole: bool)
     coding.encode(np.array([*ranks, -1]), encoded)
     codes, cell_of_code = np.unique(encoded[:, 0], return_index=True)
     named = [labels[rank] for rank in ranks]
-    n_ordered = len(in_order) * (len(in_order) > 1)
+    n_ordered = len(in_order) * (1 < len(in_order) <= MOST_ORDERED_LEVELS)
     return LevelAxis(column.name, source, column.start, named, codes, 1.0 * cell_of_code, n_ordered)
 
 

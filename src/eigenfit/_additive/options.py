@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from eigenfit._additive.axes import LevelAxis
-from eigenfit._additive.knots import Variable
+from eigenfit._additive.knots import MOST_ORDERED_LEVELS, Variable
 from eigenfit._cells.names import find_columns
 from eigenfit._columns import TableEncoder
 from eigenfit._options import option
@@ -107,7 +107,8 @@ def signs_of(
         if sign and j in levels and not levels[j].n_ordered:
             raise ValueError(
                 f"{name} names {column.name!r}, whose levels have no order. Make it numbers or an "
-                "ordered category, or leave it out of the constraints."
+                f"ordered category of up to {MOST_ORDERED_LEVELS:,} levels, or leave it out of the "
+                "constraints."
             )
     return {j: sign for j, sign in signs.items() if sign}
 

@@ -61,6 +61,9 @@ def share(trials: list[ProcessTrial], averages: bool) -> Sharing | None:
         return None
     leader = max(trials, key=lambda trial: trial.used.data.n_rows)
     rows, stacking = _thinned(trials), _stacking(trials, leader)
+    is_whole = np.equal(list(map(len, rows)), [trial.used.data.n_rows for trial in trials])
+    if not is_whole.any():
+        return None
     task = _joint_task(trials, rows, stacking, leader)
     fit = fit_process(task, "all")
     places = np.split(np.arange(task.data.n_rows), np.cumsum(list(map(len, rows)))[:-1])
@@ -78,7 +81,6 @@ def share(trials: list[ProcessTrial], averages: bool) -> Sharing | None:
     # Held-out rows lie close to others of their output, so they need not show a gain in a gap.
     is_related = _closest_correlations(fit.process.kernel, stacking, rows[0].X) > _RELATED
     is_better = (gain > _CLEAR_GAIN) & (gains > np.where(is_related, -_CLEAR_LOSS, _CLEAR_GAIN))
-    is_whole = np.equal(list(map(len, rows)), [trial.used.data.n_rows for trial in trials])
     if not len(shared := np.flatnonzero(is_whole & is_better)):
         return None
 

@@ -11,7 +11,7 @@ from eigenfit._data.rows import Rows
 from eigenfit._inference.independent import with_copies_discounted
 from eigenfit._inference.process import Process
 from eigenfit._inference.series_evidence import SeriesRows
-from eigenfit._inference.starts import learn
+from eigenfit._inference.starts import learn, with_other_smoothness
 from eigenfit._inference.task import ProcessFit, Task
 from eigenfit._solvers.plan import prefers_state_space
 from eigenfit._solvers.state_space.filtering import Timeline
@@ -19,6 +19,7 @@ from eigenfit._solvers.state_space.model import axes_of, count_kernel_states
 from eigenfit._solvers.state_space.solver import Kalman, condition_series
 from eigenfit.kernels import Kernel, Oscillator, Periodic
 from eigenfit.kernels._base import leaves
+from eigenfit.kernels._radial import Radial
 from eigenfit.kernels._series import Season, Walk
 
 # The kernel is learnt on at most so many rows, and so many entries of their states' covariances.
@@ -39,6 +40,10 @@ def fit_series(task: Task, centers: object) -> ProcessFit | None:
         rows, finest = _learning_rows(task)
         options = task.data.spread, task.backend, finest
         learners = learn(task.candidates, task.learns_noise, rows, *options)
+        is_choosing = len(task.candidates) > 1 and isinstance(task.candidates[0].kernel, Radial)
+        if is_choosing and len(rows) > thresholds.MOST_LEARNING_ROWS:
+            # The first few hundred rows chose the smoothness, and under noise they often err.
+            learners = with_other_smoothness(learners[0], task.candidates)
     process = learners[0].process
     if np.isinf(count_kernel_states(process.kernel)):
         return None

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from eigenfit._common import Array
-from eigenfit._state import POSITIVE, Bounds, Floats, Integers, Sizes, Stored, require
+from eigenfit._state import NOT_NEGATIVE, POSITIVE, Bounds, Floats, Integers, Sizes, Stored, require
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Trend(Stored):
     origin: Annotated[Array, Floats("n_slopes")]
     unit: Annotated[Array, Floats("n_slopes"), POSITIVE]
     # Of each coefficient's prior. Without any, separable classes would send them to infinity.
-    precision: float = 0.0
+    precision: Annotated[float, NOT_NEGATIVE] = 0.0
 
     def _check_state(self, sizes: Sizes) -> None:
         require(self.has_constant or not len(self.columns), "trend")
