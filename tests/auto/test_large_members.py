@@ -105,3 +105,14 @@ def test_fewer_centres_add_next_to_nothing_to_the_error_on_new_rows(kernel, nois
     assert len(quick.centers) == (256 if is_thinned else 1500)
     expected, found = whole.mean(X[1500:], backend), quick.mean(X[1500:].astype("f4"), backend)
     assert np.mean((found - expected) ** 2) < 0.003 * np.mean((y[1500:] - expected) ** 2)
+
+
+@pytest.mark.usefixtures("short_fit")
+def test_the_model_is_the_same_for_any_number_of_threads(monkeypatch):
+    monkeypatch.setattr("eigenfit._backends.threads._cores", lambda: 5)
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"a": random.normal(size=1700), "b": random.choice(list("pqr"), 1700)})
+    y = X["a"] * (X["b"] == "p") + random.normal(size=1700) > 0
+    monkeypatch.setattr("eigenfit._auto.recipe.MOST_SMALL_ROWS", 0)
+    found = [AutoClassifier(n_jobs=n).fit(X, y).predict_proba(X[:50]) for n in (1, 5)]
+    np.testing.assert_array_equal(*found)

@@ -94,7 +94,7 @@ def table_parameters(most_columns=192, groups=None):
     recipe = Recipe(tuple(shapes), (BlockSteps(1, N),), most_columns=most_columns)
     scaling = Standardised(Y, w)
     rows = Rows(np.empty((N, 0)), *scaling.standardise(Y, w), ROWS)
-    return TableParameters(recipe, table, scaling, rows, groups), rows, Z
+    return TableParameters(recipe, table, scaling, rows, groups, get_backend()), rows, Z
 
 
 @pytest.mark.parametrize(("most_columns", "groups"), [(192, None), (2, None), (192, ROWS // 4)])

@@ -13,7 +13,7 @@ from eigenfit._auto.recipe import Recipe
 from eigenfit._auto.scalings import Scaling
 from eigenfit._auto.table import EncodedTable
 from eigenfit._auto.terms import GroupTerm, Priors, Selection, StretchedTerm, Term, WideTerm
-from eigenfit._backends import Backend
+from eigenfit._backends import Backend, CpuBackend
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._inference.blocks import BLOCK_ACCURACY, BlockSteps
@@ -93,7 +93,9 @@ class TableParameters(Parameterization):
         scaling: Scaling,
         screened: Rows,
         groups: Array | None,
+        backend: Backend,
     ) -> None:
+        self._host = backend if isinstance(backend, CpuBackend) else CpuBackend(backend.n_jobs)
         self._table, self._scaling, priors = table, scaling, Priors()
         self._noise = priors.add(1, _NOISE).start
         relevance = priors.add(table.sources.max() + 1, _RELEVANCE)
@@ -135,8 +137,13 @@ class TableParameters(Parameterization):
         x, rows, gradient = vector * self.widths, evidence.rows, np.zeros(len(vector))
         gradient[self._noise] = evidence.noise_gradient() if self._scaling.noise else 0.0
         weights = evidence.gradient_matrix()
-        for term, place in zip(self._terms, self._places, strict=True):
-            term.add_gradient(x, rows.ids, rows.X[:, place], weights, gradient)
+
+        def of_term(j: int) -> Array:
+            out, X = np.zeros(len(vector)), rows.X[:, self._places[j]]
+            self._terms[j].add_gradient(x, rows.ids, X, weights, out, self._host)
+            return out
+
+        gradient += np.sum(self._host.map(of_term, range(len(self._terms))), axis=0)
         return gradient * self.widths
 
     def learned_kernel(self, vector: Array) -> LearnedKernel:
@@ -180,7 +187,7 @@ class MemberLearner:
             np.empty((len(rows), 0)), *scaling.standardise(rows.Y, rows.w), np.arange(len(rows))
         )
         self._parameters = TableParameters(
-            recipe, table, scaling, rows[active[:_SCREENED_ROWS]], groups
+            recipe, table, scaling, rows[active[:_SCREENED_ROWS]], groups, backend
         )
         self._learner = Learner(self._parameters, rows, active, backend, scaling.level)
         self._learner.descent = replace(self._learner.descent, point=self._parameters.start)

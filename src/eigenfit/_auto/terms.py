@@ -12,7 +12,7 @@ import numpy as np
 from eigenfit._auto.crosses import has_rare_levels
 from eigenfit._auto.maps import ColumnMap, TermMap
 from eigenfit._auto.table import N_PIECES, EncodedTable, Pieces
-from eigenfit._backends import CpuBackend
+from eigenfit._backends import Backend
 from eigenfit._backends.gradients import Slopes
 from eigenfit._backends.mixed_tiles import MixedTiles
 from eigenfit._common import Array
@@ -68,7 +68,9 @@ class Term(ABC):
         """Some of the table's rows, as the kernel takes them."""
 
     @abstractmethod
-    def add_gradient(self, x: Array, which: Array, X: Array, weights: Array, out: Array) -> None:
+    def add_gradient(
+        self, x: Array, which: Array, X: Array, weights: Array, out: Array, host: Backend
+    ) -> None:
         """That in x of half the sum of the term's matrix times symmetric weights.
 
         X are the term's `rows`, and only the weights' lower triangle is valid.
@@ -149,9 +151,11 @@ class StretchedTerm(Term):
         numbers = numbers if matrix is None else numbers @ matrix
         return np.hstack([numbers, lengths[seen.levels[which]], seen.codes[which]])
 
-    def add_gradient(self, x: Array, which: Array, X: Array, weights: Array, out: Array) -> None:
+    def add_gradient(
+        self, x: Array, which: Array, X: Array, weights: Array, out: Array, host: Backend
+    ) -> None:
         (rises, lengths, matrix), seen, d = self._metric(x), self._seen, self._d
-        tiles = MixedTiles(X, d, self._profile, CpuBackend(1), weights.dtype)
+        tiles = MixedTiles(X, d, self._profile, host, weights.dtype)
         total, in_rows = tiles.gradient(X, weights)
         in_rows = self.amplitude(x) * in_rows.astype(np.float64)
         in_numbers, in_lengths = in_rows[:, :d], in_rows[:, d : d + len(seen.categories)]
@@ -198,7 +202,9 @@ class WideTerm(Term):
     def rows(self, x: Array, which: Array) -> Array:
         return self._values[which] * self._factors(x)
 
-    def add_gradient(self, x: Array, which: Array, X: Array, weights: Array, out: Array) -> None:
+    def add_gradient(
+        self, x: Array, which: Array, X: Array, weights: Array, out: Array, host: Backend
+    ) -> None:
         X, lower = X.astype(weights.dtype), np.tril(weights, -1)
         slopes = Slopes(X, "gaussian", weights.dtype)
         pulls = slopes.pulls(X, np.tril(weights) + lower.T)
@@ -231,7 +237,9 @@ class GroupTerm(Term):
     def rows(self, x: Array, which: Array) -> Array:
         return self._columns[which]
 
-    def add_gradient(self, x: Array, which: Array, X: Array, weights: Array, out: Array) -> None:
+    def add_gradient(
+        self, x: Array, which: Array, X: Array, weights: Array, out: Array, host: Backend
+    ) -> None:
         below = np.tril(X[:, 1:] == X[:, 1], -1)
         out[self._amplitude] += self.amplitude(x) * (weights[below].sum() + np.trace(weights) / 2)
 

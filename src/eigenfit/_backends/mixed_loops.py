@@ -265,51 +265,51 @@ def add_gradient(
     strips: Array,
     n_numbers: int,
     profile: int,
+    s: int,
     weights: Array,
     workspace: Array,
     row_gradient: Array,
     center_gradient: Array,
 ) -> float:
-    """The sum of weights times kernel below the diagonal, where the rows X are the centres.
+    """The sum of weights times kernel in strip s, below the diagonal. The rows X are the centres.
 
     The gradient in the later row of each pair is added to `row_gradient`, which has the shape of X.
     The gradient in the earlier row is added to `center_gradient`, which is shaped like `strips`.
     """
     real, values, slopes, total = X.dtype.type, workspace[0], workspace[1], 0.0
     n_categories, zero = (X.shape[1] - n_numbers) // 2, real(0)
-    for s in range((len(X) + STRIP - 1) // STRIP):
-        start = np.uint64(s * STRIP)
-        for i in range(s * STRIP + 1, len(X)):
-            count, partial_sum = min(STRIP, i - s * STRIP), zero
-            padded = _in_whole_vectors(count)
-            _distances(X, i, strips, s, n_numbers, profile, padded, values)
-            _apply_profile(values, slopes, profile, padded)
-            for j in range(count):
-                partial_sum += weights[i, start + np.uint64(j)] * values[j]
-                slopes[j] *= -weights[i, start + np.uint64(j)]
-            slopes[count:padded] = 0
-            total += partial_sum
-            for c in range(n_numbers):
-                x, partial_sum = X[i, c], zero
-                if profile == LAPLACIAN:
-                    for j in range(padded):
-                        weighted_slope, z = slopes[j], strips[s, c, j]
-                        slope = (weighted_slope if x > z else zero) - (
-                            weighted_slope if x < z else zero
-                        )
-                        partial_sum += slope
-                        center_gradient[s, c, j] -= slope
-                else:
-                    for j in range(padded):
-                        slope = real(2) * slopes[j] * (x - strips[s, c, j])
-                        partial_sum += slope
-                        center_gradient[s, c, j] -= slope
-                row_gradient[i, c] += partial_sum
-            for c in range(n_numbers, n_numbers + n_categories):
-                code, partial_sum = X[i, c + n_categories], zero
+    start = np.uint64(s * STRIP)
+    for i in range(s * STRIP + 1, len(X)):
+        count, partial_sum = min(STRIP, i - s * STRIP), zero
+        padded = _in_whole_vectors(count)
+        _distances(X, i, strips, s, n_numbers, profile, padded, values)
+        _apply_profile(values, slopes, profile, padded)
+        for j in range(count):
+            partial_sum += weights[i, start + np.uint64(j)] * values[j]
+            slopes[j] *= -weights[i, start + np.uint64(j)]
+        slopes[count:padded] = 0
+        total += partial_sum
+        for c in range(n_numbers):
+            x, partial_sum = X[i, c], zero
+            if profile == LAPLACIAN:
                 for j in range(padded):
-                    slope = slopes[j] if code != strips[s, c + n_categories, j] else zero
+                    weighted_slope, z = slopes[j], strips[s, c, j]
+                    slope = (weighted_slope if x > z else zero) - (
+                        weighted_slope if x < z else zero
+                    )
                     partial_sum += slope
-                    center_gradient[s, c, j] += slope
-                row_gradient[i, c] += partial_sum
+                    center_gradient[s, c, j] -= slope
+            else:
+                for j in range(padded):
+                    slope = real(2) * slopes[j] * (x - strips[s, c, j])
+                    partial_sum += slope
+                    center_gradient[s, c, j] -= slope
+            row_gradient[i, c] += partial_sum
+        for c in range(n_numbers, n_numbers + n_categories):
+            code, partial_sum = X[i, c + n_categories], zero
+            for j in range(padded):
+                slope = slopes[j] if code != strips[s, c + n_categories, j] else zero
+                partial_sum += slope
+                center_gradient[s, c, j] += slope
+            row_gradient[i, c] += partial_sum
     return total

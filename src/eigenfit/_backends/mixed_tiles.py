@@ -1,6 +1,7 @@
 """Tiles of a radial kernel of numbers and categories, on the processor."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -103,11 +104,16 @@ class MixedTiles(Tiles):
         Only the weights' lower triangle is read.
         """
         rows, strips = self._padded(Z), self._operands[0]
-        gradient = np.zeros_like(rows)
+        # Each strip writes its own part of this.
         center_gradient = aligned_empty(strips.shape, self.dtype, np.zeros)
-        total = mixed_loops.add_gradient(
-            rows, *self._operands, weights, self._workspace(), gradient, center_gradient
-        )
+
+        def of_strips(numbers: Iterator[int]) -> tuple[float, Array]:
+            gradient = np.zeros_like(rows)
+            outputs = self._workspace(), gradient, center_gradient
+            add = partial(mixed_loops.add_gradient, rows, *self._operands)
+            return sum(add(number, weights, *outputs) for number in numbers), gradient
+
+        total, gradient = self.backend.add_up(of_strips, range(len(strips)), least_items=2)
         gradient += center_gradient.transpose(0, 2, 1).reshape(-1, self._n_columns)[: len(Z)]
         return total + float(np.trace(weights)) / 2, gradient[:, self._padded_positions]
 
