@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
+from scipy.linalg import solve
 
 from eigenfit._auto.contrasts import Contrasts
 from eigenfit._auto.maps import ColumnMap, TableMap, TermMap
@@ -16,12 +17,14 @@ from eigenfit._backends.mixed_tiles import MixedSums, Steps
 from eigenfit._backends.numba_tiles import STRIP
 from eigenfit._common import Array
 from eigenfit._explain.shapley import Paths, QuickScores
+from eigenfit._solvers.nearest.posterior import NearestPosterior
 from eigenfit.kernels._mixed import MixedTerm, mixed_terms
 
 _ROUNDING = 3e-7  # of a kernel value in float32
 _TOLERANCE = 1e-3  # of the scores' spread
 ROW_COST = 600  # of making and mapping a row, in kernel entries
-_UPDATE_COST, _UNKNOWN_COST, _NEAREST_COST = 80, 6000, 50_000
+_UPDATE_COST, _UNKNOWN_COST, _NEAREST_COST = 80, 6000, 100_000
+_MOST_EXACT_ROWS = 5000  # Their kernel matrix takes 200 MB, and two seconds to solve.
 _FEW_CENTERS, _RIDGE = 2 * STRIP, 1e-5
 
 
@@ -44,9 +47,28 @@ def quick_parts(member: Member, k: int, typical: TypicalLevels | None) -> list[Q
     else:
         centers = getattr(fit, "centers_", None)
         cost = _UNKNOWN_COST if centers is None else 2 * (ROW_COST + centers.shape[0])
-        cost = _NEAREST_COST if getattr(fit, "solver_", "") == "nearest" else cost
         parts = [QuickScores(lambda Z: weight * member.scores(Z, k, CpuBackend(1)), cost)]
+        if isinstance(posterior := getattr(fit, "posterior", None), NearestPosterior):
+            exact = cache(partial(_on_all_rows, member, posterior))
+            simplify = (lambda Z: exact()) if len(posterior.centers) <= _MOST_EXACT_ROWS else None
+            parts = [replace(parts[0], cost=_NEAREST_COST, simplify=simplify)]
     return parts if typical is None else [_with_typical_levels(part, typical) for part in parts]
+
+
+def _on_all_rows(member: Member, nearest: NearestPosterior) -> QuickScores:
+    """Kriging on all rows. It is close to that on the nearest ones, and solves no system a row."""
+    kernel, centers = nearest.kernel, nearest.centers
+    matrix = kernel._matrix(centers, centers)
+    matrix[np.diag_indices_from(matrix)] += nearest.ridges[:, 0] + _RIDGE * matrix.diagonal()
+    coef = solve(matrix.T, nearest.residuals, assume_a="pos", overwrite_a=True)
+    tiles = kernel._tiles(centers, CpuBackend(1), np.float32)
+
+    def scores(Z: Array) -> Array:
+        X = member.columns(Z)
+        means = tiles.times(X, coef) + nearest.trend(X) @ nearest.trend_coef
+        return member.weight * member.targets.back(means)
+
+    return QuickScores(scores, ROW_COST + 2 * len(centers))
 
 
 def _with_typical_levels(plain: QuickScores, typical: TypicalLevels) -> QuickScores:
