@@ -103,7 +103,7 @@ def test_a_wrong_or_unknown_shell_example_fails(line, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("quick_fits")
-@pytest.mark.filterwarnings("ignore:Compression raises", "ignore:The compressed model does not")
+@pytest.mark.filterwarnings("ignore:Compression raises")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_runs_and_the_links_resolve(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
