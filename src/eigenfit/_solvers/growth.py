@@ -13,13 +13,13 @@ from eigenfit._solvers.plan import Request, carry_out, smaller_plans
 from eigenfit._solvers.problem import Problem, Solution
 from eigenfit._solvers.solver import Pilot, Plan
 
-_RATIO = 1.5  # between successive counts
 # Fewer centres than this share of the degrees of freedom are not worth trying.
 _LEAST_CENTERS_PER_DIMENSION = 0.6
 _MOST_SHARE_OF_PLAN = 0.6  # of its time, that all the smaller fits may take
 # Bounds on the share of the squared error that counts as no gain. Between them it is the share
 # that the fit's own variance makes up, so that more rows still give a closer fit.
 _NO_GAIN = 0.001, 0.005
+_MOST_HIDDEN_GAIN = 0.012  # that the chance of the held-out rows may leave open
 _STEEPEST_FALL = 8  # At best, each step gains so many times less than the one before.
 
 
@@ -41,7 +41,7 @@ def solve_on_enough_centers(
         if last is not None:
             before, after = (each.curve.scores.min(axis=0) for each in (last[1], solution))
             gain = np.mean((before - after) / np.maximum(before, 1e-300))
-            if gain < no_gain:
+            if gain < no_gain and gain + 2 * _standard_error(last[1], solution) < _MOST_HIDDEN_GAIN:
                 return (step, solution) if gain > 0 else last
             if gain > no_gain * _STEEPEST_FALL ** (len(steps) - number):
                 break
@@ -50,18 +50,27 @@ def solve_on_enough_centers(
     return plan, solve(problem, plan, pilot)
 
 
+def _standard_error(before: Solution, after: Solution) -> float:
+    """That of the gain, from the held-out rows whose residuals both fits have kept."""
+    ids = before.held_out.rows.ids, after.held_out.rows.ids
+    _, first, second = np.intersect1d(*ids, return_indices=True)
+    w = after.held_out.rows.w[second]
+    old = w * (before.held_out.residuals[first] ** 2).sum(axis=1)
+    new = w * (after.held_out.residuals[second] ** 2).sum(axis=1)
+    return float(np.std(old - new) * np.sqrt(len(w)) / max(old.sum(), 1e-300)) if len(w) else np.inf
+
+
 def _affordable_steps(problem: Problem, request: Request, plan: Plan, pilot: Pilot) -> list[Plan]:
     """Plans of one solver, so that their scores are from the same rows. None, or at least two."""
-    most = min((plan.n_centers or problem.data.n_rows) / _RATIO**0.5, thresholds.MOST_EIGH_CENTERS)
-    least = max(_LEAST_CENTERS_PER_DIMENSION * pilot.dimension, thresholds.FEW_CENTERS / 10)
-    counts = (thresholds.MOST_EIGH_CENTERS / _RATIO ** np.arange(8)[::-1]).astype(int)
-    counts = counts[(least <= counts) & (counts <= most)]
+    least = _LEAST_CENTERS_PER_DIMENSION * pilot.dimension
+    most = 0.8 * (plan.n_centers or problem.data.n_rows)
+    counts = [count for count in thresholds.GROWN_CENTERS if least <= count <= most]
     # With all rows and a given reg, the exact model has been asked for.
     if len(counts) < 2 or (
         plan.takes_all_rows and (plan.solver.is_dense or problem.regs is not None)
     ):
         return []
-    steps = smaller_plans(problem, request, pilot, counts.tolist())
+    steps = smaller_plans(problem, request, pilot, counts)
     spent = np.cumsum([step.solver.cost(problem, step, pilot).seconds for step in steps])
     budget = _MOST_SHARE_OF_PLAN * plan.solver.cost(problem, plan, pilot).seconds
     steps = steps[: np.count_nonzero(spent <= budget)]

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
+from eigenfit._backends import DeviceArray
 from eigenfit._common import EPS, Array
 from eigenfit._solvers.centers import Centers
 from eigenfit._solvers.features import CenterFeatures
@@ -46,13 +47,16 @@ class SampleMoments(Preconditioner):
 
     def prepare(self, regs: Array) -> tuple[Array, Inverse]:
         problem, backend = self.system.problem, self.system.problem.backend
-        factors = {}
-        for reg in np.unique(regs):
-            factor = factors[reg] = backend.copy(self._moments.gram)
+
+        def factorize(reg: float) -> DeviceArray:
+            factor = backend.copy(self._moments.gram)
             backend.add_to_diagonal(factor, reg + 100 * EPS * problem.kappa2, np.float64)
             if not backend.cholesky(factor):
                 raise ValueError(f"reg={reg:.3g} is too small to iterate. Use solver='eigh'.")
+            return factor
 
+        distinct = np.unique(regs).tolist()
+        factors = dict(zip(distinct, backend.map(factorize, distinct), strict=True))
         whiten = partial(self._features.whiten, backend=backend)
 
         def from_whitened(right: Array) -> Array:
@@ -79,9 +83,11 @@ class SquaredKernel(Preconditioner):
     def __init__(self, problem: Problem, centers: Centers, reg: float) -> None:
         self._centers = centers
         self._shift = len(centers.points) * max(reg / 2, 10 * EPS * problem.kappa2)
-        single = problem.data.dtype == np.float32 and problem.tol is None
         # Rounding in float32 tiles is harmless only if the factor does not magnify it much.
-        if single and self._set_up(problem, np.float32, 1e-3 * problem.kappa2):
+        smallest_pivot = 1e-3 * problem.kappa2
+        is_safe = problem.kernel._suits_float32 and self._shift > smallest_pivot
+        single = problem.tol is None and (is_safe or problem.data.dtype == np.float32)
+        if single and self._set_up(problem, np.float32, smallest_pivot):
             return
         if not self._set_up(problem, np.float64, 0.0):
             raise ValueError("The centres' kernel matrix is indefinite. Use filter='coefficient'.")
