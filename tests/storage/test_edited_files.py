@@ -111,3 +111,15 @@ def test_a_file_that_holds_no_estimator(path):
     write_file(path, {"class": "RBF", "fields": {"length_scale": 1.0}}, {})
     with pytest.raises(ValueError, match="holds no estimator"):
         load(path)
+
+
+def test_a_small_file_cannot_ask_for_a_huge_factor(fitted, path, monkeypatch):
+    monkeypatch.setattr("eigenfit._backends.cpu.CpuBackend.free_memory", lambda _: 10**9)
+    save(fitted["centres"], path)
+    tree, tensors, _ = read_file(path)
+    for name in "centers", "coef", "ridges":
+        key = f"model._fit_.posterior.{name}"
+        tensors[key] = np.tile(tensors[key], (1000, 1))
+    write_file(path, tree, tensors)
+    with pytest.raises(ValueError, match="variance of 20,000 centres needs"):
+        load(path).predict_interval(make.table(3)[0][["a", "b"]])

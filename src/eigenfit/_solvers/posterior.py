@@ -12,6 +12,7 @@ from scipy import sparse
 
 from eigenfit._backends import Backend, CpuBackend
 from eigenfit._backends.base import blocks
+from eigenfit._backends.memory import require_memory
 from eigenfit._common import Array
 from eigenfit._data.dataset import tile_type
 from eigenfit._solvers.draws import draw
@@ -245,6 +246,9 @@ class ExpansionPosterior(Posterior):
             )
         if (systems := self._cache.get(backend.settings)) is None:
             assert self.ridges is not None
+            m, n_systems = self.ridges.shape
+            job, remedy = f"The variance of {m:,} centres", "Fit the model with fewer centers."
+            require_memory(8.0 * m * m * n_systems, backend.free_memory(), job, remedy)
             kernel, centers, _ = self._as_dense(self.centers[:1])
             with backend.running():
                 systems = [
