@@ -21,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from arena import error, load
+from arena import default_catboost, error, load
 from common import geometric_mean, machine, timed_on_one_thread
 from scipy.special import expit
 from sklearn.linear_model import PoissonRegressor
@@ -35,13 +35,10 @@ def predictions(model, X):
 
 
 def peer_times(task, X, y, X_test):
-    import catboost
     import lightgbm
 
     levels = list(X.select_dtypes(exclude=["number", "bool"]))
-    kind = catboost.CatBoostRegressor if task == "regression" else catboost.CatBoostClassifier
-    model = kind(verbose=0, thread_count=1, allow_writing_files=False, cat_features=levels)
-    texts = X.assign(**{name: X[name].astype(object).fillna("").astype(str) for name in levels})
+    model, texts, _ = default_catboost(task, X, X_test, thread_count=1)
     fitting = timed_on_one_thread(lambda: model.fit(texts, y))[0]
     both = pd.concat([X, X_test]).astype(dict.fromkeys(levels, "category"))
     both = both.set_axis(range(X.shape[1]), axis=1)
