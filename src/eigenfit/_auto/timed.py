@@ -1,8 +1,10 @@
 """A fit with a time limit: whole fits of growing size, of which the last to finish stands."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +16,14 @@ from eigenfit._common import Array
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Arrays, Source
+from eigenfit._input.targets import ClassTotals
 from eigenfit._options import option
 
 #: No fit is much quicker, whatever the table.
 LEAST_SECONDS = 0.5
 _FIRST_ROWS, _FIRST_CELLS, _FEWEST_FIRST_ROWS = 500, 20_000, 100
-_LEAST_GROWTH, _MOST_GROWTH = 1.5, 8
+_LEAST_GROWTH, _MOST_GROWTH = 1.3, 4
+_FIXED_SHARE, _MARGIN = 0.7, 0.7
 _GRACE = 1.2  # An overrun of less than this factor goes unmentioned.
 
 #: Fits these rows with this effort.
@@ -43,6 +47,13 @@ class Clock:
         return f"{option('time_limit', self.limit)} is too short: {need}."
 
 
+class _Attempt(NamedTuple):
+    n_rows: int
+    effort: str
+    seconds: float
+    result: Result
+
+
 def fit_in_time(
     fit: Fit, source: Source, census: Census, effort: str, clock: Clock, may_sample: bool
 ) -> Result:
@@ -52,68 +63,69 @@ def fit_in_time(
     deadline that the caller has set.
     """
     pool = census.sample.thinned().parts[0] if census.sample else source.collect(census.n_given)
-    order, has_classes = _sampling_order(pool, census), census.totals.targets(None).classes
-    efforts = list(EFFORTS[: EFFORTS.index(effort) + 1])
-    first = int(np.clip(_FIRST_CELLS // census.n_columns, _FEWEST_FIRST_ROWS, _FIRST_ROWS))
-    first += 0 if has_classes is None else len(has_classes)
+    order, n_classes = _sampling_order(pool, census)
 
-    def attempt(n_rows: int) -> Result:
+    def attempt(n_rows: int, level: str) -> _Attempt:
         displays.note(
             f"{clock.elapsed / clock.limit:.0%} of the time is used. Fitting {n_rows:,} of "
-            f"{census.n_rows:,} rows with {option('effort', efforts[0])}."
+            f"{census.n_rows:,} rows with {option('effort', level)}."
         )
+        began = monotonic()
         if n_rows == census.n_rows:
-            return fit(source, census, efforts[0])
-        rows = np.sort(order[:n_rows])
-        part = replace(census, n_given=n_rows, n_rows=n_rows, sample=None)
-        result = fit(Arrays(pool[rows]), part, efforts[0])
-        return _of_all_rows(result, rows if source.in_memory else None)
+            result = fit(source, census, level)
+        else:
+            rows = np.sort(order[:n_rows])
+            part = replace(census, n_given=n_rows, n_rows=n_rows, sample=None)
+            result = fit(Arrays(pool[rows]), part, level)
+            result = _of_all_rows(result, rows if source.in_memory else None)
+        return _Attempt(n_rows, level, monotonic() - began, result)
 
-    def next_size(n_rows: float) -> int:
+    def size_near(n_rows: float) -> int:
         """A sample that is nearly the whole table saves nothing."""
         is_whole = not may_sample or n_rows * _LEAST_GROWTH > census.n_rows
         return census.n_rows if is_whole else int(min(n_rows, len(order)))
 
-    n_rows, began = next_size(first), monotonic()
+    size = np.clip(_FIRST_CELLS // census.n_columns, _FEWEST_FIRST_ROWS, _FIRST_ROWS) + n_classes
     with deadline.ending_at(np.inf):
-        best, done = attempt(n_rows), (n_rows, efforts[0])
+        first = last = attempt(size_near(size), EFFORTS[0])
     notes = []
     if clock.elapsed > _GRACE * clock.limit:
         notes.append(clock.too_short(f"the smallest fit needed {clock.elapsed:.1f} s"))
-    while n_rows < census.n_rows or len(efforts) > 1:
-        # Time grows no faster than the rows, but for a short stretch, and with the effort.
-        room = clock.left / (monotonic() - began)
-        if room < _LEAST_GROWTH:
-            break
-        if n_rows == census.n_rows:
-            del efforts[0]
-        else:
-            n_rows = next_size(
-                n_rows * (room if n_rows == len(order) else min(2 * room, _MOST_GROWTH))
-            )
-            if n_rows == done[0]:
+    with suppress(deadline.OutOfTime):
+        while last.n_rows < census.n_rows and clock.left > last.seconds:
+            size = _affordable_rows(first, last, clock.left)
+            if last.n_rows < len(order):  # A stream's sample is the last step before all its rows.
+                size = min(size, _MOST_GROWTH * last.n_rows)
+            if size_near(size) < min(_LEAST_GROWTH * last.n_rows, census.n_rows):
                 break
-        began = monotonic()
-        try:
-            best, done = attempt(n_rows), (n_rows, efforts[0])
-        except deadline.OutOfTime:
-            break
-    if done != (census.n_rows, effort):
+            last = attempt(size_near(size), last.effort)
+        while last.n_rows == census.n_rows and last.effort != effort and clock.left > last.seconds:
+            last = attempt(last.n_rows, EFFORTS[EFFORTS.index(last.effort) + 1])
+    if (last.n_rows, last.effort) != (census.n_rows, effort):
         notes.append(
-            f"{option('time_limit', clock.limit)} allowed a fit of {done[0]:,} of the "
-            f"{census.n_rows:,} rows with {option('effort', done[1])}. More time may give a "
+            f"{option('time_limit', clock.limit)} allowed a fit of {last.n_rows:,} of the "
+            f"{census.n_rows:,} rows with {option('effort', last.effort)}. More time may give a "
             "better model."
         )
-    return best._replace(warnings=best.warnings + notes)
+    return last.result._replace(warnings=last.result.warnings + notes)
 
 
-def _sampling_order(pool: Batch, census: Census) -> Array:
-    """The rows of positive weight in random order, but with one of each class first."""
+def _affordable_rows(first: _Attempt, last: _Attempt, seconds: float) -> float:
+    """Most of the first fit's time is taken for a fixed cost, and the rest grows with the rows."""
+    fixed = _FIXED_SHARE * min(first.seconds, last.seconds)
+    return _MARGIN * last.n_rows * (seconds - fixed) / max(last.seconds - fixed, 1e-9)
+
+
+def _sampling_order(pool: Batch, census: Census) -> tuple[Array, int]:
+    """The rows of positive weight in random order but for one of each class, which come first.
+
+    Also returns the number of classes.
+    """
     order = np.random.default_rng(0).permutation(np.flatnonzero(pool.w))
-    if census.totals.targets(None).classes is None:
-        return order
+    if not isinstance(census.totals, ClassTotals):
+        return order, 0
     firsts = np.unique(pool.y[order], return_index=True)[1]
-    return np.r_[order[firsts], np.delete(order, firsts)]
+    return np.r_[order[firsts], np.delete(order, firsts)], len(firsts)
 
 
 def _of_all_rows(result: Result, positions: Array | None) -> Result:
