@@ -279,7 +279,9 @@ class _Search:
             position, score = vertex(best, scores, expected)
             self._curvatures[ratio] = curvature_at(best, scores) or expected
         self._alphas[octave] = curve.regs[best] * n * ratio ** (best - _rounded(position, 8))
-        self._dimensions[octave] = curve.dimensions[best]
+        log_alphas, log_dimensions = np.log(curve.regs * n), np.log1p(curve.dimensions)
+        at_best = np.interp(-np.log(self._alphas[octave]), -log_alphas, log_dimensions)
+        self._dimensions[octave] = float(np.expm1(at_best))
         return score * _small_alpha_penalty(self._alphas[octave], sample), curve
 
     def _fine_start(self, score: Callable[[float], float], start: float) -> float:
