@@ -214,8 +214,8 @@ class Backend(ABC):
         """C -= A Bᵀ."""
 
     @abstractmethod
-    def add_gram(self, C: DeviceArray, A: DeviceArray) -> None:
-        """C += Aᵀ A."""
+    def add_gram(self, C: DeviceArray, A: DeviceArray, in_tiles: bool = True) -> None:
+        """C += Aᵀ A. Tiles let threads share it, but are slower if the caller keeps them busy."""
 
     @abstractmethod
     def cholesky(self, A: DeviceArray) -> bool:

@@ -80,7 +80,7 @@ class CpuBackend(Backend):
     def subtract_product(self, C: Array, A: Array, B: Array) -> None:
         self._by_rows(lambda rows: lapack.subtract_product(C[rows], A[rows], B), len(C), B.size)
 
-    def add_gram(self, C: Array, A: Array) -> None:
+    def add_gram(self, C: Array, A: Array, in_tiles: bool = True) -> None:
         def add(tile: tuple[slice, slice]) -> None:
             rows, columns = tile
             if rows == columns:
@@ -88,7 +88,7 @@ class CpuBackend(Backend):
             else:
                 lapack.add_cross_product(C[rows, columns], A[:, rows], A[:, columns])
 
-        panels = even_blocks(len(C), len(C) // 448)
+        panels = even_blocks(len(C), len(C) // (448 if in_tiles else 2500))
         self.map(add, [*combinations(panels[::-1], 2), *zip(panels, panels, strict=True)])
 
     def cholesky(self, A: Array) -> bool:

@@ -128,7 +128,7 @@ class TorchBackend(Backend):
     def subtract_product(self, C: Tensor, A: Tensor, B: Tensor) -> None:
         C.addmm_(A, B.T, alpha=-1)
 
-    def add_gram(self, C: Tensor, A: Tensor) -> None:
+    def add_gram(self, C: Tensor, A: Tensor, in_tiles: bool = True) -> None:
         for panel in blocks(len(C), _PANEL // 2):
             C[panel, : panel.stop].addmm_(A[:, panel].T, A[:, : panel.stop])
 

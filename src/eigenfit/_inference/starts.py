@@ -6,6 +6,7 @@ there with the curvature that is already known, and needs only a few steps.
 
 import sys
 from dataclasses import replace
+from functools import partial
 from itertools import islice, pairwise, permutations, product
 from typing import Any
 
@@ -75,7 +76,9 @@ def learn(
             # Few rows cannot show a function to be rough, so a close second gets another chance.
             close = [each for each in learners[:2] if _value(each) < _value(learners[0]) + _CLOSE]
             kept = close if size <= 0.4 * thresholds.MOST_LEARNING_ROWS else learners[:1]
-            learners = [_on_more_rows(each, size, finest) for each in kept or learners[:1]]
+            learners = backend.map(
+                partial(_on_more_rows, size=size, finest=finest), kept or learners[:1]
+            )
         if may_rotate and next_size > most_for_rotation:
             best = min(learners, key=_value)
             learners, may_rotate = _rotated(best, candidates) or learners, False

@@ -1,5 +1,6 @@
 """The exact linear system of a Gaussian process with a trend. `trend.py` defines A, H and P."""
 
+from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
 
@@ -106,10 +107,15 @@ class KernelSystem:
 
     @cached_property
     def precision_diagonal(self) -> Array:
-        (R, U), diagonal = self._roots, np.zeros(len(self.X))
-        for block in blocks(len(R), 64):
-            diagonal[: block.stop] += self._backend.to_numpy((R[block, : block.stop] ** 2).sum(0))
-        return diagonal - (U**2).sum(axis=1)
+        (R, U), backend = self._roots, self._backend
+
+        def add_squares(row_blocks: Iterator[slice]) -> Array:
+            diagonal = np.zeros(len(R))
+            for block in row_blocks:
+                diagonal[: block.stop] += backend.to_numpy((R[block, : block.stop] ** 2).sum(0))
+            return diagonal
+
+        return backend.add_up(add_squares, blocks(len(R), 64), 12) - (U**2).sum(axis=1)
 
     def group_trace(self) -> float:
         """The sum of P over all pairs of rows that share a group."""

@@ -68,15 +68,15 @@ def moments_of(features: Tiles, rows: Rows, backend: Backend) -> Moments:
     shift = backend.asarray(sample.w / sample.w.sum()) @ features(sample.X)
     target_shift = Summary.of(sample.Y, sample.w).mean
 
-    def accumulate(row_blocks: Iterator[slice]) -> tuple[DeviceArray, DeviceArray]:
+    def accumulate(batches: Iterator[slice]) -> tuple[DeviceArray, DeviceArray]:
         gram, cross = backend.zeros((n, n)), backend.zeros((k + 1, n))
-        for batch in row_blocks:
+        for batch in batches:
             F = features(rows.X[batch])
             F -= shift
             root_w = np.sqrt(rows.w[batch])
             if (root_w != 1).any():
                 F *= backend.asarray(root_w[:, None])
-            backend.add_gram(gram, F)
+            backend.add_gram(gram, F, in_tiles=len(row_blocks) < 32)
             ones_and_targets = np.vstack([np.ones(len(F)), (rows.Y[batch] - target_shift).T])
             cross += backend.block(F, k + 1).at_centers(backend.asarray(root_w * ones_and_targets))
             backend.progress.advance(len(F))

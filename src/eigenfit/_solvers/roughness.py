@@ -90,14 +90,15 @@ def shared_error(problem: Problem, solution: Solution) -> float:
 
 
 def _nearest(X: Array, probes: Array, units: Array, hidden: Array | None) -> Array:
-    """The positions (n, 6) of other rows, of which the first two are the nearest."""
+    """The positions (n, 6) of other rows, from the nearest on."""
     distances = euclidean(X, units)
 
     def of_block(block: slice) -> Array:
         squares = distances(probes[block])
         if hidden is not None:
             squares[:, hidden] = np.inf
-        return np.argpartition(squares, (1, 5))[:, :6].copy()
+        nearest = np.argpartition(squares, 5)[:, :6]
+        return np.take_along_axis(nearest, np.take_along_axis(squares, nearest, 1).argsort(1), 1)
 
     row_blocks = blocks(len(probes), max(4, 2**18 // len(X)))
     return np.vstack(CpuBackend().map(of_block, row_blocks, bytes_each=64 * len(X)))
