@@ -1,10 +1,10 @@
 """Type aliases, argument checks and two operations on arrays that every layer uses."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from math import prod
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,3 +62,22 @@ def sum_by_label(labels: Array, values: Array, n_labels: int | None = None) -> A
     return (members @ values.reshape(n, prod(values.shape[1:]))).reshape(
         n_labels, *values.shape[1:]
     )
+
+
+Value = TypeVar("Value")
+
+
+class cached_per_instance(Generic[Value]):
+    """A `cached_property` that threads compute side by side, each on an instance of its own.
+
+    Before Python 3.12, that of the standard library has one lock for all instances.
+    """
+
+    def __init__(self, function: Callable[[Any], Value]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: Any, owner: Any = None) -> Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._function.__name__] = self._function(instance)
+        return value

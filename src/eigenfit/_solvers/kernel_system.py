@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from copy import copy
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +9,7 @@ from scipy import linalg
 
 from eigenfit._backends import Backend, DeviceArray
 from eigenfit._backends.base import blocks
-from eigenfit._common import Array
+from eigenfit._common import Array, cached_per_instance
 from eigenfit._solvers.factor import Factor
 from eigenfit._solvers.group_effects import GroupEffects
 from eigenfit._solvers.trend import Trend, TrendElimination
@@ -79,7 +78,7 @@ class KernelSystem:
         explained = backend.to_numpy(V @ backend.asarray(elimination.directions))
         return V, H @ elimination.root.T - explained
 
-    @cached_property
+    @cached_per_instance
     def _roots(self) -> tuple[DeviceArray, Array]:
         """R and U with ``P = Rᵀ R − U Uᵀ``. R is a lower triangle, and a second m x m matrix."""
         directions = self._factor.whiten_columns(self._elimination.directions, transpose=True)
@@ -105,7 +104,7 @@ class KernelSystem:
         R, first = self._roots[0], rows.start if isinstance(rows, slice) else int(rows[0])
         return self._backend.to_numpy(R[first:, rows].T @ R[first:, columns])
 
-    @cached_property
+    @cached_per_instance
     def precision_diagonal(self) -> Array:
         (R, U), backend = self._roots, self._backend
 

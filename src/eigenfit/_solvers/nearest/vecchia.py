@@ -7,13 +7,12 @@ all of them. Unlike a sample of the rows, it keeps the close neighbours that sho
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from eigenfit import _thresholds as thresholds
 from eigenfit._backends import Backend
-from eigenfit._common import Array
+from eigenfit._common import Array, cached_per_instance
 from eigenfit._data.rows import Rows
 from eigenfit._solvers.nearest.geometry import Embedding
 from eigenfit._solvers.nearest.kriging import JITTER, Kriging, gaps, pairs, point_blocks
@@ -138,7 +137,7 @@ class VecchiaEvidence:
     def _errors(self, values: Array) -> Array:
         return np.einsum("kn,knr->nr", self._contrast, values)
 
-    @cached_property
+    @cached_per_instance
     def _adjoint(self) -> Array:
         """The vector b for which a change dA of a neighbourhood's covariance adds ``bᵀ dA u``.
 

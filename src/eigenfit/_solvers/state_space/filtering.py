@@ -5,13 +5,12 @@ there. So the memory is that of a few numbers for each row.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 import numpy as np
 
 from eigenfit._backends import series_loops
 from eigenfit._backends.base import blocks
-from eigenfit._common import Array
+from eigenfit._common import Array, cached_per_instance
 from eigenfit._solvers.factor import NotDefinite
 from eigenfit._solvers.state_space.model import Axes, StateSpace
 from eigenfit._solvers.trend import Trend, TrendElimination
@@ -178,7 +177,7 @@ class FilteredSeries:
         solved, precisions = map(np.concatenate, zip(*parts[::-1], strict=True))
         return solved, precisions, checkpoints[::-1]
 
-    @cached_property
+    @cached_per_instance
     def _smoothed(self) -> tuple[Array, Array, list[Array]]:
         return self._smooth_all(None)
 
@@ -196,7 +195,7 @@ class FilteredSeries:
         """``P Y``, as in `trend.py`."""
         return self.timeline.as_given(self._smoothed[0][:, : self._n_targets])
 
-    @cached_property
+    @cached_per_instance
     def _precision_diagonal(self) -> Array:
         """That of P. It is 0 for a row that the trend cannot do without."""
         solved, precisions, _ = self._smoothed
