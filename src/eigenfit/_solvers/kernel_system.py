@@ -1,7 +1,7 @@
 """The exact linear system of a Gaussian process with a trend. `trend.py` defines A, H and P."""
 
+from collections.abc import Iterator
 from copy import copy
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,7 +9,7 @@ from scipy import linalg
 
 from eigenfit._backends import Backend, DeviceArray
 from eigenfit._backends.base import blocks
-from eigenfit._common import Array
+from eigenfit._common import Array, cached_per_instance
 from eigenfit._solvers.factor import Factor
 from eigenfit._solvers.group_effects import GroupEffects
 from eigenfit._solvers.trend import Trend, TrendElimination
@@ -78,7 +78,7 @@ class KernelSystem:
         explained = backend.to_numpy(V @ backend.asarray(elimination.directions))
         return V, H @ elimination.root.T - explained
 
-    @cached_property
+    @cached_per_instance
     def _roots(self) -> tuple[DeviceArray, Array]:
         """R and U with ``P = Rᵀ R − U Uᵀ``. R is a lower triangle, and a second m x m matrix."""
         directions = self._factor.whiten_columns(self._elimination.directions, transpose=True)
@@ -104,12 +104,17 @@ class KernelSystem:
         R, first = self._roots[0], rows.start if isinstance(rows, slice) else int(rows[0])
         return self._backend.to_numpy(R[first:, rows].T @ R[first:, columns])
 
-    @cached_property
+    @cached_per_instance
     def precision_diagonal(self) -> Array:
-        (R, U), diagonal = self._roots, np.zeros(len(self.X))
-        for block in blocks(len(R), 64):
-            diagonal[: block.stop] += self._backend.to_numpy((R[block, : block.stop] ** 2).sum(0))
-        return diagonal - (U**2).sum(axis=1)
+        (R, U), backend = self._roots, self._backend
+
+        def add_squares(row_blocks: Iterator[slice]) -> Array:
+            diagonal = np.zeros(len(R))
+            for block in row_blocks:
+                diagonal[: block.stop] += backend.to_numpy((R[block, : block.stop] ** 2).sum(0))
+            return diagonal
+
+        return backend.add_up(add_squares, blocks(len(R), 64), 12) - (U**2).sum(axis=1)
 
     def group_trace(self) -> float:
         """The sum of P over all pairs of rows that share a group."""
