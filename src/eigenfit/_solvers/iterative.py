@@ -38,7 +38,7 @@ def solve_iteratively(problem: Problem, guess: float, centers: Centers | None = 
         scores = errors.mean(axis=1)
         factors = ratio ** np.arange(1, 4)
         # Look further while the best reg is at an edge, and the score still falls steeply there.
-        lower = regs[-1] / factors[regs[-1] / factors >= smallest]
+        lower = regs[-1] / factors[regs[-1] / factors >= smallest][: _promising_steps(scores)]
         if problem.regs is None and scores[-1] < 0.99 * scores[:-1].min() and len(lower):
             tried |= solver.try_regs(lower)
         elif problem.regs is None and scores[0] < 0.99 * scores[1:].min():
@@ -57,6 +57,19 @@ def solve_iteratively(problem: Problem, guess: float, centers: Centers | None = 
     _, held_out, fit = tried[regs[curve.best[0]]]
     fit = fit.on_centers(centers.points, solver.kept) if centers else fit
     return Solution(fit, curve, held_out, n_iter=solver.n_iter)
+
+
+def _promising_steps(scores: Array) -> int:
+    """How many of three further regs would gain, by the parabola through the last three scores.
+
+    The smallest reg takes most of the iterations, so none is tried without a reason.
+    """
+    if len(scores) < 3:
+        return 0
+    earlier, later = -np.diff(scores[-3:])
+    gains = later - (earlier - later) * np.arange(1, 4)
+    # The curve flattens more slowly than a parabola does.
+    return int(np.count_nonzero(gains > -0.25 * earlier))
 
 
 class _Iterations:

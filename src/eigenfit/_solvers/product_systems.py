@@ -177,7 +177,8 @@ class AllRows(System):
         return by_column(self.root_p, len(regs)) * centred - self.apply(unknowns, regs)
 
     def error(self, residual: Array, squared_error: Array) -> Array:
-        return np.sqrt(dots(residual, residual))
+        # Between the rows, an unfinished fit is further from its limit than at them.
+        return 1.5 * np.sqrt(dots(residual, residual))
 
 
 class FewerCenters(System):

@@ -29,7 +29,7 @@ from eigenfit._solvers.solver import (
     kernel_seconds,
     n_regs,
 )
-from eigenfit._solvers.two_level import BLOCK_ROWS, LEAST_FLOAT32_ALPHA, low_rank
+from eigenfit._solvers.two_level import BLOCK_ROWS, LEAST_FLOAT32_ALPHA, MOST_RIDGES, low_rank
 from eigenfit._spectral.leave_one_out import has_exact_leave_one_out
 from eigenfit.filters import Tikhonov
 from eigenfit.filters._iterations import Iteration
@@ -202,8 +202,9 @@ class Iterative(Solver):
         rank: float
         if plan.takes_all_rows:
             rank = low_rank(m, _alpha(problem, pilot))
-            setup = algebra_seconds((1 + n_splits) * m * (rank + BLOCK_ROWS) ** 2)
-            entries, numbers = m**2 / 2, 4 * n_splits * rank**2 + n_splits * m * BLOCK_ROWS
+            n_systems = n_splits * min(n_regs(problem.regs, 3), MOST_RIDGES)
+            setup = algebra_seconds((1 + n_systems) * m * (rank + BLOCK_ROWS) ** 2)
+            entries, numbers = m**2 / 2, 4 * n_systems * rank**2 + n_systems * m * BLOCK_ROWS
         elif n <= thresholds.MOST_PIVOTED_CENTERS:
             setup = algebra_seconds((12 + n_regs(problem.regs, 3)) * n**3)
             rank, entries, numbers = np.inf, m * n, 10 * n**2
@@ -223,8 +224,8 @@ class Iterative(Solver):
             setup, one_pass = setup + one_pass, size * _SECONDS_PER_STORED_BYTE
         one_pass += algebra_seconds(4 * entries * n_vectors)
         if plan.takes_all_rows:  # Its preconditioner takes time in each pass, and saves passes.
-            one_pass += 2 * m * (rank + n_splits * BLOCK_ROWS) * 8 * _SECONDS_PER_STORED_BYTE
-            n_passes *= 0.5 if problem.has_one_ridge else 1.5
+            one_pass += 2 * m * (rank + n_systems * BLOCK_ROWS) * 8 * _SECONDS_PER_STORED_BYTE
+            n_passes *= 0.5 if problem.regs is not None else 1.0  # A search may need two rounds.
         seconds = _choice_seconds(plan) + setup + n_passes * (one_pass + _reading_seconds(problem))
         numbers *= 3 if isinstance(problem.filter, Iteration) and not plan.takes_all_rows else 1
         return Cost(seconds, numbers + 10 * n * n_vectors + n * data.n_columns)

@@ -6,6 +6,7 @@ by close rows, so its blocks of neighbours are kept too (Snelson and Ghahramani'
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from eigenfit._solvers.product_systems import AllRows, by_column
 from eigenfit.kernels._base import varying_leaves
 
 BLOCK_ROWS = 300
+MOST_RIDGES = 3  # With more regs, neighbouring ones share an inverse.
 #: From this ridge on, float32's rounding is far below the error that iterations leave anyway.
 LEAST_FLOAT32_ALPHA = 2e-3
 _MOST_KEPT_BYTES = 2**30
@@ -57,11 +59,17 @@ class TwoLevel(Preconditioner):
         self._forward, self._back = self._products()
 
     def prepare(self, regs: Array) -> tuple[Array, Inverse]:
-        """All regs share the inverse for their geometric mean."""
         problem, backend = self.system.problem, self.system.problem.backend
-        roots, cores = self._factorize(float(np.exp(np.log(regs).mean())))
+        # Each system has a split, a ridge, and the columns that it serves.
+        by_split = np.arange(len(regs)).reshape(self.system.root_p.shape[1], -1)
+        distinct = np.unique(regs)
+        runs = np.array_split(distinct, min(len(distinct), MOST_RIDGES))
+        systems = list(product(range(len(by_split)), runs))
+        columns = [by_split[j][np.isin(regs[by_split[j]], run)] for j, run in systems]
+        roots, cores = self._factorize(
+            [(j, float(np.exp(np.log(run).mean()))) for j, run in systems]
+        )
         root_p = by_column(self.system.root_p, len(regs))
-        columns = np.arange(len(regs)).reshape(len(cores), -1)
         whiten = partial(self._features.whiten, backend=backend)
 
         def solve_blocks(right: Array) -> Array:
@@ -69,9 +77,9 @@ class TwoLevel(Preconditioner):
 
             def of_block(number: int) -> None:
                 rows = self._blocks[number]
-                by_split = backend.asarray(right[rows].T).reshape(*columns.shape, -1)
-                both = by_split @ roots[number].swapaxes(1, 2) @ roots[number]
-                solved[rows] = backend.to_numpy(both).reshape(len(regs), -1).T
+                for root, served in zip(roots[number], columns, strict=True):
+                    part = np.ix_(rows, served)
+                    solved[part] = backend.to_numpy(root.T @ (root @ backend.asarray(right[part])))
 
             backend.map(of_block, range(len(self._blocks)))
             return solved
@@ -80,21 +88,22 @@ class TwoLevel(Preconditioner):
             weighted = root_p * solve_blocks(residual)
             sums = backend.on_columns(whiten, self._back(weighted))
             sums = np.vstack([sums, weighted.sum(axis=0) * problem.intercept])
-            solved = zip(cores, columns, strict=True)
-            coef = np.hstack([backend.cholesky_solve(L, sums[:, c], np.float64) for L, c in solved])
+            coef = np.empty_like(sums)
+            for core, served in zip(cores, columns, strict=True):
+                coef[:, served] = backend.cholesky_solve(core, sums[:, served], np.float64)
             dual = backend.on_columns(partial(whiten, transpose=True), coef[:-1])
             return solve_blocks(residual - root_p * (self._forward(dual) + coef[-1]))
 
         return np.zeros((len(root_p), len(regs))), inverse
 
-    def _factorize(self, reg: float) -> tuple[list[DeviceArray], DeviceArray]:
-        """For each split: the inverse factors of B's blocks, and the factor of Woodbury's core."""
+    def _factorize(self, systems: list[tuple[int, float]]) -> tuple[list[DeviceArray], DeviceArray]:
+        """For each split and reg: the inverse factors of B's blocks, and Woodbury's factor."""
         problem, backend, X = self.system.problem, self.system.problem.backend, self.system.rows.X
         features, root_p = self._features.tiles(backend), self.system.root_p.T
         roots: list[DeviceArray] = [None] * len(self._blocks)
 
         def add_blocks(numbers: Iterator[int]) -> DeviceArray:
-            cores = backend.zeros((len(root_p), features.width + 1, features.width + 1))
+            cores = backend.zeros((len(systems), features.width + 1, features.width + 1))
             for number in numbers:
                 rows = self._blocks[number]
                 F = backend.zeros((len(rows), features.width + 1))
@@ -102,8 +111,9 @@ class TwoLevel(Preconditioner):
                 rest = problem.kernel._tiles(X[rows], backend, np.float64).matrix(X[rows])
                 backend.subtract_product(rest, F, F)
                 F[:, -1] = float(problem.intercept)
-                roots[number] = backend.zeros((len(root_p), len(rows), len(rows)))
-                for core, root, scales in zip(cores, roots[number], root_p[:, rows], strict=True):
+                roots[number] = backend.zeros((len(systems), len(rows), len(rows)))
+                for core, root, (split, reg) in zip(cores, roots[number], systems, strict=True):
+                    scales = root_p[split, rows]
                     S = backend.asarray(scales[:, None])
                     B, rounding = S * rest * S.T, 1e4 * EPS * problem.kappa2 * scales**2
                     backend.add_to_diagonal(B, reg + rounding, np.float64)
@@ -113,9 +123,9 @@ class TwoLevel(Preconditioner):
                     backend.add_gram(core, root @ (S * F))
             return cores
 
-        size = 8 * len(root_p) * features.width**2
+        size = 8 * len(systems) * features.width**2
         cores = backend.add_up(add_blocks, range(len(self._blocks)), 2, size)
-        for core in cores:
+        for core, (_, reg) in zip(cores, systems, strict=True):
             priors = np.append(np.ones(features.width), not problem.intercept)
             backend.add_to_diagonal(core, priors + 100 * EPS * float(core.max()), np.float64)
             if not backend.cholesky(core):
