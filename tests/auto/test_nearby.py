@@ -44,6 +44,19 @@ def test_it_stands_alone_on_a_rough_target(tmp_path):
     assert "nearest" in (tmp_path / "report.html").read_text()
 
 
+def test_its_reasons_are_steered_by_a_cheaper_function_that_is_nearly_the_same():
+    X, y = rough(N_NEW + 600)
+    model = AutoRegressor(effort="fast").fit(X[N_NEW:], 50 - 20 * y[N_NEW:])
+    Z, parts = (
+        model._predictor_.encoder.transform(X[:200]),
+        model._predictor_.function.quick().parts,
+    )
+    nearest = max(parts, key=lambda part: part.cost)
+    cheaper = nearest.simplify(Z)
+    assert "nearest" in routes(model) and cheaper.cost < nearest.cost / 20
+    assert rmse(nearest(Z), cheaper(Z)) < 0.1 * nearest(Z).std()
+
+
 def test_a_narrow_stream_is_gathered_for_it_with_targets_in_any_units(shrink):
     shrink(MOST_AUTO_ROWS=2000)
     X, y = rough(N_NEW + 4000)
