@@ -32,7 +32,7 @@ _LEAST_PRECISION = 0.002
 _SCREENED_ROWS = 4000
 _LITTLE_NOISE = 1.5  # times the first guess
 _LOW_PRECISION = 0.5
-_MOST_ROUNDS, _FALLING_NOISE = 6, 0.7  # Further steps go on while each round lowers the noise so.
+_FALLING_NOISE = 0.7  # A round of further steps must lower the noise so far to earn another.
 _REFINING_STEPS, _RESUMED_STEPS = 4, 6
 
 
@@ -212,7 +212,7 @@ class MemberLearner:
         self._descend(recipe.stages)
         # With little noise the best parameters lie further out, and steps cannot overfit.
         if recipe.further and self._has_little_noise:
-            for _ in range(_MOST_ROUNDS):
+            for _ in range(recipe.most_rounds):
                 noise = learner.process.noise
                 self._descend([recipe.further], pace=0.8)
                 if not 0 < learner.process.noise < _FALLING_NOISE * noise:

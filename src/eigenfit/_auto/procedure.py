@@ -198,8 +198,7 @@ class AutoFit(TableFit):
         m, rows = training.data.n_distinct, training.for_scoring().array
         n_fitted = census.n_rows if census.n_rows > len(data) else m
         afforded, seconds = affordable(recipes(effort, m, self._has_classes), effort, n_fitted)
-        is_multiclass = self._has_classes and rows.Y.shape[1] > 1
-        squared = Standardised(rows.Y, rows.w) if is_multiclass else scalings[-1]
+        squared = Standardised(rows.Y, rows.w)
         kinds = [
             (each, squared if each.squares_classes else scalings[0 if each.keeps_link else -1])
             for each in afforded

@@ -27,9 +27,10 @@ class Recipe:
     most_contrasts: int = 192
     most_columns: int = 192  # that the shapes see; one more term sees all numbers
     further: BlockSteps | None = None  # for a target of little noise
+    most_rounds: int = 6  # of those steps, which go on while the noise falls
     validates_fully: bool = False  # True holds out every part of a small table in turn
     keeps_link: bool = True  # False fits counts and amounts as plain numbers, unless told not to
-    squares_classes: bool = False  # True fits several classes as ±1 targets, by least squares
+    squares_classes: bool = False  # True fits classes as ±1 targets, by least squares
 
 
 _ROUGH = TermShape("laplacian", 0.5, 0.3, evenness=0.5)
@@ -49,14 +50,18 @@ _FAST = Recipe(_MIXING, (BlockSteps(10, 400),), 0.45, most_contrasts=32, most_co
 
 # On a small and noisy table, further steps would only fit the noise.
 _BRIEF, _FURTHER = (BlockSteps(8, 500), BlockSteps(5, 800)), BlockSteps(10, 1400)
-_SMALL = [
-    Recipe((*_MIXING, _GAUSSIAN), _BRIEF, further=_FURTHER),
-    Recipe(_FREE, _BRIEF, further=_FURTHER, keeps_link=False, squares_classes=True),
+_FIRST = Recipe((*_MIXING, _GAUSSIAN), _BRIEF, further=_FURTHER)
+_SMALL = [_FIRST, Recipe(_FREE, _BRIEF, further=_FURTHER, keeps_link=False)]
+_SMALL_CLASSES = [
+    _FIRST,
+    # Alone, least squares is the weaker. But its errors differ, so the blend gains by it.
+    Recipe(_FREE, _BRIEF, further=_FURTHER, most_rounds=1, squares_classes=True),
+    # One term on ranks with little to learn, as a few noisy labels need.
+    Recipe((TermShape("laplacian", 0.5, 1.0, evenness=1.0, freedom=0.5),), _BRIEF[:1]),
 ]
-# One term on ranks with little to learn, as a few noisy labels need.
-_PLAIN = Recipe((TermShape("laplacian", 0.5, 1.0, evenness=1.0, freedom=0.5),), _BRIEF[:1])
 _FURTHER_SMALL = [
     Recipe(_ROTATING, _BRIEF, further=_FURTHER, validates_fully=True),
+    Recipe(_SMOOTH, (BlockSteps(12, 600), BlockSteps(10, 1100)), further=_FURTHER),
     Recipe(_FREE, (BlockSteps(20, 600), BlockSteps(12, 1000)), 0.25, further=_FURTHER),
 ]
 
@@ -85,7 +90,7 @@ def recipes(effort: str, n_rows: int, has_classes: bool) -> list[Recipe]:
         return [_FAST]
     if n_rows > MOST_SMALL_ROWS:
         return _BEST_LARGE if effort == "best" else [_BROAD, _CLOSE]
-    return _SMALL + [_PLAIN] * has_classes + _FURTHER_SMALL * (effort == "best")
+    return (_SMALL_CLASSES if has_classes else _SMALL) + _FURTHER_SMALL * (effort == "best")
 
 
 def affordable(wanted: list[Recipe], effort: str, n_rows: int) -> tuple[list[Recipe], float]:
