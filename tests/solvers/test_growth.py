@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import make_friedman3
 
 from eigenfit import GPRegressor, SpectralRegressor
 from eigenfit._backends import CpuBackend
@@ -90,3 +91,15 @@ def test_a_smooth_target_gets_few_centres_and_the_error_of_its_noise(kind, shrin
     model = kind("rbf").fit(X[1000:], y[1000:])
     assert len(model.centers_) < 600
     assert np.mean((model.predict(X[:1000]) - clean[:1000]) ** 2) < 0.01 * 0.3**2
+
+
+def test_iterations_converge_under_a_flat_kernel_and_a_tiny_ridge():
+    """Its functions have large means, whose rounding once kept the iterations from any progress."""
+    X, y = make_friedman3(9000, noise=0.1, random_state=0)
+    X = X / X.std(axis=0)
+    direct, iterated = (
+        SpectralRegressor(RBF(4.0), reg=2e-12, centers=400, solver=solver, max_iter=12).fit(X, y)
+        for solver in ("cholesky", "iterative")
+    )
+    assert iterated.n_iter_ < 12
+    assert np.std(iterated.predict(X) - direct.predict(X)) < 0.01

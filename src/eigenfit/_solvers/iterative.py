@@ -18,6 +18,8 @@ from eigenfit._solvers.validation import Validation, held_out_curve, with_hold_o
 MAX_ITER = 300
 # No smaller alpha is tried automatically, because the preconditioners lose their accuracy.
 _SMALLEST_ALPHA = 1e-6
+# That of a sample's moments keeps it down to this reg, whatever the number of rows.
+_SMALLEST_REG_WITH_MOMENTS = 1e-13
 # With no tol, a solve stops when its error is this share of the held-out error. That raises the
 # held-out error by at most about 0.3%.
 _SHARE_OF_ERROR = 0.08
@@ -28,6 +30,8 @@ def solve_iteratively(problem: Problem, guess: float, centers: Centers | None = 
     problem = with_hold_out(problem)
     ratio = 3.0 if problem.data.n_targets <= 2 else 4.0
     smallest = _SMALLEST_ALPHA * problem.kappa2 / problem.data.n_rows
+    if centers and len(centers.points) <= thresholds.MOST_PIVOTED_CENTERS:
+        smallest = np.clip(_SMALLEST_REG_WITH_MOMENTS * problem.kappa2, smallest / 100, smallest)
     guess = max(guess, ratio * smallest)
     regs = guess * ratio ** np.array([1, 0, -1]) if problem.regs is None else problem.regs
     solver = _Iterations(problem, centers)

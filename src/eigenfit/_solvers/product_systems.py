@@ -198,6 +198,9 @@ class FewerCenters(System):
             with problem.backend.progress.stage("Computing the kernel"):
                 self._stored = self._tiles.matrix(problem.array.rows().X)
         self._times_penalty = penalty or partial(self._tiles.times_symmetric, expansion.centers)
+        sample = problem.data.sample(64)
+        values = problem.backend.to_numpy(self._tiles(sample.X))
+        self._rough_means = np.average(values, axis=0, weights=sample.w) * problem.intercept
 
     def kernel_of_centers(self, rows: Rows | None) -> DeviceArray:
         """A new matrix with a valid lower triangle. `rows` are the centres, if they are rows."""
@@ -210,7 +213,9 @@ class FewerCenters(System):
         """The covariance of each function with the residual, by one pass over the rows."""
         problem, n = self.problem, coef.shape[1]
         shift = self._shift if with_targets else None
-        work = partial(_sums, self.expansion, self._stored, self.splits, coef, shift)
+        # A flat kernel's functions have large means, which would cost the sums their digits.
+        offsets = self._rough_means @ coef
+        work = partial(_sums, self.expansion, self._stored, self.splits, coef, offsets, shift)
         weights, target_sums, error_sums, sums = problem.data.reduce(work, problem.backend)
         require_training_rows(weights.min())
         if with_targets:
@@ -240,11 +245,12 @@ def _sums(
     stored: DeviceArray | None,
     splits: list[Split],
     coef: Array,
+    offsets: Array,
     target_shift: Array | None,
     rows: Rows,
     backend: Backend,
 ) -> tuple[Array, Array | None, Array, Array]:
-    """With errors e = targets - K coef: the sums of w, of w targets, of w e and of Kᵀ w e.
+    """With errors e = targets + offsets - K coef: the sums of w, w targets, w e and Kᵀ w e.
 
     Without a `target_shift` the targets are 0. With one, Kᵀ w follows in further columns.
     """
@@ -257,6 +263,7 @@ def _sums(
     target_of = np.arange(n) % k
     split_of = np.append(np.arange(n) * len(w) // n, np.arange(0 if Y is None else len(w)))
     on_device = backend.copy(backend.asarray(-coef.T), tiles.dtype)
+    offset_column = backend.asarray(offsets[:, None], tiles.dtype)
     # Stored tiles belong to a table, whose ids number its rows.
     first = int(rows.ids[0])
 
@@ -270,6 +277,7 @@ def _sums(
             errors = backend.zeros((len(split_of), block.stop - block.start), tiles.dtype)
             if Y is not None:
                 errors[:n], errors[n:] = backend.asarray(Y[:, block], tiles.dtype)[target_of], 1
+            errors[:n] += offset_column
             weights = backend.asarray(w[:, block], tiles.dtype)[split_of]
             sums += K.error_sums(on_device, errors, weights)
             error_sums += errors[:n].sum(1)
