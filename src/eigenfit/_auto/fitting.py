@@ -42,7 +42,7 @@ from eigenfit.kernels import RBF, Kernel
 # Calibration takes back the confidence that comes with it.
 _SHARPENING = (5000, 20_000), (1, 4)  # by training rows
 _CHECKED_ROWS, _LARGER_ALPHAS, _CLEARLY_LOWER = 2000, (0.001, 0.01, 0.03, 0.1, 0.3), 0.97
-_PILOT_ROWS, _CENTERS_PER_GROUP, _CENTERS_PER_DIMENSION = 1000, 10, 6
+_PILOT_ROWS, _CENTERS_PER_GROUP, _CENTERS_PER_DIMENSION = 1000, 10, 3
 _MOST_CONCURRENT_ROWS = 8000
 _MOST_COMMON_LEVELS = 500
 _SMALLEST_ITERATED_ALPHA = 3e-4  # Any less needs many more iterations.
@@ -264,8 +264,7 @@ class Fitter:
             coarser = self._problem(training, problem.kernel, _FLOAT32_ALPHA)
             if (whole := make_plan(coarser, request, pilot)).takes_all_rows:
                 plan, problem, alpha = whole, coarser, _FLOAT32_ALPHA
-        if plan.takes_all_rows or needs_all:  # Otherwise the centres grow only while that pays.
-            request = Request(plan.centers, plan.solver.name)
+        request = Request(plan.centers, plan.solver.name)
         if plan.solver.name == "iterative" or not plan.takes_all_rows:
             problem = self._problem(training, problem.kernel, max(alpha, _SMALLEST_ITERATED_ALPHA))
         elif searches:
