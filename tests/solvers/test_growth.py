@@ -53,12 +53,16 @@ def test_growth_loses_little_error_and_wastes_little_time(seed):
     assert share <= (1.6 if chosen == planned else 0.6)
 
 
-def test_growth_stops_where_the_error_does_and_gives_up_on_a_rough_target():
+def test_growth_stops_where_the_error_does_and_a_rough_target_gets_its_plan():
     planned, chosen, tried, _ = grown(lambda n: max(1, 700 / n))
     assert 700 <= chosen == tried[-2] < 1100 < planned
     planned, chosen, tried, _ = grown(lambda n: 1 / n)
-    assert chosen == planned and len(tried) <= 4
+    assert chosen == planned == tried[-1]
     assert len(grown(lambda n: 1.0, rank=100)[2]) == 1
+
+
+def test_an_early_plateau_does_not_stop_the_growth():
+    assert grown(lambda n: 1.06 if n < 1000 else 1.0, dimension=500)[1] >= 1000
 
 
 def test_a_tie_that_may_be_chance_does_not_stop_the_growth():

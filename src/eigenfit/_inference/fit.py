@@ -86,7 +86,12 @@ def _request(task: Task, centers: object) -> Request:
     most = rows_of_equal_cost(thresholds.MOST_EIGH_CENTERS, likelihood, k)
     operations = _FACTORS_WHILE_LEARNING * count_solves(likelihood, k) * len(task.sample) ** 3 / 3
     learning = 1 + algebra_seconds(operations)
-    return Request(centers, counts=(most // 2, most), other_seconds=learning, needs_spectrum=False)
+    return Request(
+        centers,
+        counts=(most * 3 // 8, most // 2, most),
+        other_seconds=learning,
+        needs_spectrum=False,
+    )
 
 
 def _fit_expansion(task: Task, request: Request, coarse: Learner | None) -> ProcessFit:

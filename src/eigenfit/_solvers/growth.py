@@ -12,15 +12,17 @@ from eigenfit import _thresholds as thresholds
 from eigenfit._solvers.plan import Request, carry_out, smaller_plans
 from eigenfit._solvers.problem import Problem, Solution
 from eigenfit._solvers.solver import Pilot, Plan
+from eigenfit._solvers.validation import with_hold_out
 
-# Fewer centres than this share of the degrees of freedom are not worth trying.
-_LEAST_CENTERS_PER_DIMENSION = 0.6
+# The error can stand still and then fall again, as between a polynomial's degrees. So a tie counts
+# only from so many centres for each degree of freedom.
+_LEAST_CENTERS_PER_DIMENSION = 1.6
 _MOST_SHARE_OF_PLAN = 0.6  # of its time, that all the smaller fits may take
 # Bounds on the share of the squared error that counts as no gain. Between them it is the share
 # that the fit's own variance makes up, so that more rows still give a closer fit.
 _NO_GAIN = 0.001, 0.005
+_HELD_OUT_ROWS = 10_000  # Small gains take more rows to see than the choice of reg does.
 _MOST_HIDDEN_GAIN = 0.012  # that the chance of the held-out rows may leave open
-_STEEPEST_FALL = 8  # At best, each step gains so many times less than the one before.
 
 
 def solve_on_enough_centers(
@@ -33,9 +35,11 @@ def solve_on_enough_centers(
     """The better of the first two fits that hardly differ or, with no such pair, the plan's."""
     steps = _affordable_steps(problem, request, plan, pilot)
     no_gain = np.clip(pilot.dimension / problem.data.n_distinct, *_NO_GAIN)
-    guess, last = pilot, None
-    for number, step in enumerate(steps, 1):
-        solution = solve(problem, step, guess)
+    guess, judged, last = pilot, problem, None
+    if steps and steps[0].selection == "cv" and problem.selection == "auto":
+        judged = with_hold_out(problem, _HELD_OUT_ROWS)
+    for step in steps:
+        solution = solve(judged, step, guess)
         if np.count_nonzero(solution.fit.coef.any(axis=1)) < len(solution.fit.coef) / 1.1:
             return step, solution  # The kernel's rank is used up, so more centres would be dropped.
         if last is not None:
@@ -43,8 +47,6 @@ def solve_on_enough_centers(
             gain = np.mean((before - after) / np.maximum(before, 1e-300))
             if gain < no_gain and gain + 2 * _standard_error(last[1], solution) < _MOST_HIDDEN_GAIN:
                 return (step, solution) if gain > 0 else last
-            if gain > no_gain * _STEEPEST_FALL ** (len(steps) - number):
-                break
         best_reg = solution.curve.regs[solution.curve.best].min() ** problem.filter._alpha
         guess, last = pilot._replace(reg=best_reg), (step, solution)
     return plan, solve(problem, plan, pilot)
@@ -64,7 +66,8 @@ def _affordable_steps(problem: Problem, request: Request, plan: Plan, pilot: Pil
     """Plans of one solver, so that their scores are from the same rows. None, or at least two."""
     least = _LEAST_CENTERS_PER_DIMENSION * pilot.dimension
     most = 0.8 * (plan.n_centers or problem.data.n_rows)
-    counts = [count for count in thresholds.GROWN_CENTERS if least <= count <= most]
+    counts = [count for count in thresholds.GROWN_CENTERS if count <= most]
+    counts = counts[max(sum(count < least for count in counts) - 1, 0) :]
     # With all rows and a given reg, the exact model has been asked for.
     if len(counts) < 2 or (
         plan.takes_all_rows and (plan.solver.is_dense or problem.regs is not None)

@@ -73,13 +73,16 @@ class Validation:
         return HeldOut(Rows.join([rows for rows, _ in self._kept]), np.concatenate(chosen))
 
 
-def with_hold_out(problem: Problem) -> Problem:
-    """The problem with a single random split, unless it has folds of its own."""
+def with_hold_out(problem: Problem, wanted: int = 0) -> Problem:
+    """The problem with a single random split, unless it has folds of its own.
+
+    The split holds out at least the `wanted` rows, but never more than a fifth.
+    """
     if problem.folds:
         return problem
     m = problem.data.n_rows
     enough = np.clip(m // 20, thresholds.HELD_OUT_ROWS, 10 * thresholds.HELD_OUT_ROWS)
-    size = int(np.clip(m // 5, 1, enough))
+    size = int(np.clip(m // 5, 1, max(enough, wanted)))
     return replace(problem, folds=Folds([problem.data.hold_out(size)]))
 
 
