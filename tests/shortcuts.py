@@ -66,7 +66,7 @@ def shorten_propagation(patch):
 
 def shorten_description(patch):
     """Importances and effects are measured on fewer rows."""
-    patch.setattr("eigenfit._auto.table_fit._DESCRIBED_ROWS", 48)
+    patch.setattr("eigenfit._tabular.fit._DESCRIBED_ROWS", 48)
     patch.setattr("eigenfit._explain.effects._EFFECT_ROWS", 8)
 
 

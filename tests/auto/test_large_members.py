@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from eigenfit import AutoClassifier, load, save
-from eigenfit._auto.crosses import Crosses
 from eigenfit._auto.thinning import quickened
 from eigenfit._backends import get_backend
 from eigenfit._data.dataset import ArrayDataset
 from eigenfit._solvers.cholesky import solve_ridge
 from eigenfit._solvers.posterior import ExpansionPosterior
 from eigenfit._solvers.problem import Problem
+from eigenfit._tabular.crosses import Crosses
 from eigenfit.filters import Tikhonov
 from eigenfit.kernels import Laplacian, Matern
 
@@ -26,7 +26,7 @@ def test_a_cross_counts_the_row_and_the_training_rows_that_share_its_pair(seed):
     Z = random.integers(1, [500, 5, 4], (1200, 3)).astype(float)
     Z[:, 2] = Z[:, 0] % 3 + 1  # The first column determines this one, so they are not crossed.
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("eigenfit._auto.crosses._RARE", 200)
+        patch.setattr("eigenfit._tabular.crosses._RARE", 200)
         crosses, frame = Crosses.fit(Z[:1000], np.array([500, 5, 4]), 24), pd.DataFrame(Z)
     assert crosses.pairs.T.tolist() == [[0, 1]]
     known = frame[:1000].groupby([0, 1]).size()
@@ -51,7 +51,7 @@ def requests():
     X["resource"] = X["resource"].cat.rename_categories("r{}".format)
     X["team"] = X["team"].cat.rename_categories("t{}".format)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("eigenfit._auto.crosses._RARE", 200)
+        patch.setattr("eigenfit._tabular.crosses._RARE", 200)
         model = AutoClassifier(effort="fast").fit(X[:1400], is_unusual[:1400])
     return model, X[1400:], is_unusual[1400:]
 

@@ -16,11 +16,8 @@ from sklearn.metrics.pairwise import laplacian_kernel
 
 from eigenfit import SpectralRegressor
 from eigenfit._auto.blend import blend_weights
-from eigenfit._auto.maps import TargetMap
 from eigenfit._auto.parameters import TableParameters
 from eigenfit._auto.recipe import Recipe
-from eigenfit._auto.scalings import Standardised, likely_likelihood
-from eigenfit._auto.table import EncodedTable
 from eigenfit._auto.terms import TermShape
 from eigenfit._backends import get_backend, gradients
 from eigenfit._columns import TableEncoder
@@ -33,6 +30,9 @@ from eigenfit._inference.process import Process
 from eigenfit._inference.propagation import Cavities, match_sites
 from eigenfit._solvers.locality import local_blocks
 from eigenfit._solvers.trend import Trend
+from eigenfit._tabular.scalings import Standardised, likely_likelihood
+from eigenfit._tabular.table import EncodedTable
+from eigenfit._tabular.target_map import TargetMap
 from eigenfit.kernels import RBF, Laplacian, Matern
 from eigenfit.kernels._base import OnColumns
 from eigenfit.kernels._mixed import Mixed

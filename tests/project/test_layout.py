@@ -27,7 +27,7 @@ LAYERS = [
         "_columns",
     ),
     *("_files", "_input", "_uncertainty", "_explain", "_estimators"),
-    *("_auto", "_additive", "_compress", "_export", "_certify"),
+    *("_tabular", "_auto", "_additive", "_compress", "_export", "_certify"),
     *("_storage", "_report", "_cli"),
     "__main__",
 ]

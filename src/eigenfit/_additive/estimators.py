@@ -1,6 +1,5 @@
 """The additive estimators. They check their options, and hold what `procedure.py` fits."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from eigenfit._additive.procedure import AdditiveFit
 from eigenfit._additive.reading import EffectTables
 from eigenfit._additive.sharing import stripped
 from eigenfit._additive.targets import LogOddsTask
-from eigenfit._auto.table_fit import Options
-from eigenfit._auto.tasks import NumericTask, TableTask
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_choice, is_dask
 from eigenfit._estimators.table_model import (
@@ -29,6 +26,8 @@ from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
 from eigenfit._spectral.spectrum import Spectrum
+from eigenfit._tabular.fit import Options
+from eigenfit._tabular.tasks import NumericTask, TableTask
 from eigenfit._uncertainty.conformal import check_coverage
 
 
@@ -134,12 +133,7 @@ class AdditiveModel(EffectTables):
     def _fit_source(
         self, source: Source, census: Census, targets: Targets, backend: Backend, seed: int
     ) -> Observations:
-        # The splits are read many times.
-        cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
-        options, task = (
-            Options(type(self).__name__, self.text, cv, self._hardware),
-            self._task(census),
-        )
+        options, task = Options.of(self), self._task(census)
         procedure = AdditiveFit(
             options, self.interactions, self.monotonic_cst, task, targets, backend, seed
         )

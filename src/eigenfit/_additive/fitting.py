@@ -18,10 +18,6 @@ from eigenfit._additive.rows import ChunkedRows, RowsInBatches, RowsInMemory, ro
 from eigenfit._additive.structure import Structure
 from eigenfit._additive.tabulating import count_rows, tabulate
 from eigenfit._additive.targets import Link, LogOdds
-from eigenfit._auto.fitted import FittedFunction
-from eigenfit._auto.table import comparable
-from eigenfit._auto.table_fit import Options
-from eigenfit._auto.tasks import TableTask
 from eigenfit._backends import Backend
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
@@ -35,6 +31,10 @@ from eigenfit._input.batch import Batch
 from eigenfit._input.checks import make_folds
 from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import Targets, winning_codes
+from eigenfit._tabular.fit import Options
+from eigenfit._tabular.fitted import FittedFunction
+from eigenfit._tabular.table import comparable
+from eigenfit._tabular.tasks import TableTask
 
 #: The terms are chosen on up to so many rows, and cells of encoded rows.
 LEARNING_ROWS, _LEARNING_CELLS = 60_000, 2**24

@@ -10,8 +10,6 @@ from eigenfit._additive.fitting import FittedTables, Setting
 from eigenfit._additive.knots import level_axes
 from eigenfit._additive.options import signs_of
 from eigenfit._additive.posterior import CoefficientPosterior
-from eigenfit._auto.table_fit import Options, Result, TableFit
-from eigenfit._auto.tasks import TableTask
 from eigenfit._backends import Backend
 from eigenfit._columns import TableEncoder
 from eigenfit._estimators.training_set import Observations
@@ -21,6 +19,8 @@ from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
 from eigenfit._options import option
 from eigenfit._state import NotKept
+from eigenfit._tabular.fit import Options, Result, TableFit
+from eigenfit._tabular.tasks import TableTask
 from eigenfit._uncertainty.errors import excess_error
 
 _NO_ROWS = "An additive model keeps no training rows."

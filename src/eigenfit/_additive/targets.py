@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenfit._additive.objective import RowModel
-from eigenfit._auto.scalings import Classes, Relative, Scaling, Standardised
-from eigenfit._auto.tasks import ClassTask
 from eigenfit._common import Array
 from eigenfit._data.weights import capped_weights
 from eigenfit._estimators.training_set import Observations
 from eigenfit._inference.likelihoods import Logistic, Softmax
 from eigenfit._input.targets import Targets, class_shares, winning_codes
+from eigenfit._tabular.scalings import Classes, Relative, Scaling, Standardised
+from eigenfit._tabular.tasks import ClassTask
 from eigenfit._uncertainty.probabilities import PLAIN_SLOPES
 
 _STARTING_DISPERSION = 0.3

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from eigenfit._auto import stream
 from eigenfit._auto.design import LearnedKernels
 from eigenfit._auto.fitting import Fitter
 from eigenfit._auto.members import Member, align
@@ -15,6 +14,7 @@ from eigenfit._common import Array
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
+from eigenfit._input.checks import is_count
 from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import Targets
 from eigenfit._solvers import roughness
@@ -68,7 +68,7 @@ class GivenEstimator(Candidates):
 
     def refit(self, source: Source) -> None:
         (member,), census = self.members, self._census
-        options = stream.carried_options(member.estimator, self._n_rows, census.n_rows)
+        options = _carried_options(member.estimator, self._n_rows, census.n_rows)
         member.estimator.set_params(**options)
         member.fit(source, census)
 
@@ -118,3 +118,10 @@ class LearnedMembers(Candidates):
         for fitted in self._fitted:
             if fitted.member.weight:
                 self._fitter.refit_on_stream(fitted, source)
+
+
+def _carried_options(fitted: Any, n_pilot_rows: int, n_rows: int) -> dict[str, Any]:
+    """What the user's estimator takes along from the pilot rows. No splitter follows a stream."""
+    if fitted.cv is None or is_count(fitted.cv):
+        return {}
+    return {"reg": fitted.reg_ * n_pilot_rows / n_rows, "selection": "auto", "cv": None}

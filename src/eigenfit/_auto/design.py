@@ -9,11 +9,8 @@ from itertools import product
 
 import numpy as np
 
-from eigenfit._auto.crosses import Crosses
 from eigenfit._auto.parameters import LearnedKernel, MemberLearner
 from eigenfit._auto.recipe import FEWEST_ROWS, MOST_SMALL_ROWS, Recipe
-from eigenfit._auto.scalings import Scaling
-from eigenfit._auto.table import EncodedTable
 from eigenfit._backends import Backend
 from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._common import Array
@@ -21,6 +18,9 @@ from eigenfit._data.dataset import ArrayDataset
 from eigenfit._data.splits import Folds
 from eigenfit._estimators.training_set import TrainingSet
 from eigenfit._input.targets import winning_codes
+from eigenfit._tabular.crosses import Crosses
+from eigenfit._tabular.scalings import Scaling
+from eigenfit._tabular.table import EncodedTable
 
 _PARTS = 5
 _ENOUGH_VALIDATION_ROWS = 400

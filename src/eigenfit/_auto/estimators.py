@@ -1,6 +1,5 @@
 """The Auto estimators. They check their options, and hold what `procedure.py` fits."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from numbers import Real
 from time import monotonic
@@ -14,8 +13,6 @@ from eigenfit._auto.function import Blend
 from eigenfit._auto.members import Member
 from eigenfit._auto.procedure import AutoFit
 from eigenfit._auto.recipe import EFFORTS
-from eigenfit._auto.table_fit import Options, Result
-from eigenfit._auto.tasks import ClassTask, NumericTask, TableTask
 from eigenfit._auto.timed import LEAST_SECONDS, Clock, fit_in_time
 from eigenfit._backends import Backend, get_backend
 from eigenfit._common import Array, check_choice
@@ -31,6 +28,8 @@ from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
 from eigenfit._options import option
 from eigenfit._state import Sizes, require
+from eigenfit._tabular.fit import Options, Result
+from eigenfit._tabular.tasks import ClassTask, NumericTask, TableTask
 
 
 class AutoModel(TableModel):
@@ -139,10 +138,8 @@ class AutoModel(TableModel):
     def _fit_source(
         self, source: Source, census: Census, targets: Targets, backend: Backend, seed: int
     ) -> Observations:
-        # The splits are read many times.
-        cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
-        given = None if self.estimator is None else self._given_estimator(cv)
-        options = Options(type(self).__name__, self.text, cv, self._hardware)
+        options = Options.of(self)
+        given = None if self.estimator is None else self._given_estimator(options.cv)
 
         def fit(rows: Source, counts: Census, effort: str) -> Result:
             procedure = AutoFit(options, given, effort, self._task(census), targets, backend, seed)
@@ -150,6 +147,7 @@ class AutoModel(TableModel):
 
         if self.time_limit is None:
             return fit(source, census, self.effort).hand_to(self)
+        cv = options.cv
         may_sample = cv is None or is_count(cv) or hasattr(cv, "get_n_splits")
         return fit_in_time(fit, source, census, self.effort, self._clock, may_sample).hand_to(self)
 

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.utils.validation import has_fit_parameter
 
-from eigenfit._auto.maps import ColumnMap, TableMap, TargetMap
+from eigenfit._auto.maps import ColumnMap, TableMap
 from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._estimators.base import Estimator
@@ -22,6 +22,7 @@ from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
 from eigenfit._state import Bounds, Part, Sizes, Stored, require
+from eigenfit._tabular.target_map import TargetMap
 
 # Positions of rows, and the scores (n, k) that each got from a fit without it.
 HeldOutScores = tuple[Array, Array]

@@ -8,7 +8,6 @@ from eigenfit._auto.design import LearnedKernels
 from eigenfit._auto.fitting import Fitter
 from eigenfit._auto.maps import ColumnMap
 from eigenfit._auto.members import HeldOutScores, Member
-from eigenfit._auto.scalings import Scaling
 from eigenfit._backends import CpuBackend
 from eigenfit._common import Array
 from eigenfit._data.dataset import ArrayDataset
@@ -21,6 +20,7 @@ from eigenfit._input.batch import Batch
 from eigenfit._input.targets import Targets
 from eigenfit._solvers import roughness
 from eigenfit._solvers.trend import Trend
+from eigenfit._tabular.scalings import Scaling
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,7 @@ import numpy as np
 
 from eigenfit._auto.maps import TableMap
 from eigenfit._auto.recipe import Recipe
-from eigenfit._auto.scalings import Scaling
-from eigenfit._auto.table import EncodedTable
-from eigenfit._auto.terms import GroupTerm, Priors, Selection, StretchedTerm, Term, WideTerm
+from eigenfit._auto.terms import GroupTerm, KernelTerm, Priors, Selection, StretchedTerm, WideTerm
 from eigenfit._backends import Backend, CpuBackend
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
@@ -20,6 +18,8 @@ from eigenfit._inference.blocks import BLOCK_ACCURACY, BlockSteps
 from eigenfit._inference.learner import Learner, Parameterization
 from eigenfit._inference.process import Process
 from eigenfit._solvers.trend import Trend
+from eigenfit._tabular.scalings import Scaling
+from eigenfit._tabular.table import EncodedTable
 from eigenfit.kernels import Kernel
 
 #: The least noise that a member resolves, as a share of its kernel's diagonal.
@@ -103,7 +103,9 @@ class TableParameters(Parameterization):
         #: Whether the targets have chosen the columns, so that other weights may choose others.
         self.is_screened = len(columns) < len(table.sources)
         seen, variance = Selection(table, columns, relevance, scaling.has_classes), scaling.variance
-        self._terms: list[Term] = [StretchedTerm(s, seen, priors, variance) for s in recipe.shapes]
+        self._terms: list[KernelTerm] = [
+            StretchedTerm(s, seen, priors, variance) for s in recipe.shapes
+        ]
         n_numbers = np.count_nonzero(table.n_codes[: table.n_encoded] == 0)
         if n_numbers > np.count_nonzero(seen.numbers < table.n_encoded):
             self._terms.append(WideTerm(table, relevance, priors, variance))

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eigenfit._auto import stream
 from eigenfit._auto.advice import advise_on_time
 from eigenfit._auto.blend import blend_weights, even_odds_shift
 from eigenfit._auto.candidates import Candidates, GivenEstimator, LearnedMembers
@@ -15,14 +14,10 @@ from eigenfit._auto.fitting import Fitter
 from eigenfit._auto.forecast_errors import Backtest, with_predictions
 from eigenfit._auto.forecast_fit import Evaluation, fit_forecast, follows_a_date
 from eigenfit._auto.function import Blend
-from eigenfit._auto.maps import TargetMap
+from eigenfit._auto.members import Member
 from eigenfit._auto.nearby import fit_nearest_member, is_dense_stream
 from eigenfit._auto.recipe import affordable, recipes
 from eigenfit._auto.repeats import Repeats
-from eigenfit._auto.scalings import Scaling, Standardised
-from eigenfit._auto.table import comparable
-from eigenfit._auto.table_fit import FittedFunction, Options, Result, TableFit
-from eigenfit._auto.tasks import NumericTask, TableTask
 from eigenfit._auto.unseen import TypicalLevels
 from eigenfit._backends import Backend
 from eigenfit._backends.memory import NotEnoughMemory
@@ -39,6 +34,11 @@ from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Source
 from eigenfit._input.targets import Targets
+from eigenfit._tabular.fit import FittedFunction, Options, Result, TableFit
+from eigenfit._tabular.scalings import Scaling, Standardised
+from eigenfit._tabular.table import comparable
+from eigenfit._tabular.target_map import TargetMap
+from eigenfit._tabular.tasks import NumericTask, TableTask
 from eigenfit._uncertainty.dependence import Dependence
 from eigenfit._uncertainty.probabilities import ClassCalibration
 
@@ -217,7 +217,11 @@ class AutoFit(TableFit):
         return LearnedMembers(fitter, learned, data, census, nearest)
 
     def _check_stream(self, census: Census) -> None:
-        stream.check_estimator(self._estimator, census.n_rows)
+        if not (self._estimator is None or Member(self._estimator).is_spectral):
+            raise ValueError(
+                f"These {census.n_rows:,} rows are too many to collect, and only a spectral "
+                "estimator can be fitted on a stream. Call fit on a sample."
+            )
         super()._check_stream(census)
 
     def _gathers_stream(self, sample: Batch, census: Census) -> bool:

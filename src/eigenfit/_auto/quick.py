@@ -7,7 +7,6 @@ from functools import cache, partial
 import numpy as np
 from scipy.linalg import solve
 
-from eigenfit._auto.contrasts import Contrasts
 from eigenfit._auto.maps import ColumnMap, TableMap, TermMap
 from eigenfit._auto.members import Member
 from eigenfit._auto.unseen import TypicalLevels
@@ -18,6 +17,7 @@ from eigenfit._backends.numba_tiles import STRIP
 from eigenfit._common import Array
 from eigenfit._explain.shapley import Paths, QuickScores
 from eigenfit._solvers.nearest.posterior import NearestPosterior
+from eigenfit._tabular.contrasts import Contrasts
 from eigenfit.kernels._mixed import MixedTerm, mixed_terms
 
 _ROUNDING = 3e-7  # of a kernel value in float32

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eigenfit._auto.crosses import has_rare_levels
 from eigenfit._auto.maps import ColumnMap, TermMap
-from eigenfit._auto.table import N_PIECES, EncodedTable, Pieces
 from eigenfit._backends import Backend
 from eigenfit._backends.gradients import Slopes
 from eigenfit._backends.mixed_tiles import MixedTiles
 from eigenfit._common import Array
+from eigenfit._tabular.crosses import has_rare_levels
+from eigenfit._tabular.table import N_PIECES, EncodedTable, Pieces
 from eigenfit.kernels import RBF, Kernel
 from eigenfit.kernels._mixed import Mixed, mixed_kernel
 
@@ -51,7 +51,7 @@ class TermShape:
     freedom: float = 1.0  # multiplies the priors' widths for columns, pieces and levels
 
 
-class Term(ABC):
+class KernelTerm(ABC):
     """`kernel` of the `width` columns that `rows` makes, times an amplitude."""
 
     kernel: Kernel
@@ -107,7 +107,7 @@ class Selection:
         self.is_learnt = np.r_[np.ones(len(self.numbers), bool), ~(is_rare & has_classes)]
 
 
-class StretchedTerm(Term):
+class StretchedTerm(KernelTerm):
     """Learns a monotone stretch of each number, and a length for each level of a category."""
 
     def __init__(self, shape: TermShape, seen: Selection, priors: Priors, variance: float) -> None:
@@ -182,7 +182,7 @@ class StretchedTerm(Term):
         return TermMap(seen.numbers, stretch, origin, seen.categories, lengths, seen.starts)
 
 
-class WideTerm(Term):
+class WideTerm(KernelTerm):
     """A Gaussian kernel on any number of columns, which costs only matrix products."""
 
     def __init__(
@@ -219,7 +219,7 @@ class WideTerm(Term):
         return TermMap(self._numbers, stretch, np.zeros(self.width), _NONE, np.empty(0), _NONE)
 
 
-class GroupTerm(Term):
+class GroupTerm(KernelTerm):
     """What the rows of a group share. Without it the other terms would learn to tell groups apart,
     which is of no use for a new one."""
 

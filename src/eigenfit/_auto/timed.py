@@ -11,13 +11,13 @@ import numpy as np
 from eigenfit import _deadline as deadline
 from eigenfit import _displays as displays
 from eigenfit._auto.recipe import EFFORTS
-from eigenfit._auto.table_fit import Result
 from eigenfit._common import Array
 from eigenfit._input.batch import Batch
 from eigenfit._input.census import Census
 from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import ClassTotals
 from eigenfit._options import option
+from eigenfit._tabular.fit import Result
 
 #: No fit is much quicker, whatever the table.
 LEAST_SECONDS = 0.5

@@ -5,9 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eigenfit._auto.contrasts import Contrasts
 from eigenfit._auto.forecast import Forecast
-from eigenfit._auto.maps import TargetMap
 from eigenfit._backends import Backend
 from eigenfit._common import Array
 from eigenfit._compress.descent import descend
@@ -16,6 +14,8 @@ from eigenfit._compress.network import Network
 from eigenfit._compress.outline import Outline
 from eigenfit._compress.teacher import Teacher
 from eigenfit._compress.variation import Variation
+from eigenfit._tabular.contrasts import Contrasts
+from eigenfit._tabular.target_map import TargetMap
 from eigenfit._uncertainty.probabilities import ClassCalibration
 
 #: The work of labelling made-up rows, in kernel entries, and the fewest and most of those rows.

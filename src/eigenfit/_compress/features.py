@@ -5,13 +5,13 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from eigenfit._auto.contrasts import Contrasts
 from eigenfit._auto.maps import CategoryPositions, NumberPositions, places_fit
-from eigenfit._auto.table import piece_ends
 from eigenfit._columns import count_codes
 from eigenfit._common import Array
 from eigenfit._compress.outline import Outline
 from eigenfit._state import POSITIVE, SORTED, Floats, Gives, Integers, Shape, Sizes, Stored, require
+from eigenfit._tabular.contrasts import Contrasts
+from eigenfit._tabular.table import piece_ends
 
 _MOST_PIECES = 32
 _LEVEL_WIDTHS = 2, 8

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy.special import logit, ndtr, ndtri
 
-from eigenfit._auto.table import EncodedTable
 from eigenfit._columns import count_codes
 from eigenfit._common import Array
 from eigenfit._compress.network import Network
@@ -18,6 +17,7 @@ from eigenfit._compress.teacher import Teacher
 from eigenfit._estimators.predictor import Hardware
 from eigenfit._estimators.training_set import Observations
 from eigenfit._input.targets import winning_codes
+from eigenfit._tabular.table import EncodedTable
 from eigenfit._uncertainty.conformal import Calibrator
 from eigenfit._uncertainty.probabilities import ClassCalibration
 from eigenfit._uncertainty.prototypes import RowSample

@@ -6,7 +6,6 @@ from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
-from eigenfit._auto.maps import TargetMap
 from eigenfit._backends import network_loops
 from eigenfit._backends.base import blocks
 from eigenfit._backends.memory import aligned_copy
@@ -15,6 +14,7 @@ from eigenfit._compress.features import Features
 from eigenfit._estimators.predictor import Function, Hardware, Lowest
 from eigenfit._explain.shapley import QuickScores
 from eigenfit._state import Floats, Gives
+from eigenfit._tabular.target_map import TargetMap
 
 #: A bump is flat from here on, since smaller numbers would slow the products down.
 _FLOOR = -30.0

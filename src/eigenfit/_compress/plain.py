@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eigenfit._auto.contrasts import coding_of, stack
 from eigenfit._columns import TableEncoder
 from eigenfit._columns.codings import NumberCoding
 from eigenfit._common import Array
+from eigenfit._tabular.contrasts import coding_of, stack
 from eigenfit._uncertainty.novelty import FEWEST_JUDGED_ROWS
 
 

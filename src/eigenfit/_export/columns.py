@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from eigenfit._auto.contrasts import coding_of, stack
 from eigenfit._cells.reading import _may_be_fraction
 from eigenfit._columns import EncodedColumn
 from eigenfit._columns.codings import DateCoding
@@ -17,6 +16,7 @@ from eigenfit._export.refusal import refusal
 from eigenfit._export.series import frame_rows
 from eigenfit._export.special import cosine, sine
 from eigenfit._export.tensor import Tensor
+from eigenfit._tabular.contrasts import coding_of, stack
 
 #: Positions among the encoded columns, and a tensor of those columns.
 _Part = tuple[list[int], Any]

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from eigenfit._auto.crosses import Crosses
 from eigenfit._auto.maps import TableMap
 from eigenfit._auto.members import Member
 from eigenfit._estimators.kernel_fit import KernelFit
 from eigenfit._export.single import SingleModel, latent_mean, probabilities
 from eigenfit._export.tensor import look_up, tensor
+from eigenfit._tabular.crosses import Crosses
 
 
 def mean_of_members(members: list[Member], Z: Any) -> Any:

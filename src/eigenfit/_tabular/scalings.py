@@ -5,13 +5,13 @@ from copy import copy
 
 import numpy as np
 
-from eigenfit._auto.maps import TargetMap
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
 from eigenfit._inference.likelihoods import NUMERIC, Gaussian, Likelihood, Numeric
 from eigenfit._inference.likelihoods.moderated import ModeratedLogistic, ModeratedSoftmax
 from eigenfit._inference.likelihoods.poisson import count_unit
 from eigenfit._input.targets import class_shares
+from eigenfit._tabular.target_map import TargetMap
 from eigenfit._uncertainty.probabilities import LOG_ODDS_PER_SCORE
 
 _LEAST_SKEWNESS = 0.7

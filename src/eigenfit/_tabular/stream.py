@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from eigenfit import _thresholds as thresholds
-from eigenfit._auto.members import Member
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
 from eigenfit._data.stream import hash_rows
@@ -16,14 +15,6 @@ from eigenfit._input.checks import is_count
 from eigenfit._input.targets import Targets
 
 _MOST_HELD_BACK, _FEWEST_HELD_BACK = 4000, 1000
-
-
-def check_estimator(estimator: Any, n_rows: int) -> None:
-    if not (estimator is None or Member(estimator).is_spectral):
-        raise ValueError(
-            f"These {n_rows:,} rows are too many to collect, and only a spectral estimator "
-            "can be fitted on a stream. Call fit on a sample."
-        )
 
 
 def check_cv(cv: Any) -> None:
@@ -59,10 +50,3 @@ def encode(encoder: TableEncoder, held_back: Array, seed: int, raw: Batch) -> Ba
     Z = encoder.transform(raw.X, warn=False)
     w = np.where(np.isin(hash_rows(Z, seed), held_back), 0.0, raw.w)
     return replace(raw, X=Z, w=w)
-
-
-def carried_options(fitted: Any, n_pilot_rows: int, n_rows: int) -> dict[str, Any]:
-    """What the user's estimator takes along from the pilot rows. No splitter follows a stream."""
-    if fitted.cv is None or is_count(fitted.cv):
-        return {}
-    return {"reg": fitted.reg_ * n_pilot_rows / n_rows, "selection": "auto", "cv": None}

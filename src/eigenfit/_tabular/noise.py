@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eigenfit._auto.fitted import FittedFunction
 from eigenfit._common import Array
 from eigenfit._estimators.predictor import Function, Hardware
 from eigenfit._input.batch import Batch
+from eigenfit._tabular.fitted import FittedFunction
 from eigenfit._uncertainty.errors import HeldOutErrors, excess_error
 from eigenfit._uncertainty.noise import Noise, Policy, model_noise
 from eigenfit._uncertainty.row_variances import RowVariances

@@ -1,6 +1,7 @@
 """What every fit of a raw table does around fitting its function: encode, validate, describe."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,10 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eigenfit import _displays as displays
-from eigenfit._auto import stream
-from eigenfit._auto.fitted import FittedFunction
-from eigenfit._auto.table_noise import TableTrial, first_trial, with_noise_modelled
-from eigenfit._auto.tasks import HeldOutTable, TableTask, Validation
 from eigenfit._backends import Backend
 from eigenfit._backends.base import blocks
 from eigenfit._columns import TableEncoder, column_names, count_codes
@@ -30,6 +27,10 @@ from eigenfit._input.census import Census
 from eigenfit._input.fingerprint import Fingerprint
 from eigenfit._input.sources import Arrays, Source
 from eigenfit._input.targets import Targets
+from eigenfit._tabular import stream
+from eigenfit._tabular.fitted import FittedFunction
+from eigenfit._tabular.noise import TableTrial, first_trial, with_noise_modelled
+from eigenfit._tabular.tasks import HeldOutTable, TableTask, ValidationResult
 from eigenfit._uncertainty.novelty import Novelty
 from eigenfit._uncertainty.probabilities import ClassCalibration
 from eigenfit._uncertainty.prototypes import RowSample
@@ -46,6 +47,12 @@ class Options(NamedTuple):
     text: Any
     cv: Any
     hardware: Hardware
+
+    @staticmethod
+    def of(model: Any) -> "Options":
+        # The splits are read many times.
+        cv = list(model.cv) if isinstance(model.cv, Iterator) else model.cv
+        return Options(type(model).__name__, model.text, cv, model._hardware)
 
 
 class Result(NamedTuple):
@@ -77,7 +84,7 @@ class TableFit(ABC):
     """One fit. A subclass fits the function, and `run` is called once."""
 
     _fitted: FittedFunction
-    _validation: Validation
+    _validation: ValidationResult
     _has_discounted: bool
     _outliers: Array | None
 

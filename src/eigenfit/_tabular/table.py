@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 from scipy.special import chdtrc
 
-from eigenfit._auto.contrasts import Contrasts
-from eigenfit._auto.crosses import Crosses
 from eigenfit._columns import TableEncoder, count_codes
 from eigenfit._columns.codings import signs
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
+from eigenfit._tabular.contrasts import Contrasts
+from eigenfit._tabular.crosses import Crosses
 
 N_PIECES = 8
 _FALSE_FINDS = 0.2  # the expected number of useless columns that pass for useful

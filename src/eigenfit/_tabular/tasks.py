@@ -5,14 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eigenfit._auto.scalings import (
-    Classes,
-    Scaling,
-    Standardised,
-    likely_likelihood,
-    numeric_scaling,
-)
-from eigenfit._auto.table import EncodedTable
 from eigenfit._columns import TableEncoder
 from eigenfit._common import Array
 from eigenfit._estimators.quality import amount_scores, class_scores, regression_scores
@@ -20,6 +12,14 @@ from eigenfit._estimators.training_set import Observations
 from eigenfit._inference.likelihoods import NUMERIC
 from eigenfit._input.census import Census
 from eigenfit._input.targets import Extremes, signed_targets, winning_codes
+from eigenfit._tabular.scalings import (
+    Classes,
+    Scaling,
+    Standardised,
+    likely_likelihood,
+    numeric_scaling,
+)
+from eigenfit._tabular.table import EncodedTable
 from eigenfit._uncertainty.probabilities import ClassCalibration, fit_slopes
 from eigenfit._uncertainty.quantiles import Quantiles
 
@@ -38,7 +38,7 @@ class HeldOutTable(NamedTuple):
     outlier_share: float = 0.0
 
 
-class Validation(NamedTuple):
+class ValidationResult(NamedTuple):
     """What is learnt from the function's held-out predictions."""
 
     calibration: Quantiles | ClassCalibration
@@ -60,7 +60,7 @@ class TableTask(ABC):
         """The one that suits these targets, and last the one of a recipe that keeps no link."""
 
     @abstractmethod
-    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> Validation:
+    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> ValidationResult:
         """Score the held-out predictions, and calibrate by them."""
 
 
@@ -94,7 +94,7 @@ class NumericTask(TableTask):
         # A long tail is no proof that effects multiply, so the blend also tries adding them.
         return [scaling, Standardised(Y, w)] if self._named == "auto" else [scaling]
 
-    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> Validation:
+    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> ValidationResult:
         table, likelihood = (
             EncodedTable.of(held_out.Z, encoder, 0),
             NUMERIC[str(held_out.likelihood)],
@@ -115,7 +115,7 @@ class NumericTask(TableTask):
         if likelihood.has_log_link:
             scores |= amount_scores(*judged, likelihood.power)
         baseline = regression_scores(np.average(rows.Y, 0, rows.w), rows.Y, rows.w)["rmse"]
-        return Validation(quantiles, scores, baseline, rows)
+        return ValidationResult(quantiles, scores, baseline, rows)
 
 
 class ClassTask(TableTask):
@@ -125,13 +125,13 @@ class ClassTask(TableTask):
     def scalings(self, Y: Array, w: Array, likelihood: str | None) -> list[Scaling]:
         return [Classes(Y, w)]
 
-    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> Validation:
+    def validate(self, held_out: HeldOutTable, encoder: TableEncoder) -> ValidationResult:
         rows = held_out.rows[held_out.is_validation]
         scores, truth, w = rows.predictions, winning_codes(rows.Y), rows.w
         calibration = ClassCalibration.with_log_odds(self._slopes(rows))
         quality = class_scores(calibration.probabilities(scores), scores, rows.Y, w)
         baseline = float(1 - np.bincount(truth, w).max() / w.sum())
-        return Validation(calibration, quality, baseline, rows)
+        return ValidationResult(calibration, quality, baseline, rows)
 
     def _slopes(self, rows: Observations) -> Array:
         """Those of the calibration, from scores to log odds."""

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import numpy as np
 
-from eigenfit._auto.crosses import Crosses
 from eigenfit._columns import EncodedColumn
 from eigenfit._columns.codings import DateCoding, NumberCoding
 from eigenfit._common import Array
 from eigenfit._state import Bounds, Floats, Integers, Shape, Stored
+from eigenfit._tabular.crosses import Crosses
 
 _LEAST_CORRELATION, _MOST_PER_COLUMN = 0.7, 3
 _FEWEST_VALUES, _MOST_COLUMNS, _MOST_ROWS = 10, 1000, 2000
