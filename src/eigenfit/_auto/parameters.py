@@ -10,16 +10,16 @@ import numpy as np
 
 from eigenfit._auto.maps import TableMap
 from eigenfit._auto.recipe import Recipe
-from eigenfit._auto.scalings import Scaling
-from eigenfit._auto.table import EncodedTable
-from eigenfit._auto.terms import GroupTerm, Priors, Selection, StretchedTerm, Term, WideTerm
-from eigenfit._backends import Backend
+from eigenfit._auto.terms import GroupTerm, KernelTerm, Priors, Selection, StretchedTerm, WideTerm
+from eigenfit._backends import Backend, CpuBackend
 from eigenfit._common import Array
 from eigenfit._data.rows import Rows
 from eigenfit._inference.blocks import BLOCK_ACCURACY, BlockSteps
 from eigenfit._inference.learner import Learner, Parameterization
 from eigenfit._inference.process import Process
 from eigenfit._solvers.trend import Trend
+from eigenfit._tabular.scalings import Scaling
+from eigenfit._tabular.table import EncodedTable
 from eigenfit.kernels import Kernel
 
 #: The least noise that a member resolves, as a share of its kernel's diagonal.
@@ -32,7 +32,7 @@ _LEAST_PRECISION = 0.002
 _SCREENED_ROWS = 4000
 _LITTLE_NOISE = 1.5  # times the first guess
 _LOW_PRECISION = 0.5
-_MOST_ROUNDS, _FALLING_NOISE = 6, 0.7  # Further steps go on while each round lowers the noise so.
+_FALLING_NOISE = 0.7  # A round of further steps must lower the noise so far to earn another.
 _REFINING_STEPS, _RESUMED_STEPS = 4, 6
 
 
@@ -93,7 +93,9 @@ class TableParameters(Parameterization):
         scaling: Scaling,
         screened: Rows,
         groups: Array | None,
+        backend: Backend,
     ) -> None:
+        self._host = backend if isinstance(backend, CpuBackend) else CpuBackend(backend.n_jobs)
         self._table, self._scaling, priors = table, scaling, Priors()
         self._noise = priors.add(1, _NOISE).start
         relevance = priors.add(table.sources.max() + 1, _RELEVANCE)
@@ -101,7 +103,9 @@ class TableParameters(Parameterization):
         #: Whether the targets have chosen the columns, so that other weights may choose others.
         self.is_screened = len(columns) < len(table.sources)
         seen, variance = Selection(table, columns, relevance, scaling.has_classes), scaling.variance
-        self._terms: list[Term] = [StretchedTerm(s, seen, priors, variance) for s in recipe.shapes]
+        self._terms: list[KernelTerm] = [
+            StretchedTerm(s, seen, priors, variance) for s in recipe.shapes
+        ]
         n_numbers = np.count_nonzero(table.n_codes[: table.n_encoded] == 0)
         if n_numbers > np.count_nonzero(seen.numbers < table.n_encoded):
             self._terms.append(WideTerm(table, relevance, priors, variance))
@@ -135,8 +139,13 @@ class TableParameters(Parameterization):
         x, rows, gradient = vector * self.widths, evidence.rows, np.zeros(len(vector))
         gradient[self._noise] = evidence.noise_gradient() if self._scaling.noise else 0.0
         weights = evidence.gradient_matrix()
-        for term, place in zip(self._terms, self._places, strict=True):
-            term.add_gradient(x, rows.ids, rows.X[:, place], weights, gradient)
+
+        def of_term(j: int) -> Array:
+            out, X = np.zeros(len(vector)), rows.X[:, self._places[j]]
+            self._terms[j].add_gradient(x, rows.ids, X, weights, out, self._host)
+            return out
+
+        gradient += np.sum(self._host.map(of_term, range(len(self._terms))), axis=0)
         return gradient * self.widths
 
     def learned_kernel(self, vector: Array) -> LearnedKernel:
@@ -180,7 +189,7 @@ class MemberLearner:
             np.empty((len(rows), 0)), *scaling.standardise(rows.Y, rows.w), np.arange(len(rows))
         )
         self._parameters = TableParameters(
-            recipe, table, scaling, rows[active[:_SCREENED_ROWS]], groups
+            recipe, table, scaling, rows[active[:_SCREENED_ROWS]], groups, backend
         )
         self._learner = Learner(self._parameters, rows, active, backend, scaling.level)
         self._learner.descent = replace(self._learner.descent, point=self._parameters.start)
@@ -205,7 +214,7 @@ class MemberLearner:
         self._descend(recipe.stages)
         # With little noise the best parameters lie further out, and steps cannot overfit.
         if recipe.further and self._has_little_noise:
-            for _ in range(_MOST_ROUNDS):
+            for _ in range(recipe.most_rounds):
                 noise = learner.process.noise
                 self._descend([recipe.further], pace=0.8)
                 if not 0 < learner.process.noise < _FALLING_NOISE * noise:
