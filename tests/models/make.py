@@ -112,7 +112,7 @@ def fit_all():
         "repeats": regressor(effort="fast").fit(two.iloc[twice], (step * 47 % 11)[twice]),
     }
     shops = X[["a", "shop"]].assign(colour=np.array(["red", "green", "blue"])[step % 9 // 3])
-    with patch("eigenfit._auto.crosses._RARE", 20):  # A shop with two rows is then rare.
+    with patch("eigenfit._tabular.crosses._RARE", 20):  # A shop with two rows is then rare.
         models["crosses"] = regressor(effort="fast").fit(shops, y)
     models["CompressedRegressor"] = eigenfit.compress(models["amounts"], n_centers=8)
     models["CompressedClassifier"] = eigenfit.compress(models["AutoClassifier"], n_centers=8)
