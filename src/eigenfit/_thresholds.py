@@ -13,7 +13,7 @@ LOW_RANK_ROWS = 4000  # beyond, a factor of low rank is tried before a full one
 
 # Fewer centres than rows.
 FEW_CENTERS, MOST_EIGH_CENTERS, MANY_CENTERS, MANY_WIDE_CENTERS = 2000, 4000, 12_000, 20_000
-GROWN_CENTERS = 256, 512, 768, 1280, 1792, 2816, 4000  # tried in turn, while more of them pay
+GROWN_CENTERS = 256, 512, 768, 1280, 2048, 3072  # tried in turn, while more of them pay
 MOST_PIVOTED_CENTERS = 4000  # beyond, pivoting costs more than the fit that it serves
 
 # The GP estimators, with a Gaussian likelihood. Other likelihoods take fewer rows.

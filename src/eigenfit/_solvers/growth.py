@@ -15,7 +15,7 @@ from eigenfit._solvers.solver import Pilot, Plan
 from eigenfit._solvers.validation import with_hold_out
 
 # The error can stand still and then fall again, as between a polynomial's degrees. So a tie counts
-# only from so many centres for each degree of freedom.
+# only from so many centres for each degree of freedom, or from one for each if that is many.
 _LEAST_CENTERS_PER_DIMENSION = 1.6
 _MOST_SHARE_OF_PLAN = 0.6  # of its time, that all the smaller fits may take
 # Bounds on the share of the squared error that counts as no gain. Between them it is the share
@@ -64,7 +64,8 @@ def _standard_error(before: Solution, after: Solution) -> float:
 
 def _affordable_steps(problem: Problem, request: Request, plan: Plan, pilot: Pilot) -> list[Plan]:
     """Plans of one solver, so that their scores are from the same rows. None, or at least two."""
-    least = _LEAST_CENTERS_PER_DIMENSION * pilot.dimension
+    with_margin = _LEAST_CENTERS_PER_DIMENSION * pilot.dimension
+    least = max(pilot.dimension, min(with_margin, thresholds.FEW_CENTERS))
     most = 0.8 * (plan.n_centers or problem.data.n_rows)
     counts = [count for count in thresholds.GROWN_CENTERS if count <= most]
     counts = counts[max(sum(count < least for count in counts) - 1, 0) :]

@@ -254,7 +254,7 @@ class _Search:
             return dimensions[min(dimensions, key=lambda other: abs(other - octave))]
         if self._dense:
             return np.inf
-        return self.coarse(octave)[2].effective_dimension(alpha / self._n_fine)
+        return float(self.coarse(octave)[2].effective_dimension(alpha / self._n_fine))
 
     def _fine(self, octave: float, ratio: float) -> tuple[float, Curve]:
         """The best score over reg, and the curve."""
