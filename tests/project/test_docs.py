@@ -102,7 +102,7 @@ def test_a_wrong_or_unknown_shell_example_fails(line, tmp_path, monkeypatch):
         run_shell_block(line)
 
 
-@pytest.mark.usefixtures("quick_fits")
+@pytest.mark.usefixtures("quick_fits", "blank_charts")
 @pytest.mark.filterwarnings("ignore:Compression raises")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_runs_and_the_links_resolve(page, tmp_path, monkeypatch):
