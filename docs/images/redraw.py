@@ -44,7 +44,7 @@ def tutorial(page):
             points = page.predicted[rows], page.rent_new[rows]
             axes.scatter(*points, s=9, color=color, zorder=2, label=f"true rent, {side}")
         axes.set(xlabel="predicted rent", ylabel="rent")
-        axes.legend()
+        axes.legend(loc="upper left")
     with picture("tutorial-curve") as axes:
         axes.fill_between(
             page.distances, *page.model.predict_interval(page.flat).T, **BAND, label="90% interval"

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import shortcuts
 from in_process import run_eigenfit
 
 import eigenfit
@@ -28,13 +29,17 @@ WRITERS = {".csv": "to_csv", ".parquet": "to_parquet"}
 
 
 @pytest.fixture
-def quick_fits(
-    monkeypatch, short_search, short_descent, short_averaging, one_reweighting, short_serving
-):
-    """The examples make default calls. Here those do a small part of their work."""
+def quick_fits(monkeypatch, short_search, short_descent, short_averaging, short_serving):
+    """The examples make default calls. Here those do a small part of their work.
+
+    The GP and additive models still learn to the end, since examples assert what they predict.
+    """
     for estimator in (eigenfit.AutoRegressor, eigenfit.AutoClassifier):
         monkeypatch.setitem(estimator.__init__.__kwdefaults__, "effort", "fast")
     monkeypatch.setattr("eigenfit._inference.starts._MOST_STARTS", 1)
+    shortcuts.reweight_once(monkeypatch)
+    shortcuts.shorten_propagation(monkeypatch)
+    shortcuts.shorten_description(monkeypatch)
 
 
 def anchors(page):
