@@ -165,15 +165,15 @@ def with_noise_modelled(
         trial = trial.for_target(target)
         # Several targets share their weights, and a log link says how the noise varies.
         may_vary = n_targets == 1 and not trial.fitted.power and trial.given.y_std is None
-        may_vary = may_vary and not _nearly_interpolates(trial)
+        efficiency = np.inf if n_targets == 1 and _nearly_interpolates(trial) else _LEAST_EFFICIENCY
         n_unseen = n_rows - len(trial.errors.y)
-        policy = Policy(_LEAST_EFFICIENCY, False, is_student, may_vary, n_unseen)
+        policy = Policy(efficiency, False, is_student, may_vary, n_unseen)
         trial = model_noise(trial, policy, extremes[:, target])[0]
     return _on_logarithms(trial) if trial.fitted.likelihood == "gamma" else trial
 
 
 def _nearly_interpolates(trial: TableTrial) -> bool:
-    """If so, held-out errors vary with the gaps between the rows, which no weights can close."""
+    """If so, held-out errors are large where rows are sparse, and no weights can mend that."""
     errors = trial.errors[np.arange(min(len(trial.errors.y), _MOST_COMPARED_ROWS))]
     in_sample = errors.y - trial.fitted(errors.X)[:, 0]
     return bool(errors.w @ in_sample**2 < _INTERPOLATING * errors.w @ errors.misses**2)
