@@ -1,6 +1,7 @@
 """Mistakes, interruptions and closed pipes."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -124,7 +125,9 @@ def test_a_closed_pipe_ends_quietly():
     arguments = [sys.executable, "-m", "eigenfit", "predict", "price.model", "houses.csv"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
-        assert (process.stderr.read(), process.wait()) == (b"", 141)
+        # On a busy machine the command lasts long enough to log its progress.
+        said = re.sub(rb"(?m)^\[\d+:\d\d:\d\d\] .*\n", b"", process.stderr.read())
+        assert (said, process.wait()) == (b"", 141)
 
 
 INTERRUPTED_WHILE_WRITING = """

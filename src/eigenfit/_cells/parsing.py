@@ -104,10 +104,18 @@ def to_numpy(values: pa.Array) -> Array:
 def tidy(text: pa.Array) -> pa.Array:
     """Trimmed, in lower case and with plain digits and signs. Missing cells become null."""
     if not _is_ascii(text):
-        text = pc.utf8_normalize(text, "NFKC")
+        text = _normalized(text)
         text = pc.replace_substring(pc.replace_substring(text, "−", "-"), "’", "'")
     text = pc.utf8_lower(pc.utf8_trim(text, " '\t\r\n\0\ufeff\u200b"))
     return pc.if_else(pc.is_in(text, _ABSENT), None, text)
+
+
+def _normalized(text: pa.Array) -> pa.Array:
+    """In the form NFKC. Older releases of pyarrow take letters apart, and do not compose them."""
+    if pc.utf8_normalize("é", "NFKC").as_py() == "é":
+        return pc.utf8_normalize(text, "NFKC")
+    cells = text.to_pylist()
+    return pa.array([cell and unicodedata.normalize("NFKC", cell) for cell in cells], text.type)
 
 
 def parse_numbers(cells: pa.Array) -> Numbers:

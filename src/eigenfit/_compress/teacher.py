@@ -221,7 +221,7 @@ def _divide(
         np.vstack([(kept + given)[0][:0], *side], dtype=np.float64) for side in (kept, given)
     )
     random = np.random.default_rng(0)
-    new = random.permutation(new[~np.isin(row_keys(new), row_keys(known))])
+    new = random.permutation(new[~np.isin(row_keys(new), row_keys(known), kind="sort")])
     n_tested = min(int(_TESTED_SHARE * len(new)), _TESTED_ROWS[1])
     n_tested *= n_tested >= _TESTED_ROWS[0]
     rows, sources = np.vstack([known, new[n_tested:]]), FitSources(model._summary())

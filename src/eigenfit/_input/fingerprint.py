@@ -133,7 +133,7 @@ class Fingerprint(Stored):
         groups = self.groups or other.groups
         if self.groups and other.groups:
             # A group may recur in every batch, and is listed once.
-            is_new = ~np.isin(other.groups.keys, self.groups.keys)
+            is_new = ~np.isin(other.groups.keys, self.groups.keys, kind="sort")
             groups = self.groups + replace(other.groups, keys=other.groups.keys[is_new])
         return replace(self, rows=self.rows + other.rows, groups=groups)
 

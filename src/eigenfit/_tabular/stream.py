@@ -38,7 +38,7 @@ def divide(sample: Batch, classes: bool, hold_back: bool, seed: int) -> tuple[Ar
     if classes:
         pilot = np.union1d(pilot, np.unique(sample.y, return_index=True)[1])
     hashes = hash_rows(sample.X, seed)
-    spare = order[~np.isin(hashes[order], hashes[pilot])][:_MOST_HELD_BACK]
+    spare = order[~np.isin(hashes[order], hashes[pilot], kind="sort")][:_MOST_HELD_BACK]
     common = np.unique(hashes, return_counts=True)[1].max() >= 0.001 * len(hashes)
     if not hold_back or common or len(spare) < _FEWEST_HELD_BACK:
         spare = spare[:0]
@@ -48,5 +48,5 @@ def divide(sample: Batch, classes: bool, hold_back: bool, seed: int) -> tuple[Ar
 def encode(encoder: TableEncoder, held_back: Array, seed: int, raw: Batch) -> Batch:
     """A raw batch as the function gets it. Rows whose hash is in `held_back` have no weight."""
     Z = encoder.transform(raw.X, warn=False)
-    w = np.where(np.isin(hash_rows(Z, seed), held_back), 0.0, raw.w)
+    w = np.where(np.isin(hash_rows(Z, seed), held_back, kind="sort"), 0.0, raw.w)
     return replace(raw, X=Z, w=w)
