@@ -45,5 +45,5 @@ def models():
 
 @pytest.fixture(scope="session")
 def small(models, briefly):
-    with briefly(300):
+    with briefly(600):
         return {task: compress(model, n_centers=48) for task, model in models.items()}

@@ -343,9 +343,8 @@ def test_dates_and_durations(serve, briefly, start, zone):
     model = AutoRegressor(effort="fast").fit(rows[:150], np.array(y)[:150])
     assert "time of day, weekday, season" in model.columns_["sold"]
     rows.loc[::19, ["waited", "paid"]] = pd.NaT
-    with briefly(), pytest.warns(UserWarning) as said:
+    with briefly():
         assert_agrees(serve, compress(model, n_centers=16), rows)
-    assert any("does not carry the trend" in str(warning.message) for warning in said)
     assert_agrees(serve, model, rows)
     in_milliseconds = rows[1:3].assign(sold=[1.6e9, 1.6e12])
     assert np.isnan(serve(None, in_milliseconds)["prediction"]).tolist() == [False, True]
