@@ -147,7 +147,9 @@ def divide(predict: QuickScores, pilot: PilotWalks) -> list[Part]:
     if link:
         centred = np.sum(scores, axis=0) - np.sum(scores, axis=0).mean(axis=0)
         variance = (centred**2).sum(axis=0)
-        slope = (centred * pilot.scores).sum(axis=0) / np.where(variance > 0, variance, 1)
+        # Both are centred, since the rounding of a constant function would give a huge slope.
+        covariance = (centred * (pilot.scores - pilot.scores.mean(axis=0))).sum(axis=0)
+        slope = covariance / np.where(variance > 0, variance, 1)
     parts = [pilot.run(term.then(lambda total: slope * total)) for term in terms]
     units = units_of(np.sum([part.changes.mean(axis=1) for part in parts], axis=0))
     if link:
