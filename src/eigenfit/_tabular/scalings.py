@@ -5,6 +5,7 @@ from copy import copy
 
 import numpy as np
 
+from eigenfit._columns.codings import quantiles
 from eigenfit._common import Array
 from eigenfit._data.rows import Summary
 from eigenfit._inference.likelihoods import NUMERIC, Gaussian, Likelihood, Numeric
@@ -16,7 +17,7 @@ from eigenfit._uncertainty.probabilities import LOG_ODDS_PER_SCORE
 
 _LEAST_SKEWNESS = 0.7
 _LEAST_EXCESS = 0.15  # of a typical count's variance over Poisson's, for it to be overdispersed
-_MOST_USUAL_WEIGHT = 3  # over the mean one
+_MOST_USUAL_WEIGHT = 3  # over that of the row which halves the total weight
 _FEWEST_ONES = 0.02  # of counts, for each zero
 
 
@@ -118,7 +119,8 @@ class Classes(Scaling):
         even = self.standardise(Y, w)[1]
         # Uneven weights tell less than as many rows. A few heavy ones, such as those of a row with
         # many copies, do not make the others tell less.
-        usual = np.minimum(even, _MOST_USUAL_WEIGHT * even.mean())
+        ordered = np.sort(even)
+        usual = np.minimum(even, _MOST_USUAL_WEIGHT * quantiles(ordered, ordered, 0.5)[1])
         self._weights = self._weights * (usual @ usual) / usual.sum()
 
     def _log_odds(self, odds: Array) -> Array:
