@@ -291,7 +291,6 @@ def test_cv_may_be_a_generator(estimator):
     np.testing.assert_array_equal(found.predict(NEW[:5]), expected.predict(NEW[:5]))
 
 
-@pytest.mark.usefixtures("one_round")
 def test_a_smooth_function_without_noise_is_fitted_closely():
     X = np.random.default_rng(0).uniform(-1, 1, (1200, 3))
     y = np.sin(2 * X[:, 0]) * X[:, 1] + X[:, 2]

@@ -237,7 +237,7 @@ class Fitter:
         """The degrees of freedom, on which the cost of iterations depends."""
         data = problem.data
         if data.n_rows <= _PILOT_ROWS * 4:  # A factorization is the cheapest in any case.
-            return Pilot()
+            return Pilot(dimension=np.inf)
         rows = data.sample(_PILOT_ROWS)
         process = Process(problem.kernel, Trend.constant(), Gaussian(), alpha * rows.w.mean())
         evidence = Evidence(process, rows, self.backend, None, BLOCK_ACCURACY)
