@@ -245,3 +245,22 @@ def test_ctrl_c_stops_the_threads_of_a_pass():
         SpectralRegressor(kernel, centers=NEW[:200]).fit(*sine_data(200_000))
     assert sum(calls) < 100_000
     assert threading.active_count() == before
+
+
+@pytest.mark.parametrize(("system", "centers"), [("AllRows", "all"), ("FewerCenters", 150)])
+def test_iterations_that_rounding_stalls_go_on_in_float64(system, centers, monkeypatch, shrink):
+    from eigenfit._solvers import product_systems
+
+    def spoilt(self, unknowns, regs):
+        types.append(self.expansion.dtype)
+        image = apply(self, unknowns, regs)
+        return image if types[-1] == np.float64 else np.roll(image, 1, axis=0)
+
+    (X, y), types, apply = sine_data(400), [], getattr(product_systems, system).apply
+    shrink(MOST_PIVOTED_CENTERS=0)
+    options = {"kernel": Laplacian(2.0), "reg": 1e-3, "centers": centers, "solver": "iterative"}
+    expected = SpectralRegressor(tol=1e-9, **options).fit(X, y).predict(NEW)
+    monkeypatch.setattr(getattr(product_systems, system), "apply", spoilt)
+    found = SpectralRegressor(**options).fit(X.astype(np.float32), y).predict(NEW)
+    assert (types[0], types[-1]) == (np.float32, np.float64)
+    assert_allclose(found, expected, atol=0.05)

@@ -23,6 +23,8 @@ _SMALLEST_REG_WITH_MOMENTS = 1e-13
 # With no tol, a solve stops when its error is this share of the held-out error. That raises the
 # held-out error by at most about 0.3%.
 _SHARE_OF_ERROR = 0.08
+# Rounding has taken over once the error stays above its lowest for so many iterations.
+_STALLED_ITERATIONS = 8
 
 
 def solve_iteratively(problem: Problem, guess: float, centers: Centers | None = None) -> Solution:
@@ -76,10 +78,15 @@ def _promising_steps(scores: Array) -> int:
     return int(np.count_nonzero(gains > -0.25 * earlier))
 
 
+class _Stalled(Exception):
+    """Iterations in float32 have stopped gaining, and would go on to diverge."""
+
+
 class _Iterations:
     def __init__(self, problem: Problem, centers: Centers | None) -> None:
         self._problem, self._centers = problem, centers
         self._preconditioner: Preconditioner | None = None
+        self._allows_float32 = problem.tol is None
         self.kept: Array | None = None
         self.n_iter = 0
         self.shortfall = 0.0  # The worst ratio of a finished solve's error to its goal.
@@ -92,7 +99,13 @@ class _Iterations:
         with self._problem.backend.progress.stage("Iterating", 1):
             columns = np.tile(np.repeat(regs, k), len(splits) + 1)
             held_out = validation.kept_rows(splits[-1])[-500:]
-            *fits, full_fit = self._run(preconditioner, columns, held_out)
+            try:
+                *fits, full_fit = self._run(preconditioner, columns, held_out)
+            except _Stalled:
+                fits, self._allows_float32, self._preconditioner = [], False, None
+            if not fits:
+                del preconditioner  # Its tiles make room for those in float64.
+                *fits, full_fit = self._run(self._preconditioner_for(regs), columns, held_out)
         for split, fit in zip(splits, fits, strict=True):
             validation.add(split, fit)
         return {
@@ -104,11 +117,13 @@ class _Iterations:
         if self._preconditioner is None or regs[-1] < self._preconditioner.smallest_reg:
             problem, centers, self._preconditioner = self._problem, self._centers, None
             if centers is None:
-                self._preconditioner = TwoLevel(problem, regs[-1])
+                self._preconditioner = TwoLevel(problem, regs[-1], self._allows_float32)
             elif len(centers.points) <= thresholds.MOST_PIVOTED_CENTERS:
                 self._preconditioner = SampleMoments(problem, centers.points, regs[-1])
             else:
-                self._preconditioner = SquaredKernel(problem, centers, regs[len(regs) // 2])
+                self._preconditioner = SquaredKernel(
+                    problem, centers, regs[len(regs) // 2], self._allows_float32
+                )
             self.kept = self._preconditioner.kept
         return self._preconditioner
 
@@ -122,8 +137,13 @@ class _Iterations:
             lambda V: system.apply(V, regs), inverse, start, system.residual(start, regs)
         )
         goal = size * (problem.tol or _SHARE_OF_ERROR)
+        history = []
         for i, (unknowns, residual, squared_error) in enumerate(steps, 1):
             error = system.error(residual, squared_error).reshape(-1, len(size))
+            history.append(_shortfall(error, size, size))
+            is_stalled = i - np.argmin(history) > _STALLED_ITERATIONS or np.isnan(history[-1])
+            if is_stalled and system.expansion.dtype == np.float32:
+                raise _Stalled
             if problem.tol is None and len(held_out) and _shortfall(error, goal, size) <= 1:
                 squares = system.fits(unknowns)[-2].residuals(held_out, backend) ** 2
                 noise = np.average(squares, axis=0, weights=held_out.w).min(axis=0)

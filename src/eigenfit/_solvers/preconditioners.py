@@ -80,13 +80,15 @@ class SquaredKernel(Preconditioner):
     ``K² / M + reg K`` but for directions which reg suppresses, and it needs only one factor.
     """
 
-    def __init__(self, problem: Problem, centers: Centers, reg: float) -> None:
+    def __init__(
+        self, problem: Problem, centers: Centers, reg: float, allows_float32: bool
+    ) -> None:
         self._centers = centers
         self._shift = len(centers.points) * max(reg / 2, 10 * EPS * problem.kappa2)
         # Rounding in float32 tiles is harmless only if the factor does not magnify it much.
         smallest_pivot = 1e-3 * problem.kappa2
         is_safe = problem.kernel._suits_float32 and self._shift > smallest_pivot
-        single = problem.tol is None and (is_safe or problem.data.dtype == np.float32)
+        single = allows_float32 and (is_safe or problem.data.dtype == np.float32)
         if single and self._set_up(problem, np.float32, smallest_pivot):
             return
         if not self._set_up(problem, np.float64, 0.0):

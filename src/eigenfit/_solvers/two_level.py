@@ -43,10 +43,10 @@ class TwoLevel(Preconditioner):
 
     system: AllRows
 
-    def __init__(self, problem: Problem, smallest_reg: float) -> None:
+    def __init__(self, problem: Problem, smallest_reg: float, allows_float32: bool) -> None:
         table, backend = problem.array, problem.backend
         fair_reg = LEAST_FLOAT32_ALPHA * problem.kappa2 / table.n_rows
-        single = problem.tol is None and smallest_reg >= fair_reg and problem.kernel._suits_float32
+        single = allows_float32 and smallest_reg >= fair_reg and problem.kernel._suits_float32
         single &= table.dtype == np.float32 or table.n_rows > thresholds.LOW_RANK_ROWS
         self.smallest_reg = fair_reg / 10 if single else 0.0
         expansion = Expansion(problem.kernel, table.rows().X, np.float32 if single else np.float64)
