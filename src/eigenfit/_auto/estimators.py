@@ -183,8 +183,8 @@ class AutoRegressor(TableRegressor, AutoModel):
         If given, a clone is fitted on the encoded columns in place of the blend. A
         `SpectralRegressor` takes over those of the options below that are not at their defaults.
     effort : {"default", "fast", "best"}, default="default"
-        "fast" learns one kernel briefly. "best" blends more, in four to ten times the default's
-        time. It gains little on average.
+        "fast" learns one kernel briefly. "best" blends more, in about four times the default's
+        time, and more on large tables. It gains little on average.
     time_limit : float, default=None
         Seconds. The estimator fits growing samples and then growing efforts, and keeps the last
         fit that finished. A warning says if that is less than was asked for.

@@ -236,7 +236,7 @@ class Fitter:
     def _pilot(self, problem: Problem, alpha: float) -> Pilot:
         """The degrees of freedom, on which the cost of iterations depends."""
         data = problem.data
-        if data.n_rows <= _PILOT_ROWS * 4:  # A factorization is the cheapest in any case.
+        if data.n_rows <= _PILOT_ROWS * 4:  # So few rows can all be centres.
             return Pilot(dimension=np.inf)
         rows = data.sample(_PILOT_ROWS)
         process = Process(problem.kernel, Trend.constant(), Gaussian(), alpha * rows.w.mean())
